@@ -1,0 +1,9 @@
+"""Forking Paths Analysis with credible intervals.
+
+The public names are listed in `__init__.pyi`. Each is imported on first use, so that importing the
+package does not load PyMC, ArviZ, numba or an LLM engine.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,9 @@
+from . import datasets as datasets
+from .data.curve import outcome_curve as outcome_curve
+from .data.curve import outcome_variance as outcome_variance
+from .data.loading import load as load
+from .data.netcdf import save as save
+from .data.simulation import simulate as simulate
+from .data.thinning import split as split
+from .data.thinning import thin as thin
+from .errors import FpaError as FpaError

@@ -1,0 +1,1 @@
+"""The `fpa` command. Modules here import the library inside functions, to keep `--help` quick."""

@@ -1,0 +1,36 @@
+"""The command's entry point."""
+
+import sys
+import warnings
+
+import typer
+
+from fpa_bayes.errors import FpaError, FpaWarning
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.callback()
+def about() -> None:
+    """Find the tokens that decide a language model's answer."""
+
+
+def _show_warning(
+    message: Warning | str, category: type[Warning], *_: object, **__: object
+) -> None:
+    label = "Note" if issubclass(category, FpaWarning) else category.__name__
+    print(f"{label}: {message}", file=sys.stderr)
+
+
+def main() -> None:
+    """Run the command. What the user can mend ends in one message, not a traceback."""
+    warnings.showwarning = _show_warning
+    try:
+        app()
+    except (FpaError, OSError) as error:
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,1 @@
+"""Arrays in, arrays out: change points, kernels and message passing."""

@@ -1,0 +1,1 @@
+"""The dataset of rollouts: its schema, readers, thinning and simulation."""

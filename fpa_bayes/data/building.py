@@ -1,0 +1,125 @@
+"""Make a question's dataset from a table of branches and a table of rollouts."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fpa_bayes.data.limits import check_limit, check_shape
+from fpa_bayes.data.rollouts import Rollouts, with_rollouts
+from fpa_bayes.data.schema import BRANCH_DIMS, FORMAT_VERSION, NO_ID, OTHER, validate
+from fpa_bayes.errors import FpaError
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_OPTIONAL_ROLLOUT_COLUMNS = {"finish_reason": object, "logprob": float, "text": object}
+
+
+def build_dataset(
+    branches: pd.DataFrame,
+    rollouts: pd.DataFrame,
+    *,
+    design: str,
+    outcomes: Sequence[str] = (),
+    base_tokens: Sequence[str] | None = None,
+    base_token_ids: Sequence[int] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    **attrs: str | int | float | None,
+) -> xr.Dataset:
+    """One question's validated dataset.
+
+    `branches` has a row for each branch of each position of the grid, sampled or not: `position`,
+    `prob` and, where known, `token`, `token_id`, `is_base` and `is_forced`.
+
+    `rollouts` has a row for each rollout in sampling order: `branch` (a row number of `branches`),
+    `outcome` and, where known, `length`, `finish_reason`, `logprob` and `text`.
+
+    `outcomes` come first, seen or not; other labels follow in sorted order, with "Other" last.
+    `attrs` that are None are left out.
+    """
+    if branches.empty:
+        raise FpaError("there are no rollouts at all")
+    check_limit("rollouts", len(rollouts))
+    defaults = {"token": "", "token_id": NO_ID, "is_base": False, "is_forced": False}
+    branches = branches.reset_index(drop=True)
+    branches = branches.assign(**{k: v for k, v in defaults.items() if k not in branches})
+    positions, row = np.unique(branches["position"].to_numpy(np.int64), return_inverse=True)
+    slot = _slots(branches)
+    labels, outcome = _label_outcomes(rollouts["outcome"], outcomes)
+    shape = (len(positions), int(slot.max()) + 1)
+    check_shape(*shape, len(labels))
+
+    def spread(values: Any, fill: Any, dtype: type) -> tuple[tuple[str, str], np.ndarray]:
+        grid: np.ndarray = np.full(shape, fill, dtype)
+        grid[row, slot] = values
+        return BRANCH_DIMS, grid
+
+    data = xr.Dataset(
+        {
+            "branch_prob": spread(branches["prob"], np.nan, float),
+            "branch_token": spread(_storable_array(branches["token"]), "", object),
+            "branch_token_id": spread(branches["token_id"], NO_ID, np.int64),
+            "is_base": spread(branches["is_base"], False, bool),
+            "is_forced": spread(branches["is_forced"], False, bool),
+        },
+        coords={"position": positions, "branch": np.arange(shape[1]), "outcome": labels},
+        attrs={
+            "format_version": FORMAT_VERSION,
+            "design": design,
+            "settings": json.dumps(dict(settings or {})),
+        }
+        | {k: storable(v) if isinstance(v, str) else v for k, v in attrs.items() if v is not None},
+    )
+    if base_tokens is not None:
+        ids = [NO_ID] * len(base_tokens) if base_token_ids is None else base_token_ids
+        data = data.assign(
+            base_token=("token", _storable_array(base_tokens)),
+            base_token_id=("token", np.asarray(ids, np.int64)),
+        ).assign_coords(token=np.arange(len(ids)))
+
+    branch = rollouts["branch"].to_numpy(np.int64)
+    length = rollouts["length"].to_numpy(np.int64) if "length" in rollouts else 0 * branch
+    extras = {
+        name: rollouts[name].to_numpy(dtype)
+        for name, dtype in _OPTIONAL_ROLLOUT_COLUMNS.items()
+        if name in rollouts
+    }
+    table = Rollouts(row[branch], slot[branch], outcome, length, extras)
+    return validate(with_rollouts(data, table))
+
+
+def build_tree(named: Mapping[str, xr.Dataset]) -> xr.DataTree:
+    """Many questions as one tree. A slash in a name, which would make it a path, becomes "_"."""
+    children = {re.sub(r"/|^\.+$|^$", "_", storable(name)): data for name, data in named.items()}
+    if len(children) < len(named):
+        raise FpaError("two questions' names differ only by '/' and '_'; rename one")
+    root = xr.Dataset(attrs={"format_version": FORMAT_VERSION})
+    return xr.DataTree.from_dict({"/": root, **children})
+
+
+def storable(text: str) -> str:
+    """Text that netCDF can hold: it has no room for NUL or for half a surrogate pair."""
+    return _SURROGATE.sub("\ufffd", text).replace("\0", "␀")
+
+
+def _storable_array(texts: Iterable[str]) -> np.ndarray:
+    return np.array([storable(text) for text in texts], dtype=object)
+
+
+def _slots(branches: pd.DataFrame) -> np.ndarray:
+    """Within a position: the base token, then the others by probability, then forced ones."""
+    ranked = branches.sort_values(["is_forced", "is_base", "prob"], ascending=[True, False, False])
+    return ranked.groupby("position").cumcount().sort_index().to_numpy()
+
+
+def _label_outcomes(seen: pd.Series, first: Sequence[str]) -> tuple[list[str], np.ndarray]:
+    codes, distinct = pd.factorize(seen.to_numpy(object))
+    if (codes < 0).any():
+        raise FpaError(f"rollout {np.argmax(codes < 0)} has no outcome")
+    names = [storable(name) for name in distinct]
+    rest = sorted(names, key=lambda name: (name == OTHER, name))
+    labels = list(dict.fromkeys([*map(storable, first), *rest])) or [OTHER]
+    return labels, pd.Index(labels).get_indexer(names)[codes]

@@ -1,0 +1,119 @@
+"""What a question's dataset holds, and the check of it. `docs/formats.md` describes each part."""
+
+import json
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from fpa_bayes.core.weights import normalise
+from fpa_bayes.data.limits import check_shape
+from fpa_bayes.errors import FpaError, require_choice
+
+FORMAT_VERSION = 1
+DESIGNS = ("mixture", "per-branch", "adaptive")
+OTHER = "Other"
+NO_ID = -1
+
+COUNT_DIMS = ("position", "branch", "outcome")
+BRANCH_DIMS = ("position", "branch")
+BRANCH_DEFAULTS: dict[str, Any] = {
+    "generated_tokens": 0,
+    "branch_token": "",
+    "branch_token_id": NO_ID,
+    "is_base": False,
+    "is_forced": False,
+}
+# Engines round their probabilities, so a position's may sum to a little over 1.
+_MOST_TOTAL_PROBABILITY = 1.05
+
+
+def validate(data: xr.Dataset) -> xr.Dataset:
+    """`data` with its dims in order and optional variables filled in, or an `FpaError`."""
+    if isinstance(data, xr.DataTree):
+        names = ", ".join(list(data.children)[:5])
+        raise FpaError(f"expected one question's rollouts, but got a tree of {names}; pick one")
+    if not isinstance(data, xr.Dataset):
+        raise FpaError(f"expected rollouts from fpa.load, but got {type(data).__name__}")
+    for name, dims in (("counts", COUNT_DIMS), ("branch_prob", BRANCH_DIMS)):
+        if name not in data or set(data[name].dims) != set(dims):
+            raise FpaError(f"the dataset needs a variable {name!r} with dims {dims}")
+    require_choice("design", data.attrs.get("design"), DESIGNS)
+    check_shape(*(data.sizes[dim] for dim in COUNT_DIMS))
+
+    data = data.transpose(*COUNT_DIMS, ...)
+    shape = data["branch_prob"].shape
+    missing = {name: value for name, value in BRANCH_DEFAULTS.items() if name not in data}
+    data = data.assign({name: (BRANCH_DIMS, np.full(shape, v)) for name, v in missing.items()})
+    _check_labels(data)
+    _check_cells(data)
+    if data["counts"].dtype.kind == "f":
+        data["counts"] = data["counts"].astype(np.int64)
+    return data
+
+
+def _check_labels(data: xr.Dataset) -> None:
+    positions = data["position"].to_numpy()
+    if not data["counts"].size:
+        raise FpaError("there are no rollouts at all")
+    if (
+        positions.dtype.kind not in "iu"
+        or positions[0] < 0
+        or (positions[1:] <= positions[:-1]).any()
+    ):
+        raise FpaError("positions must be whole numbers from 0 up, in increasing order")
+    if not data.get_index("outcome").is_unique:
+        raise FpaError("two outcomes have the same label")
+
+
+def _check_cells(data: xr.Dataset) -> None:
+    counts, prob = data["counts"].to_numpy(), data["branch_prob"].to_numpy()
+    kept = np.where(data["is_forced"], 0, np.nan_to_num(prob))
+    faults = {
+        "a count is negative": counts < 0,
+        "a count is not a whole number": ~np.isfinite(counts) | (counts != np.floor(counts)),
+        "a branch probability is outside 0–1": (prob < 0) | (prob > 1 + 1e-4),
+        "the branch probabilities sum to more than 1": kept.sum(1) > _MOST_TOTAL_PROBABILITY,
+        "a branch has rollouts but no probability": np.isnan(prob) & counts.any(-1),
+        "there are two base tokens": data["is_base"].to_numpy().sum(1) > 1,
+    }
+    for fault, cells in faults.items():
+        if cells.any():
+            row = np.argmax(cells.reshape(len(cells), -1).any(1))
+            raise FpaError(f"position {data['position'].values[row]}: {fault}")
+
+
+def check_format_version(attrs: dict[Any, Any]) -> None:
+    version = attrs.get("format_version")
+    if not isinstance(version, int | np.integer):
+        raise FpaError("it has no format version, so fpa-bayes did not write it")
+    if version > FORMAT_VERSION:
+        raise FpaError(
+            f"it has format version {version}, and this fpa-bayes reads up to {FORMAT_VERSION}; "
+            "upgrade fpa-bayes"
+        )
+
+
+def branch_weights(data: xr.Dataset) -> np.ndarray:
+    """p̃ (position, branch): renormalised probabilities, 0 in forced branches and unused slots."""
+    return normalise(np.where(data["is_forced"], 0, np.nan_to_num(data["branch_prob"].values)))
+
+
+def is_mixture(data: xr.Dataset) -> bool:
+    return data.attrs["design"] == "mixture"
+
+
+def has_branch_probs(data: xr.Dataset) -> bool:
+    """False where the source gave none, and `branch_prob` holds shares of the rollouts instead."""
+    return bool(data.attrs.get("has_branch_probs", 1))
+
+
+def settings(data: xr.Dataset) -> dict[str, Any]:
+    return json.loads(data.attrs.get("settings", "{}"))
+
+
+def questions(data: xr.Dataset | xr.DataTree) -> dict[str, xr.Dataset]:
+    """The questions of a tree by name, or a single question under the name ""."""
+    if isinstance(data, xr.DataTree):
+        return {name: validate(child.to_dataset()) for name, child in data.children.items()}
+    return {"": validate(data)}

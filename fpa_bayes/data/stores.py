@@ -1,0 +1,132 @@
+"""The JSON stores that the "Forking Fast" authors released."""
+
+import codecs
+import json
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
+
+from fpa_bayes.data.building import build_dataset
+from fpa_bayes.errors import FpaError
+
+
+class _Branch(BaseModel):
+    t: NonNegativeInt
+    tok_id: int
+    tok_p: float = Field(allow_inf_nan=False)
+    is_base: bool
+    answers: list[str]
+    cont_lens: list[NonNegativeInt]
+
+
+class _BasePath(BaseModel):
+    gen_ids: list[int]
+    token_texts: list[str]
+    finish_reason: str | None = None
+
+
+class _Meta(BaseModel):
+    question: str | None = None
+    choices: list[str] | None = None
+    answer_letter: str | None = None
+    model: str | None = None
+
+
+class _Store(BaseModel):
+    branches: list[_Branch]
+    categories: list[str]
+    base: _BasePath
+    meta: _Meta = _Meta()
+    config: dict[str, Any] = {}
+
+
+_SETTING_NAMES = {
+    "cont_max_tokens": "max_tokens",
+    "cont_temperature": "temperature",
+    "p_thresh": "threshold",
+}
+
+
+def read_store(content: bytes) -> xr.Dataset:
+    store = _parse(content)
+    pieces = _readable(store.base.token_texts)
+    settings = {
+        ours: store.config[key] for key, ours in _SETTING_NAMES.items() if key in store.config
+    }
+    branches = pd.DataFrame(
+        [
+            (b.t, b.tok_p, pieces[b.t] if b.is_base else f"#{b.tok_id}", b.tok_id, b.is_base)
+            for b in store.branches
+        ],
+        columns=["position", "prob", "token", "token_id", "is_base"],
+    )
+    sizes = [len(b.answers) for b in store.branches]
+    answers = chain.from_iterable(b.answers for b in store.branches)
+    rollouts = pd.DataFrame(
+        {
+            "branch": np.repeat(np.arange(len(sizes)), sizes),
+            "outcome": pd.Series(list(answers), dtype=object),
+            "length": np.fromiter(
+                chain.from_iterable(b.cont_lens for b in store.branches), np.int64
+            ),
+        }
+    )
+    if isinstance(settings.get("max_tokens"), int):
+        cut_off = rollouts["length"].to_numpy() >= settings["max_tokens"]
+        reasons = np.array(["stop", "length"], object)[cut_off.astype(int)]
+        rollouts["finish_reason"] = pd.Series(reasons, dtype=object)
+    return build_dataset(
+        branches,
+        rollouts,
+        design="per-branch",
+        outcomes=store.categories,
+        base_tokens=pieces,
+        base_token_ids=store.base.gen_ids,
+        settings=settings,
+        question=store.meta.question,
+        choices=json.dumps(store.meta.choices) if store.meta.choices else None,
+        model=store.meta.model,
+        correct_answer=store.meta.answer_letter,
+        base_finish_reason=store.base.finish_reason,
+    )
+
+
+def _parse(content: bytes) -> _Store:
+    try:
+        store = _Store.model_validate(json.loads(content))
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"])) or "the top level"
+        raise FpaError(f"not a Forking Fast store: {where}: {first['msg']}") from None
+    except (ValueError, RecursionError) as error:
+        raise FpaError(f"the JSON is cut off or damaged ({error})") from None
+    if len(store.base.gen_ids) != len(store.base.token_texts):
+        raise FpaError("base.gen_ids and base.token_texts differ in length")
+    for branch in store.branches:
+        if len(branch.answers) != len(branch.cont_lens):
+            raise FpaError(f"position {branch.t}: answers and cont_lens differ in length")
+        if branch.t >= len(store.base.gen_ids):
+            raise FpaError(f"position {branch.t} lies past the end of the base path")
+    return store
+
+
+def _readable(pieces: list[str]) -> list[str]:
+    """Undo the byte-level spelling ("Ġ" for a space) in which some stores hold their text."""
+    visible = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+    hidden = [byte for byte in range(256) if byte not in visible]
+    byte_of = {chr(b): b for b in visible} | {chr(256 + i): b for i, b in enumerate(hidden)}
+    text = "".join(pieces)
+    if " " in text or not {"Ġ", "Ċ"} & set(text):
+        return pieces
+    # A character split over two tokens is shown with the token that completes it.
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    return [
+        decoder.decode(bytes(map(byte_of.__getitem__, piece)))
+        if set(piece) <= byte_of.keys()
+        else piece
+        for piece in pieces
+    ]

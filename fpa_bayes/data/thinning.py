@@ -1,0 +1,87 @@
+"""What a cheaper run would have seen."""
+
+import json
+
+import numpy as np
+import xarray as xr
+
+from fpa_bayes.data.rollouts import Queues, Rollouts, rank_within, rollouts_of, with_rollouts
+from fpa_bayes.data.schema import branch_weights, is_mixture, settings, validate
+from fpa_bayes.errors import FpaError, require_whole
+
+
+def thin(data: xr.Dataset, samples: int, stride: int = 1, seed: int = 0) -> xr.Dataset:
+    """Keep `samples` rollouts at every `stride`-th sampled position, as a mixture.
+
+    Each time, a branch is picked by its probability and gives its next unused rollout; data that
+    are a mixture already give their first rollouts. Every position and branch probability stays.
+    For one seed, a smaller `samples` gives a prefix of a larger one.
+    """
+    data = validate(data)
+    rollouts = rollouts_of(data)
+    return _thinned(
+        data, rollouts.take(_pick(data, rollouts, samples, stride, seed)), samples, stride
+    )
+
+
+def split(
+    data: xr.Dataset, samples: int, stride: int = 1, seed: int = 0
+) -> tuple[xr.Dataset, xr.Dataset]:
+    """What `thin` keeps, and the rollouts that it leaves out, to score a fit against."""
+    data = validate(data)
+    rollouts = rollouts_of(data)
+    picked = _pick(data, rollouts, samples, stride, seed)
+    rest = np.ones(len(rollouts), bool)
+    rest[picked] = False
+    kept = _thinned(data, rollouts.take(picked), samples, stride)
+    return kept, with_rollouts(data, rollouts.take(rest))
+
+
+def draw_branches(weight: np.ndarray, samples: int, rng: np.random.Generator) -> np.ndarray:
+    """Slots (sample, position), drawn by `weight` (position, branch). More samples extend fewer."""
+    cumulative = weight.cumsum(1)
+    uniform = rng.random((samples, len(weight))) * cumulative[:, -1]
+    return (uniform[..., None] >= cumulative[:, :-1]).sum(-1)
+
+
+def _thinned(data: xr.Dataset, rollouts: Rollouts, samples: int, stride: int) -> xr.Dataset:
+    thinned = settings(data) | {"thinned": {"samples": int(samples), "stride": int(stride)}}
+    return with_rollouts(data, rollouts, "mixture").assign_attrs(settings=json.dumps(thinned))
+
+
+def _pick(data: xr.Dataset, rollouts: Rollouts, samples: int, stride: int, seed: int) -> np.ndarray:
+    require_whole("samples", samples)
+    require_whole("stride", stride)
+    require_whole("seed", seed, least=0)
+    weight = branch_weights(data)
+    recorded = (data["counts"].to_numpy().sum(-1) * (weight > 0)).sum(1)
+    rows = np.flatnonzero(recorded)[::stride]
+    if not len(rows):
+        raise FpaError("there are no rollouts at all")
+    fewest = rows[np.argmin(recorded[rows])]
+    if samples > recorded[fewest]:
+        raise _too_many(data, samples, fewest, f"has {recorded[fewest]}")
+
+    width = weight.shape[1]
+    wanted = np.tile(rows * width, samples)
+    if is_mixture(data):
+        # One queue for the whole position; forced branches wait in a queue that nobody reads.
+        in_curve = weight[rollouts.row, rollouts.slot] > 0
+        groups = np.where(in_curve, rollouts.row * width, weight.size)
+    else:
+        groups = rollouts.row * width + rollouts.slot
+        wanted += draw_branches(weight, samples, np.random.default_rng(seed))[:, rows].ravel()
+    queues = Queues(groups, weight.size + 1)
+    rank = rank_within(wanted)
+    short = wanted[rank >= queues.sizes[wanted]]
+    if len(short):
+        has = f"has a branch with only {queues.sizes[short[0]]}"
+        raise _too_many(data, samples, short[0] // width, has)
+    return queues.index(wanted, rank)
+
+
+def _too_many(data: xr.Dataset, samples: int, row: int, has: str) -> FpaError:
+    return FpaError(
+        f"{samples} samples are more than were recorded: position {data['position'].values[row]} "
+        f"{has} rollouts; ask for fewer"
+    )

@@ -1,0 +1,5 @@
+"""Rollouts to try the library on."""
+
+from fpa_bayes.datasets.release import fetch, files, load
+
+__all__ = ["fetch", "files", "load"]

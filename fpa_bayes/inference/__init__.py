@@ -1,0 +1,1 @@
+"""Models of the outcome curve, and what is read from their fits."""
