@@ -18,15 +18,19 @@ def sampled_weights(rollouts: np.ndarray, weight: np.ndarray, mixture: bool) -> 
     return normalise(rollouts * (weight > 0) if mixture else weight * (rollouts > 0))
 
 
-def effective_counts(counts: np.ndarray, weight: np.ndarray, mixture: bool) -> np.ndarray:
-    """One count vector for each position: the weighted estimate times n_eff = 1 / Σ p̃²/n."""
+def rollout_weights(rollouts: np.ndarray, weight: np.ndarray, mixture: bool) -> np.ndarray:
+    """What one rollout of each branch counts for, if a position's are worth n_eff = 1 / Σ p̃²/n."""
     if mixture:
-        return np.einsum("pbk,pb->pk", counts, (weight > 0).astype(float))
-    rollouts = counts.sum(-1)
+        return (weight > 0).astype(float)
     share = sampled_weights(rollouts, weight, mixture)
     per_rollout = share / np.maximum(rollouts, 1)
     inverse_size = (share * per_rollout).sum(-1, keepdims=True)
-    return np.einsum("pbk,pb->pk", counts, per_rollout / np.where(inverse_size, inverse_size, 1))
+    return per_rollout / np.where(inverse_size > 0, inverse_size, 1)
+
+
+def effective_counts(counts: np.ndarray, weight: np.ndarray, mixture: bool) -> np.ndarray:
+    """One count vector for each position: the weighted estimate times n_eff."""
+    return np.einsum("pbk,pb->pk", counts, rollout_weights(counts.sum(-1), weight, mixture))
 
 
 def tvd(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -23,8 +23,11 @@ def outcome_curve(data: xr.Dataset, *, weight_by_logprob: bool = False) -> xr.Da
     return _labelled(data, np.einsum("pb,pbk->pk", weight, share), weight.any(1), "outcome_prob")
 
 
-def outcome_variance(data: xr.Dataset) -> xr.DataArray:
-    """The sampling variance of `outcome_curve`: Σ p̃² o(1 − o)/n, or o(1 − o)/n for a mixture."""
+def outcome_variance(data: xr.Dataset, *, ddof: int = 0) -> xr.DataArray:
+    """The sampling variance of `outcome_curve`: Σ p̃² o(1 − o)/n, or o(1 − o)/n for a mixture.
+
+    That is the paper's formula; `ddof=1` divides by n − 1 instead, which makes it unbiased.
+    """
     data = validate(data)
     if is_mixture(data):
         counts, weight = position_counts(data).to_numpy()[:, None], np.ones((1, 1))
@@ -32,7 +35,8 @@ def outcome_variance(data: xr.Dataset) -> xr.DataArray:
         counts, weight = data["counts"].to_numpy(), branch_weights(data)
     rollouts, share = counts.sum(-1), normalise(counts)
     weight = sampled_weights(rollouts, weight, mixture=False)
-    variance = np.einsum("pb,pbk->pk", weight**2 / np.maximum(rollouts, 1), share * (1 - share))
+    scale = weight**2 / np.maximum(rollouts - ddof, 1)
+    variance = np.einsum("pb,pbk->pk", scale, share * (1 - share))
     return _labelled(data, variance, weight.any(1), "variance")
 
 

@@ -1,0 +1,148 @@
+"""`fit` and `to_pymc`: from rollouts and a model to a result."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Protocol
+
+import xarray as xr
+
+from fpa_bayes.data.building import build_tree
+from fpa_bayes.data.curve import position_counts
+from fpa_bayes.data.schema import questions, validate
+from fpa_bayes.errors import FpaError, require_choice, require_fraction
+from fpa_bayes.inference import predictive
+from fpa_bayes.inference.observations import Observations
+from fpa_bayes.inference.pooled import Pooled
+from fpa_bayes.inference.rare import pool_rare_outcomes
+from fpa_bayes.inference.raw import Raw
+from fpa_bayes.inference.result import assemble
+from fpa_bayes.inference.sampling import CURVE_DIMS, Groups, Sampling
+from fpa_bayes.progress import track
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+type Builder = Callable[..., "pm.Model"]
+
+
+class Model(Protocol):
+    """A built-in model: a frozen dataclass of its options, with two ways to its posterior."""
+
+    def sample(self, data: xr.Dataset, sampling: Sampling) -> Groups: ...
+
+    def build(self, data: xr.Dataset, seed: int) -> tuple["pm.Model", Groups]: ...
+
+
+MODELS: dict[str, Any] = {"raw": Raw, "pooled": Pooled}
+DEFAULT_MODEL = "pooled"
+SAMPLERS = ("auto", "nuts")
+
+
+def fit(
+    data: xr.Dataset | xr.DataTree,
+    model: str | Builder = DEFAULT_MODEL,
+    *,
+    seed: int = 0,
+    level: float = 0.9,
+    sampler: str = "auto",
+    chains: int = 4,
+    draws: int | None = None,
+    log_likelihood: bool = False,
+    prior: bool = False,
+    posterior_predictive: bool = False,
+    **options: Any,
+) -> xr.DataTree:
+    """Estimate the outcome curve, as a plain ArviZ result.
+
+    `model` is "branching", "segments", "pooled", "raw", or your own `build(data) -> pm.Model`.
+    `options` go to the model: `pooled` and `segments` take `cost`, `penalty` and `bandwidth`.
+    `sampler="auto"` is the model's own quick sampler, and "nuts" has PyMC sample `to_pymc`'s model.
+    `draws` is for each chain; by default there are 1,000 in all, and fewer past 256 MB. `level` is
+    that of every interval later read from this fit. The three flags add ArviZ's groups.
+
+    A tree of questions gives a tree of fits, except that your own model is handed the whole tree,
+    and its `outcome_prob` is the curve of the first question.
+    """
+    require_choice("sampler", sampler, SAMPLERS)
+    require_fraction("level", level)
+    if isinstance(data, xr.DataTree) and not callable(model):
+        arguments = dict(
+            seed=seed,
+            level=level,
+            sampler=sampler,
+            chains=chains,
+            draws=draws,
+            log_likelihood=log_likelihood,
+            prior=prior,
+            posterior_predictive=posterior_predictive,
+            **options,
+        )
+        fits = build_tree({})
+        for name, each in track(questions(data).items(), "Fitting", len(data.children)):
+            fits[name] = fit(each, model, **arguments)
+        return fits
+
+    named = {name: prepared(each) for name, each in questions(data).items()}
+    subject = next(iter(named.values()))
+    sampling = Sampling.plan(subject, chains, draws, seed)
+    graph, groups = None, {}
+    if callable(model):
+        graph, sampler = model(subject if "" in named else build_tree(named), **options), "nuts"
+    elif sampler == "nuts" or prior:
+        graph, groups = _built_in(model, options).build(subject, seed)
+
+    if graph is not None and sampler == "nuts":
+        from fpa_bayes.inference.nuts import sample_posterior
+
+        groups |= sample_posterior(graph, subject, sampling)
+    else:
+        groups |= _built_in(model, options).sample(subject, sampling)
+    if graph is not None and prior:
+        from fpa_bayes.inference.nuts import sample_prior
+
+        groups["prior"] = sample_prior(graph, sampling)
+    groups |= _predictive_groups(subject, groups, sampling, log_likelihood, posterior_predictive)
+
+    name = model if isinstance(model, str) else getattr(model, "__name__", "custom")
+    return assemble(subject, groups, model=name, sampler=sampler, seed=seed, level=level)
+
+
+def to_pymc(
+    data: xr.Dataset, model: str | Builder = DEFAULT_MODEL, *, seed: int = 0, **options: Any
+) -> "pm.Model":
+    """The model as a `pm.Model` to inspect, extend or sample, tuned as `fit` would tune it."""
+    if callable(model):
+        return model(prepared(data), **options)
+    return _built_in(model, options).build(prepared(data), seed)[0]
+
+
+def prepared(data: xr.Dataset) -> xr.Dataset:
+    """`data` as models get it: checked, and with rare outcomes pooled."""
+    data = validate(data)
+    if not position_counts(data).any():
+        raise FpaError("there are no rollouts at all, so there is nothing to fit")
+    return pool_rare_outcomes(data)
+
+
+def _built_in(name: Any, options: dict[str, Any]) -> Model:
+    require_choice("model", name, MODELS)
+    known = [field.name for field in dataclasses.fields(MODELS[name])]
+    if unknown := sorted(options.keys() - known):
+        takes = f"it takes {', '.join(known)}" if known else "it takes none"
+        raise FpaError(f"the model {name!r} has no option {unknown[0]!r}; {takes}")
+    return MODELS[name](**options)
+
+
+def _predictive_groups(
+    data: xr.Dataset, groups: Groups, sampling: Sampling, likelihood: bool, posterior: bool
+) -> Groups:
+    seen, added = Observations.of(data), {}
+    if likelihood:
+        values = predictive.log_likelihood(seen, groups["posterior"]["outcome_prob"].to_numpy())
+        added["log_likelihood"] = xr.Dataset({"counts": (CURVE_DIMS[:3], values)})
+    for source, wanted in (("prior", "prior" in groups), ("posterior", posterior)):
+        if wanted:
+            curve = groups[source]["outcome_prob"].to_numpy()
+            counts = predictive.replicate(seen, curve, sampling.rng(1))
+            added[f"{source}_predictive"] = xr.Dataset({"counts": (CURVE_DIMS, counts)})
+    return added

@@ -1,0 +1,151 @@
+"""The DataTree that `fit` returns: putting it together, reading it, and storing it."""
+
+import json
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from fpa_bayes.data.building import storable
+from fpa_bayes.data.curve import position_counts
+from fpa_bayes.data.loading import naming
+from fpa_bayes.data.netcdf import read_tree
+from fpa_bayes.data.rollouts import rank_within, rollouts_of
+from fpa_bayes.data.schema import BRANCH_DIMS, FORMAT_VERSION, is_mixture
+from fpa_bayes.errors import FpaError, require_fraction
+from fpa_bayes.files import atomic_path
+from fpa_bayes.inference.sampling import CURVE_DIMS, DRAW_DIMS, Groups
+
+_LIBRARIES = ("fpa-bayes", "numpy", "numba", "xarray", "pymc", "arviz")
+_EXAMPLES_A_BRANCH = 3
+_EXAMPLE_CHARACTERS = 480
+_MOST_EXAMPLES = 3000
+
+
+def assemble(data: xr.Dataset, groups: Groups, **attrs: str | int | float) -> xr.DataTree:
+    """A model's groups with their labels, beside all that later steps need of the data."""
+    labelled = {name: _label(group, data) for name, group in (groups | _data_groups(data)).items()}
+    versions = json.dumps({library: version(library) for library in _LIBRARIES})
+    root = xr.Dataset(attrs={"format_version": FORMAT_VERSION, "versions": versions, **attrs})
+    return xr.DataTree.from_dict({"/": root, **labelled})
+
+
+def _label(group: xr.Dataset, data: xr.Dataset) -> xr.Dataset:
+    bare = [dim for dim in group.dims if dim not in group.coords]
+    coords = {dim: data[dim].variable for dim in bare if dim in data.coords}
+    coords |= {
+        dim: xr.Variable(dim, np.arange(group.sizes[dim])) for dim in DRAW_DIMS if dim in bare
+    }
+    return group.assign_coords(coords)
+
+
+def _data_groups(data: xr.Dataset) -> Groups:
+    counts = position_counts(data)
+    counts = counts.astype(np.int64) if is_mixture(data) else counts
+    constant = data.drop_dims("rollout", errors="ignore").drop_vars("counts")
+    groups = {
+        "observed_data": xr.Dataset({"counts": counts, "branch_counts": data["counts"]}),
+        "constant_data": constant.drop_encoding(),
+    }
+    if "rollout_finish_reason" in data:
+        rollouts = rollouts_of(data)
+        cut_off = rollouts.take(rollouts.extras["finish_reason"] == "length")
+        groups["constant_data"]["cut_off"] = (
+            BRANCH_DIMS,
+            cut_off.counts(data["counts"].shape).sum(-1),
+        )
+    if "rollout_text" in data:
+        groups["examples"] = _examples(data)
+    return groups
+
+
+def _examples(data: xr.Dataset) -> xr.Dataset:
+    """A few rollouts of each branch, of different outcomes where it has them."""
+    rollouts = rollouts_of(data)
+    _, branches, outcomes = data["counts"].shape
+    branch = rollouts.row * branches + rollouts.slot
+    order = np.argsort(rank_within(branch * outcomes + rollouts.outcome), kind="stable")
+    rank = rank_within(branch[order])
+    # Where there are too many, positions with a choice of token keep theirs.
+    has_choice = (data["branch_prob"].count("branch") > 1).to_numpy()[rollouts.row[order]]
+    wanted = np.lexsort((rank, ~has_choice))
+    chosen = rollouts.take(
+        np.sort(order[wanted[rank[wanted] < _EXAMPLES_A_BRANCH][:_MOST_EXAMPLES]])
+    )
+    columns = {
+        "example_position": data["position"].to_numpy()[chosen.row],
+        "example_branch": chosen.slot,
+        "example_outcome": data["outcome"].to_numpy()[chosen.outcome].astype(str),
+        "example_text": np.array([_shortened(text) for text in chosen.extras["text"]], str),
+    }
+    return xr.Dataset({name: ("example", values) for name, values in columns.items()})
+
+
+def _shortened(text: str) -> str:
+    half = _EXAMPLE_CHARACTERS // 2
+    return storable(text if len(text) <= 2 * half else f"{text[:half]} […] {text[-half:]}")
+
+
+def require_fit(fit: xr.DataTree) -> None:
+    if not isinstance(fit, xr.DataTree) or "posterior" not in fit.children:
+        raise FpaError("expected one question's result from fpa.fit")
+
+
+def data_of(fit: xr.DataTree) -> xr.Dataset:
+    """The data that were fitted, without the table of single rollouts."""
+    require_fit(fit)
+    return fit["constant_data"].to_dataset().assign(counts=fit["observed_data"]["branch_counts"])
+
+
+def curve_draws(fit: xr.DataTree) -> np.ndarray:
+    """Draws of the curve from all chains: (draw, position, outcome)."""
+    require_fit(fit)
+    draws = fit["posterior"]["outcome_prob"].transpose(*CURVE_DIMS).to_numpy()
+    return draws.reshape(-1, *draws.shape[2:])
+
+
+def level_of(fit: xr.DataTree, level: float | None) -> float:
+    """The interval level asked for, or else the fit's own."""
+    require_fit(fit)
+    level = float(fit.attrs["level"] if level is None else level)
+    require_fraction("level", level)
+    return level
+
+
+def interval(draws: np.ndarray, level: float) -> np.ndarray:
+    """The equal-tailed interval along the first axis, as (2, ...)."""
+    # Sorting a contiguous copy is several times quicker than np.quantile's partition.
+    ordered = np.array(np.moveaxis(draws, 0, -1), order="C")
+    ordered.sort()
+    where = (len(draws) - 1) * np.array([1 - level, 1 + level]) / 2
+    below = where.astype(int)
+    above = np.minimum(below + 1, len(draws) - 1)
+    ends = ordered[..., below] + (where - below) * (ordered[..., above] - ordered[..., below])
+    return np.moveaxis(ends, -1, 0)
+
+
+def save_fit(fit: xr.DataTree, path: str | Path) -> None:
+    """Write a fit to netCDF, completely or not at all, and never over a file of rollouts."""
+    refuse_to_replace_rollouts(Path(path))
+    with atomic_path(path) as scratch:
+        fit.to_netcdf(scratch, engine="h5netcdf")
+
+
+def refuse_to_replace_rollouts(path: Path) -> None:
+    if path.exists() and path.stat().st_size:
+        try:
+            load_fit(path)
+        except FpaError:
+            raise FpaError(
+                f"{path} exists and is not a fit; it may hold rollouts, so write elsewhere"
+            ) from None
+
+
+def load_fit(path: str | Path) -> xr.DataTree:
+    """Read a fit that `save_fit` or `fpa fit` wrote."""
+    with naming(Path(path)):
+        tree = read_tree(Path(path))
+        if not any("outcome_prob" in node for node in tree.subtree):
+            raise FpaError("this is not a fit; open rollouts with fpa.load")
+    return tree

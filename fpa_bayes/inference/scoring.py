@@ -1,0 +1,98 @@
+"""How close a fit comes to a reference."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fpa_bayes.core.weights import tvd
+from fpa_bayes.data.curve import outcome_curve, outcome_variance
+from fpa_bayes.data.schema import OTHER, branch_weights, is_mixture, validate
+from fpa_bayes.errors import FpaError
+from fpa_bayes.inference.rare import keep_outcomes
+from fpa_bayes.inference.result import curve_draws, data_of, interval, level_of
+
+# Coverage is counted where the reference lies in this range: at 0 or 1 an interval has no say.
+UNDECIDED = (0.05, 0.95)
+
+type Reference = xr.Dataset | xr.DataArray
+
+
+def score(
+    fit: xr.DataTree, reference: Reference, *, level: float | None = None, seed: int = 0
+) -> pd.Series:
+    """Score a fit against other rollouts, or against a known curve, at the positions they share.
+
+    tvd: of the posterior mean, averaged over positions; the paper's figure.
+    raw_tvd: the same for the raw curve, at the positions that were sampled.
+    draws_tvd, draws_tvd_low, draws_tvd_high: the median and interval of the draws' TVD. It is
+        larger than `tvd`, because a draw adds its own error to the mean's.
+    rmse: of the posterior mean, less the reference's own noise.
+    coverage, width: of the intervals where the reference is between .05 and .95, which holds for
+        `undecided` values. Coverage allows for the reference's noise.
+    """
+    level, data = level_of(fit, level), data_of(fit)
+    curve, variance = reference_curve(fit, reference)
+    rows = data.get_index("position").get_indexer(curve["position"].to_numpy())
+    truth, noise = curve.to_numpy(), variance.to_numpy()
+    draws = curve_draws(fit)[:, rows]
+    draws = np.pad(draws, [(0, 0), (0, 0), (0, truth.shape[1] - draws.shape[2])])
+    mean = draws.mean(0, dtype=float)
+    raw = outcome_curve(data).reindex(outcome=curve["outcome"], fill_value=0).to_numpy()[rows]
+    raw_tvd = pd.Series(tvd(raw, truth))
+
+    draws_tvd = np.array([tvd(draw, truth).mean() for draw in draws])
+    low, high = interval(draws_tvd, level)
+    undecided = (truth > UNDECIDED[0]) & (truth < UNDECIDED[1])
+    open_draws = draws[:, undecided]
+    jitter = np.random.default_rng(seed).standard_normal(open_draws.shape, np.float32)
+    below, above = interval(open_draws + jitter * np.sqrt(noise[undecided]), level)
+    squared_error = ((mean - truth) ** 2 - noise).sum(1).mean()
+    return pd.Series(
+        {
+            "tvd": tvd(mean, truth).mean(),
+            "raw_tvd": raw_tvd.mean(),
+            "draws_tvd": np.median(draws_tvd),
+            "draws_tvd_low": low,
+            "draws_tvd_high": high,
+            "rmse": np.sqrt(max(squared_error, 0)),
+            "coverage": pd.Series((below <= truth[undecided]) & (truth[undecided] <= above)).mean(),
+            "width": pd.Series(np.ptp(interval(open_draws, level), axis=0)).mean(),
+            "undecided": undecided.sum(),
+            "level": level,
+        },
+        dtype=float,
+    )
+
+
+def reference_curve(fit: xr.DataTree, reference: Reference) -> tuple[xr.DataArray, xr.DataArray]:
+    """A reference's curve and its variance, at the fit's positions where it is known.
+
+    The fit's outcomes come first, then any that only the reference has.
+    """
+    data = data_of(fit)
+    outcomes = data["outcome"].values.tolist()
+    if isinstance(reference, xr.DataArray):
+        if set(reference.dims) != {"position", "outcome"}:
+            raise FpaError("a reference curve must have the dims position and outcome")
+        curve = reference.transpose("position", "outcome")
+        if "pooled_outcomes" in data.attrs:
+            kept = curve.reindex(outcome=outcomes, fill_value=0)
+            curve = kept + (curve.sum("outcome") - kept.sum("outcome")) * (kept["outcome"] == OTHER)
+        variance = 0 * curve
+    else:
+        reference = validate(reference)
+        if "pooled_outcomes" in data.attrs:
+            reference = keep_outcomes(reference, outcomes[:-1])
+        curve, variance = outcome_curve(reference), outcome_variance(reference, ddof=1)
+        if not is_mixture(reference):
+            # A position with a branch missing would be scored against the wrong curve.
+            missing = (branch_weights(reference) > 0) & ~reference["counts"].any("outcome")
+            curve = curve.where(~missing.any("branch"))
+    known = np.intersect1d(curve.dropna("position")["position"], data["position"])
+    if not len(known):
+        raise FpaError("the reference covers none of the fit's positions")
+    outcomes = list(dict.fromkeys([*outcomes, *curve["outcome"].values.tolist()]))
+    return (
+        curve.reindex(position=known, outcome=outcomes, fill_value=0),
+        variance.reindex(position=known, outcome=outcomes, fill_value=0),
+    )
