@@ -51,6 +51,10 @@ def build_dataset(
     labels, outcome = _label_outcomes(rollouts["outcome"], outcomes)
     shape = (len(positions), int(slot.max()) + 1)
     check_shape(*shape, len(labels))
+    check_limit("tokens before a position", int(positions[-1]))
+    check_limit(
+        "characters of labels (outcomes × the longest)", len(labels) * max(map(len, labels))
+    )
 
     def spread(values: Any, fill: Any, dtype: type) -> tuple[tuple[str, str], np.ndarray]:
         grid: np.ndarray = np.full(shape, fill, dtype)
@@ -116,7 +120,7 @@ def _slots(branches: pd.DataFrame) -> np.ndarray:
 
 
 def _label_outcomes(seen: pd.Series, first: Sequence[str]) -> tuple[list[str], np.ndarray]:
-    codes, distinct = pd.factorize(seen.to_numpy(object))
+    codes, distinct = pd.factorize(seen)
     if (codes < 0).any():
         raise FpaError(f"rollout {np.argmax(codes < 0)} has no outcome")
     names = [storable(name) for name in distinct]

@@ -1,19 +1,25 @@
 """Rollouts in netCDF files."""
 
+import math
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+import h5netcdf
+import h5py
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from fpa_bayes.data.building import build_tree
-from fpa_bayes.data.limits import check_limit
+from fpa_bayes.data.limits import check_limit, check_shapes
 from fpa_bayes.data.schema import FORMAT_VERSION, check_format_version, questions, validate
 from fpa_bayes.errors import FpaError
 from fpa_bayes.files import atomic_path
 
 _CODED = ("rollout_outcome", "rollout_finish_reason")
+_BYTES_OF_A_STRING = 64
 
 
 def save(data: xr.Dataset | xr.DataTree, path: str | Path, *, overwrite: bool = False) -> None:
@@ -21,10 +27,12 @@ def save(data: xr.Dataset | xr.DataTree, path: str | Path, *, overwrite: bool = 
 
     An existing file is replaced only if `data` has all of its rollouts, or with `overwrite`.
     """
-    path = Path(path)
-    if path.suffix != ".nc":
+    path = Path(path).expanduser()
+    if path.suffix.lower() != ".nc":
         raise FpaError(f"{path}: save writes netCDF, so the name must end in .nc")
     named = questions(data)
+    if isinstance(data, xr.DataTree) and not _is_flat(data):
+        raise FpaError("a tree to save must have its questions as its children, and no deeper")
     if not overwrite and path.exists() and path.stat().st_size and not _all_kept(path, named):
         raise FpaError(
             f"{path} holds something that these rollouts would not replace; choose another name, "
@@ -33,29 +41,93 @@ def save(data: xr.Dataset | xr.DataTree, path: str | Path, *, overwrite: bool = 
     packed = {name: _pack(question) for name, question in named.items()}
     tree = xr.DataTree(packed[""]) if "" in packed else build_tree(packed)
     with atomic_path(path) as scratch:
-        tree.to_netcdf(scratch, engine="h5netcdf")
+        try:
+            tree.to_netcdf(scratch, engine="h5netcdf")
+            # A file that `load` would refuse must not pass for a saved one.
+            _check_contents(scratch)
+        except (TypeError, ValueError, h5netcdf.CompatibilityError) as error:
+            raise FpaError(f"{path}: these rollouts can't be saved: {error}") from None
 
 
 def read_netcdf(path: Path) -> xr.Dataset | xr.DataTree:
-    tree = read_tree(path)
-    if "posterior" in tree.children and "counts" not in tree["posterior"]:
-        raise FpaError("this is a fit, not rollouts; open it with fpa.load_fit")
-    if not tree.children:
-        return _unpack(tree.to_dataset())
-    return build_tree({name: _unpack(node.to_dataset()) for name, node in tree.children.items()})
+    with _damage_named():
+        with h5py.File(path) as file:
+            names = _names(file)
+        if "posterior" in names and "posterior/counts" not in names:
+            raise FpaError("this is a fit, not rollouts; open it with fpa.load_fit")
+        tree = read_tree(path)
+        if not tree.children:
+            return _unpack(tree.to_dataset())
+        return build_tree({k: _unpack(node.to_dataset()) for k, node in tree.children.items()})
 
 
 def read_tree(path: Path) -> xr.DataTree:
     """All of a file that this library wrote, in memory, after a look at its version and size."""
-    try:
-        with xr.open_datatree(path, engine="h5netcdf", create_default_indexes=False) as tree:
-            check_format_version(tree.attrs)
-            check_limit("bytes", tree.nbytes)
+    with _damage_named():
+        _check_contents(path)
         return xr.load_datatree(path, engine="h5netcdf")
+
+
+@contextmanager
+def _damage_named() -> Iterator[None]:
+    try:
+        yield
     except (FpaError, FileNotFoundError, PermissionError):
         raise
-    except (OSError, ValueError, KeyError, RuntimeError) as error:
-        raise FpaError(f"it is cut off, damaged or not netCDF ({error})") from None
+    except (OSError, ValueError, LookupError, TypeError, RuntimeError) as error:
+        raise FpaError(f"it is cut off, damaged or not netCDF-4 ({error})") from None
+
+
+def _is_flat(tree: xr.DataTree) -> bool:
+    return tree.depth == 1 and "counts" not in tree.data_vars
+
+
+def _check_contents(path: Path) -> None:
+    """Check the version and the limits with h5py, since xarray unpacks strings on opening."""
+    with h5py.File(path) as file:
+        # netCDF libraries write a single number as an array of one.
+        check_format_version({"format_version": np.ravel(file.attrs.get("format_version"))[0]})
+        variables = _variables(file)
+        check_limit("questions", sum(name == "counts" for name, _ in variables))
+        check_shapes([v.shape for name, v in variables if name == "counts" and v.ndim == 3])
+        check_limit("rollouts", sum(v.size for name, v in variables if name == "rollout"))
+        size = sum(_unpacked_size(variable) for _, variable in variables)
+        check_limit("bytes", size)
+        for _, variable in variables:
+            if variable.dtype.kind == "O":
+                # xarray pads strings to the longest, at 4 bytes a character.
+                size += 4 * max(map(len, np.ravel(variable[()])), default=0) * variable.size
+                check_limit("bytes", size)
+
+
+def _names(file: h5py.File) -> list[str]:
+    """The path of everything in the file, none of which may lead elsewhere."""
+    links: dict[str, object] = {}
+    file.visititems_links(links.__setitem__)
+    for name, link in links.items():
+        if not isinstance(link, h5py.HardLink):
+            raise FpaError(f"{name} is a link; everything must be stored in the file itself")
+    return list(links)
+
+
+def _variables(file: h5py.File) -> list[tuple[str, h5py.Dataset]]:
+    items = {name: file[name] for name in _names(file)}
+    groups = [item for item in items.values() if isinstance(item, h5py.Group)]
+    if len({file, *groups}) <= len(groups):
+        raise FpaError("a group is linked into the file twice")
+    variables = {name: item for name, item in items.items() if isinstance(item, h5py.Dataset)}
+    for name, variable in variables.items():
+        if variable.external or variable.is_virtual:
+            raise FpaError(f"{name} is a link; everything must be stored in the file itself")
+    return [(name.rpartition("/")[2], variable) for name, variable in variables.items()]
+
+
+def _unpacked_size(variable: h5py.Dataset) -> int:
+    # A dimension without coordinates is stored as a variable that is never read.
+    if b"not a netCDF variable" in np.bytes_(variable.attrs.get("NAME", b"")):
+        return 0
+    each = _BYTES_OF_A_STRING if variable.dtype.kind == "O" else variable.dtype.itemsize
+    return each * max(math.prod(variable.shape), math.prod(variable.chunks or ()))
 
 
 def _pack(data: xr.Dataset) -> xr.Dataset:
@@ -63,11 +135,12 @@ def _pack(data: xr.Dataset) -> xr.Dataset:
     data = data.drop_encoding().assign_attrs(format_version=FORMAT_VERSION)
     for name in _CODED:
         if name in data:
-            codes, labels = pd.factorize(data[name].to_numpy().astype(object))
+            codes, labels = pd.factorize(data[name].fillna("").to_numpy().astype(object))
             data[name] = ("rollout", codes.astype(np.int32))
             data[f"{name}_labels"] = (f"{name}_label", labels.astype(str))
     if "rollout_text" in data:
-        texts = [text.encode("utf-8", "surrogatepass") for text in data["rollout_text"].to_numpy()]
+        known = data["rollout_text"].fillna("").to_numpy()
+        texts = [text.encode("utf-8", "surrogatepass") for text in known]
         data = data.drop_vars("rollout_text").assign(
             rollout_text_size=("rollout", np.array([len(text) for text in texts], np.int64)),
             rollout_text_utf8=("text_byte", np.frombuffer(b"".join(texts), np.uint8)),
@@ -82,11 +155,14 @@ def _unpack(data: xr.Dataset) -> xr.Dataset:
     for name in _CODED:
         if f"{name}_labels" in data:
             labels = data[f"{name}_labels"].to_numpy().astype(object)
-            data = data.assign({name: ("rollout", labels[data[name].to_numpy()])})
+            # As unsigned numbers, negative codes are out of range and don't count from the end.
+            data = data.assign({name: ("rollout", labels[data[name].to_numpy().astype(np.uint32)])})
             data = data.drop_vars(f"{name}_labels")
     if "rollout_text_utf8" in data:
         content = data["rollout_text_utf8"].to_numpy().tobytes()
         sizes = data["rollout_text_size"].to_numpy()
+        if (sizes < 0).any() or sizes.sum() != len(content):
+            raise FpaError("rollout_text_size disagrees with rollout_text_utf8")
         texts = [
             content[end - size : end].decode("utf-8", "surrogatepass")
             for size, end in zip(sizes, sizes.cumsum(), strict=True)
@@ -94,7 +170,9 @@ def _unpack(data: xr.Dataset) -> xr.Dataset:
         data = data.drop_vars(["rollout_text_utf8", "rollout_text_size"])
         data["rollout_text"] = ("rollout", np.array(texts, object))
     as_objects = {k: v.astype(object) for k, v in data.data_vars.items() if v.dtype.kind == "U"}
-    return validate(data.assign(as_objects).drop_encoding())
+    data = validate(data.assign(as_objects).drop_encoding())
+    check_limit("tokens before a position", int(data["position"][-1]))
+    return data
 
 
 def _all_kept(path: Path, named: dict[str, xr.Dataset]) -> bool:

@@ -3,42 +3,46 @@
 import codecs
 import json
 from itertools import chain
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
+from pydantic import BaseModel, FailFast, Field, ValidationError
 
 from fpa_bayes.data.building import build_dataset
 from fpa_bayes.errors import FpaError
 
+_Whole = Annotated[int, Field(ge=0, lt=2**31)]
+# Without FailFast, a long list of wrong values would make as many error reports.
+type _List[T] = Annotated[list[T], FailFast()]
+
 
 class _Branch(BaseModel):
-    t: NonNegativeInt
-    tok_id: int
+    t: _Whole
+    tok_id: _Whole
     tok_p: float = Field(allow_inf_nan=False)
     is_base: bool
-    answers: list[str]
-    cont_lens: list[NonNegativeInt]
+    answers: _List[str]
+    cont_lens: _List[_Whole]
 
 
 class _BasePath(BaseModel):
-    gen_ids: list[int]
-    token_texts: list[str]
+    gen_ids: _List[_Whole]
+    token_texts: _List[str]
     finish_reason: str | None = None
 
 
 class _Meta(BaseModel):
     question: str | None = None
-    choices: list[str] | None = None
+    choices: _List[str] | None = None
     answer_letter: str | None = None
     model: str | None = None
 
 
 class _Store(BaseModel):
-    branches: list[_Branch]
-    categories: list[str]
+    branches: _List[_Branch]
+    categories: _List[str]
     base: _BasePath
     meta: _Meta = _Meta()
     config: dict[str, Any] = {}
@@ -95,15 +99,26 @@ def read_store(content: bytes) -> xr.Dataset:
     )
 
 
+def decode_json(content: bytes) -> Any:
+    try:
+        return json.loads(content)
+    except UnicodeDecodeError:
+        raise FpaError("the text is not UTF-8; save the file with that encoding") from None
+    except (ValueError, RecursionError) as error:
+        if getattr(error, "msg", "") == "Extra data":
+            raise FpaError("it holds several JSON values; name JSON Lines .jsonl") from None
+        raise FpaError(f"the JSON is cut off or damaged ({error})") from None
+
+
 def _parse(content: bytes) -> _Store:
     try:
-        store = _Store.model_validate(json.loads(content))
+        store = _Store.model_validate(decode_json(content))
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"])) or "the top level"
         raise FpaError(f"not a Forking Fast store: {where}: {first['msg']}") from None
-    except (ValueError, RecursionError) as error:
-        raise FpaError(f"the JSON is cut off or damaged ({error})") from None
+    if not any(branch.answers for branch in store.branches):
+        raise FpaError("there are no rollouts at all")
     if len(store.base.gen_ids) != len(store.base.token_texts):
         raise FpaError("base.gen_ids and base.token_texts differ in length")
     for branch in store.branches:

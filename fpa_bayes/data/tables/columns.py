@@ -1,0 +1,101 @@
+"""Which of a table's columns is which."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from fpa_bayes.data.limits import check_limit
+from fpa_bayes.errors import FpaError, require_choice
+
+REQUIRED = ("position", "outcome")
+NAMES = (
+    *REQUIRED,
+    *("count", "length", "logprob", "finish_reason", "text"),
+    *("token", "token_prob", "token_id", "is_base", "is_forced", "branch_slot"),
+    *("question", "design"),
+)
+_NAMES_OF_2024 = {
+    "position": "idx",
+    "outcome": "ans",
+    "token": "tok",
+    "token_prob": "tok_p",
+    "length": "ext_len",
+    "logprob": "ext_lp_raw",
+}
+# Leaving one of these unread would change the curve, so the user is told.
+_LOOKALIKES = {
+    "count": r"n|num|number|cnt|counts|freq|frequency|weight|(n|num)?(rollouts|samples)",
+    "token": r"tok|tokens|token(text|str)|branch(token)?",
+    "token_prob": r"(tok|token|branch)?(p|probs?|probability)",
+    "is_base": r"base|(is)?greedy",
+    "question": r"qid|(question|prompt|problem|task|item|example)(id|idx|index)?",
+}
+
+
+class Columns:
+    """Finds our columns in a header, whatever its case, spaces and punctuation.
+
+    `renamed` maps our names to the table's; None keeps a column from being read.
+    """
+
+    def __init__(self, renamed: Mapping[str, Any] | None = None) -> None:
+        self._renamed = dict(renamed or {})
+        for ours in self._renamed:
+            require_choice("column (our name is the key, yours the value)", ours, NAMES)
+        self.notes: list[str] = []
+
+    def missing(self, header: list[Any]) -> list[str]:
+        """The columns that must be in the header and are not."""
+        keys = set(map(_key, header))
+        wanted = self._wanted(keys)
+        needed = [*REQUIRED, *(ours for ours in self._renamed if ours in wanted)]
+        names = dict.fromkeys(wanted.get(ours, ours) for ours in needed)
+        return [name for name in names if _key(name) not in keys]
+
+    def find(self, header: list[Any]) -> dict[str, int]:
+        """The place in the header of each of our columns that is there."""
+        check_limit("columns", len(header))
+        if missing := self.missing(header):
+            raise FpaError(
+                f"there is no column {' or '.join(map(repr, missing))} among {_listed(header)}; "
+                + _how_to_name(missing[0] if missing[0] in NAMES else "position", "NAME")
+            )
+        keys = list(map(_key, header))
+        found = {}
+        for ours, theirs in self._wanted(set(keys)).items():
+            places = [place for place, key in enumerate(keys) if key == _key(theirs)]
+            if len(places) > 1:
+                raise FpaError(f"{len(places)} columns are named {theirs!r}; keep one")
+            if places:
+                found[ours] = places[0]
+        if any(ours not in found for ours in REQUIRED):
+            raise FpaError(f"{' and '.join(REQUIRED)} each need a column of their own")
+        self.notes = [
+            f"the column {name!r} was not read; if it is the {ours}, {_how_to_name(ours, name)}"
+            for ours, pattern in _LOOKALIKES.items()
+            if ours not in found and ours not in self._renamed
+            for place, name in enumerate(header)
+            if place not in found.values() and re.fullmatch(pattern, keys[place])
+        ]
+        return found
+
+    def _wanted(self, keys: set[str]) -> dict[str, Any]:
+        usual = {name: name for name in NAMES}
+        if {"idx", "ans"} <= keys and "position" not in keys:
+            usual |= {ours: old for ours, old in _NAMES_OF_2024.items() if _key(ours) not in keys}
+        taken = {_key(theirs) for theirs in self._renamed.values()}
+        free = {ours: name for ours, name in usual.items() if _key(name) not in taken}
+        return {ours: name for ours, name in (free | self._renamed).items() if name is not None}
+
+
+def _key(name: object) -> str:
+    return re.sub(r"[\s_.\-\ufeff]+", "", str(name)).casefold()
+
+
+def _listed(header: Iterable[Any]) -> str:
+    names = [repr(str(name)[:30]) for name in header]
+    return ", ".join(names[:15]) + (", …" if names[15:] else "") or "no columns at all"
+
+
+def _how_to_name(ours: str, theirs: object) -> str:
+    return f"name it with columns={{{ours!r}: {theirs!r}}} or --column {ours}={theirs}"
