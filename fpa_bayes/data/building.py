@@ -84,14 +84,20 @@ def build_dataset(
             base_token_id=("token", np.asarray(ids, np.int64)),
         ).assign_coords(token=np.arange(len(ids)))
 
-    branch = rollouts["branch"].to_numpy(np.int64)
-    length = rollouts["length"].to_numpy(np.int64) if "length" in rollouts else 0 * branch
+    branch = rollouts["branch"].to_numpy(np.int32)
+    length = (
+        rollouts["length"].to_numpy(np.int64)
+        if "length" in rollouts
+        else np.zeros(len(branch), np.int64)
+    )
     extras = {
         name: rollouts[name].to_numpy(dtype)
         for name, dtype in _OPTIONAL_ROLLOUT_COLUMNS.items()
         if name in rollouts
     }
-    table = Rollouts(row[branch], slot[branch], outcome, length, extras)
+    table = Rollouts(
+        row.astype(np.int32)[branch], slot.astype(np.int32)[branch], outcome, length, extras
+    )
     return validate(with_rollouts(data, table))
 
 
@@ -126,4 +132,4 @@ def _label_outcomes(seen: pd.Series, first: Sequence[str]) -> tuple[list[str], n
     names = [storable(name) for name in distinct]
     rest = sorted(names, key=lambda name: (name == OTHER, name))
     labels = list(dict.fromkeys([*map(storable, first), *rest])) or [OTHER]
-    return labels, pd.Index(labels).get_indexer(names)[codes]
+    return labels, pd.Index(labels).get_indexer(names).astype(np.int32)[codes]

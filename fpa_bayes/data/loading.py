@@ -5,8 +5,8 @@ import os
 import re
 import warnings
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -22,7 +22,7 @@ from fpa_bayes.data.schema import DESIGNS, NO_ID, questions
 from fpa_bayes.data.stores import decode_json, read_store
 from fpa_bayes.data.tables.arrays import counts_table, open_npy
 from fpa_bayes.data.tables.assembly import assemble
-from fpa_bayes.data.tables.cells import Batch, RowError, as_text
+from fpa_bayes.data.tables.cells import Batches, RowError, as_text
 from fpa_bayes.data.tables.columns import Columns
 from fpa_bayes.data.tables.delimited import read_delimited
 from fpa_bayes.data.tables.frames import read_frame, read_parquet
@@ -169,9 +169,10 @@ def _read(path: Path, options: _Options) -> Loaded:
 
 
 def _from_table(
-    batches: Iterable[Batch], found: Columns, options: _Options, path: Path | None = None
+    batches: Batches, found: Columns, options: _Options, path: Path | None = None
 ) -> Loaded:
-    table = parse(batches)
+    with closing(batches):
+        table = parse(batches)
     notes = list(found.notes)
     data = assemble(table, options.design, options.outcomes, notes)
     for note in dict.fromkeys(notes):

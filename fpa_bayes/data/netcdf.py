@@ -38,10 +38,10 @@ def save(data: xr.Dataset | xr.DataTree, path: str | Path, *, overwrite: bool = 
             f"{path} holds something that these rollouts would not replace; choose another name, "
             "or pass overwrite=True"
         )
-    packed = {name: _pack(question) for name, question in named.items()}
-    tree = xr.DataTree(packed[""]) if "" in packed else build_tree(packed)
     with atomic_path(path) as scratch:
         try:
+            packed = {name: _pack(question) for name, question in named.items()}
+            tree = xr.DataTree(packed[""]) if "" in packed else build_tree(packed)
             tree.to_netcdf(scratch, engine="h5netcdf")
             # A file that `load` would refuse must not pass for a saved one.
             _check_contents(scratch)
@@ -140,6 +140,7 @@ def _pack(data: xr.Dataset) -> xr.Dataset:
             data[f"{name}_labels"] = (f"{name}_label", labels.astype(str))
     if "rollout_text" in data:
         known = data["rollout_text"].fillna("").to_numpy()
+        check_limit("bytes", sum(map(len, known)))
         texts = [text.encode("utf-8", "surrogatepass") for text in known]
         data = data.drop_vars("rollout_text").assign(
             rollout_text_size=("rollout", np.array([len(text) for text in texts], np.int64)),

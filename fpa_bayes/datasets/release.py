@@ -10,11 +10,12 @@ from fpa_bayes.errors import FpaError
 
 COMMIT = "d32fed8d4162a4888291c4b3a38b059727c85a41"
 URL = f"https://raw.githubusercontent.com/ericb-goodfire/forking-fast/{COMMIT}/data/"
+_HASHES = Path(__file__).with_name("forking_fast_hashes.txt")
 
 
 def _release(cache: str | Path | None = None, url: str = URL) -> pooch.Pooch:
     release = pooch.create(cache or pooch.os_cache("fpa-bayes"), url.rstrip("/") + "/")
-    release.load_registry(Path(__file__).with_name("forking_fast_hashes.txt"))
+    release.load_registry(_HASHES)
     return release
 
 

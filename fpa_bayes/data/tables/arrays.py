@@ -40,7 +40,7 @@ def counts_table(source: Any, outcomes: Sequence[Any]) -> pd.DataFrame:
     table = {
         "position": row if positions is None else positions[row],
         "outcome": pd.Categorical.from_codes(column, pd.Index(labels, object), ordered=True),
-        "count": counts[row, column],
+        "count": counts[row, column].astype(float),
     }
     return pd.DataFrame(table, index=row)
 
@@ -58,4 +58,4 @@ def _checked(source: Any) -> np.ndarray:
     if not counts.size:
         raise FpaError("there are no rollouts at all")
     check_shape(len(counts), 1, counts.shape[1])
-    return counts.astype(float) if counts.dtype == np.float16 else counts
+    return counts

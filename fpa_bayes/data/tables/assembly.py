@@ -14,7 +14,7 @@ from fpa_bayes.data.schema import DESIGNS, OTHER
 from fpa_bayes.data.tables.branches import find_branches, infer_design
 from fpa_bayes.data.tables.cells import shown, trimmed
 from fpa_bayes.data.tables.columns import NAMES, REQUIRED
-from fpa_bayes.data.tables.labels import equal_numbers, outcome_labels, sort_key
+from fpa_bayes.data.tables.labels import outcome_labels, sort_key
 from fpa_bayes.data.tables.parsing import Table, first_fault
 from fpa_bayes.errors import FpaError
 
@@ -41,8 +41,9 @@ def assemble(
     table: Table, design: str | None, outcomes: Sequence[str], notes: list[str]
 ) -> xr.Dataset | xr.DataTree:
     """The table's questions. What the user should know about them is added to `notes`."""
-    if blank := _blank_columns(table.rows):
-        notes.append(f"no row has a value for {' or '.join(blank)}, so that was left out")
+    blank = _blank_columns(table.rows)
+    if missed := [name for name in blank if name not in _ROLLOUT_COLUMNS]:
+        notes.append(f"no row has a value for {' or '.join(missed)}, so that was left out")
     named = {
         name: _question(_filled(rows), table, design, outcomes, notes)
         for name, rows in _by_question(table.rows.drop(columns=blank)).items()
@@ -98,18 +99,14 @@ def _question(
     rows: pd.DataFrame, table: Table, design: str | None, outcomes: Sequence[str], notes: list[str]
 ) -> _Question:
     codes, spellings = pd.factorize(rows["outcome"])
-    declared = [*outcomes, *table.declared]
-    label_of = outcome_labels(list(spellings), declared, table.decimal_comma)
+    declared = outcomes or table.declared
+    label_of = outcome_labels(list(spellings), declared, table.decimal_comma, notes)
     found = [label_of[spelling] for spelling in spellings]
     empty = int(rows["count"].to_numpy()[np.array([not label for label in found])[codes]].sum())
     present = {*outcomes, *found, OTHER if empty else ""} - {""}
     labels = [label for label in dict.fromkeys(declared) if label in present]
     labels += sorted(present - set(labels), key=sort_key)
     check_limit("outcomes", len(labels))
-    if not declared and (pair := equal_numbers(labels)):
-        notes.append(
-            f"the outcomes {pair[0]} and {pair[1]} were kept apart, as most outcomes are words"
-        )
     outcome = pd.Index(labels, object).get_indexer([label or OTHER for label in found])[codes]
     branches, branch = find_branches(rows)
     design = _design(rows, branches, design or _stated_design(rows), notes)
@@ -134,7 +131,7 @@ def _design(
 ) -> str:
     kept = branches[~branches["is_forced"]]
     if "token_prob" in rows:
-        if "token" not in rows and "token_id" not in rows and "branch_slot" not in rows:
+        if not {"token", "token_id", "branch_slot"} & set(rows) and not kept["position"].is_unique:
             notes.append("there is no token column, so branches were told apart by token_prob")
         if unweighted := int(kept.loc[kept["prob"] == 0, "rollouts"].sum()):
             notes.append(f"{unweighted} rollouts have a token_prob of 0, and so no weight")

@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ from fpa_bayes.errors import FpaError
 BATCH_ROWS = 50_000
 BATCH_CHARACTERS = 2**22
 
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
 # 1,200 and 1.200 are a thousand times larger in one country than in the next.
 GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _TRUE = ("true", "t", "yes", "y", "1", "1.0", "1,0")
@@ -28,13 +28,16 @@ class Batch:
     """Some rows of a table under our column names.
 
     `rows` are their numbers as the user sees them. In a CSV file, where a cell may hold line
-    breaks, `lines` are the lines on which they start.
+    breaks, `lines` are the lines on which they start. `decimal_comma` says that it may have them.
     """
 
     cells: Mapping[str, list[Any] | pd.Series]
     rows: Sequence[int] | np.ndarray
     lines: Sequence[int] | None = None
     decimal_comma: bool = False
+
+
+type Batches = Generator[Batch]
 
 
 class RowError(FpaError):
@@ -65,12 +68,12 @@ def as_text(cell: object) -> str:
 
 
 def trimmed(text: str) -> str:
-    return unicodedata.normalize("NFC", text).strip()
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ").replace("\u202f", " ").strip()
 
 
 def number(text: str) -> float:
     if not _NUMBER.fullmatch(text):
-        raise ValueError("it must be a plain number")
+        raise ValueError("it must be a plain number, such as 1200 or 0.25")
     return float(text.replace(",", "."))
 
 

@@ -9,7 +9,7 @@ from operator import itemgetter
 from pathlib import Path
 
 from fpa_bayes.data.limits import LIMITS
-from fpa_bayes.data.tables.cells import BATCH_CHARACTERS, BATCH_ROWS, Batch, row_error
+from fpa_bayes.data.tables.cells import BATCH_CHARACTERS, BATCH_ROWS, Batch, Batches, row_error
 from fpa_bayes.data.tables.columns import Columns
 from fpa_bayes.data.tables.streams import text_lines
 from fpa_bayes.errors import FpaError
@@ -17,6 +17,7 @@ from fpa_bayes.errors import FpaError
 _SEPARATORS = ",;\t|"
 _MOST_TITLE_LINES = 100
 _LONGEST_HEADER = 100_000
+_FIX = 'a cell that holds " must be in quotes, with that one doubled'
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class _Header:
     names: list[str]
 
 
-def read_delimited(path: Path, columns: Columns) -> Iterator[Batch]:
+def read_delimited(path: Path, columns: Columns) -> Batches:
     with text_lines(path) as lines, _long_cells():
         head = _head(lines)
         header = _find_header(head, columns)
@@ -48,7 +49,14 @@ def read_delimited(path: Path, columns: Columns) -> Iterator[Batch]:
 
 def _batch(picked: list[tuple], names: Iterable[str], header: _Header) -> Batch:
     rows, lines, *cells = map(list, zip(*picked, strict=True))
-    return Batch(dict(zip(names, cells, strict=True)), rows, lines, header.separator == ";")
+    named = dict(zip(names, cells, strict=True))
+    for token in dict.fromkeys(named.get("token", ())):
+        # Two tokens that are a bare " read as one quoted cell, which holds the rows between them.
+        swallowed = "\n" in token and token.count(header.separator) >= len(header.names) - 1
+        if swallowed and any(map(str.isdigit, token)):
+            place = named["token"].index(token)
+            raise row_error(rows[place], lines[place], f"the token runs into the next row; {_FIX}")
+    return Batch(named, rows, lines, header.separator != ",")
 
 
 @contextmanager
@@ -121,7 +129,7 @@ def _rows(
                 yield row, line, cells, characters
             row, line = row + 1, header.line + reader.line_num + 1
     except csv.Error as error:
-        problem = f'a quote is not closed where its cell ends ({error}); write " in a cell as ""'
+        problem = f"a quote is not closed where its cell ends ({error}); {_FIX}"
         raise row_error(row, line, problem) from None
 
 

@@ -1,6 +1,5 @@
 """DataFrames and Parquet files, whose cells have types already."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +8,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fpa_bayes.data.limits import check_limit
-from fpa_bayes.data.tables.cells import BATCH_ROWS, Batch
+from fpa_bayes.data.tables.cells import BATCH_ROWS, Batch, Batches
 from fpa_bayes.data.tables.columns import Columns
 from fpa_bayes.errors import FpaError
 
 
-def read_frame(frame: pd.DataFrame, columns: Columns) -> Iterator[Batch]:
+def read_frame(frame: pd.DataFrame, columns: Columns) -> Batches:
     check_limit("lines or rows", len(frame))
     levels = [name for name in frame.index.names if name is not None and name not in frame]
     numbered = frame.index.dtype.kind in "iu" and not levels and not frame.index.hasnans
@@ -27,7 +26,7 @@ def read_frame(frame: pd.DataFrame, columns: Columns) -> Iterator[Batch]:
         yield Batch({ours: frame.iloc[part, place] for ours, place in places.items()}, rows[part])
 
 
-def read_parquet(path: Path, columns: Columns) -> Iterator[Batch]:
+def read_parquet(path: Path, columns: Columns) -> Batches:
     try:
         with path.open("rb") as file:
             yield from _parquet_batches(pa.PythonFile(file), columns)
@@ -37,13 +36,14 @@ def read_parquet(path: Path, columns: Columns) -> Iterator[Batch]:
         raise FpaError(f"it is cut off, damaged or not Parquet ({error})") from None
 
 
-def _parquet_batches(source: pa.NativeFile, columns: Columns) -> Iterator[Batch]:
+def _parquet_batches(source: pa.NativeFile, columns: Columns) -> Batches:
     metadata = pq.read_metadata(source)
-    header = metadata.schema.to_arrow_schema().names
-    names = {ours: header[place] for ours, place in columns.find(header).items()}
+    schema = pq.ParquetFile(source, metadata=metadata).schema_arrow
+    names = {ours: schema.names[place] for ours, place in columns.find(schema.names).items()}
     _check_size(metadata, list(names.values()))
     # As a dictionary, a long text that many rows share is unpacked once.
-    file = pq.ParquetFile(source, metadata=metadata, read_dictionary=list(names.values()))
+    plain = [name for name in names.values() if not pa.types.is_dictionary(schema.field(name).type)]
+    file = pq.ParquetFile(source, metadata=metadata, read_dictionary=plain)
     start = 0
     for part in file.iter_batches(BATCH_ROWS, columns=list(names.values()), use_threads=False):
         part.validate(full=True)
@@ -63,5 +63,9 @@ def _check_size(metadata: pq.FileMetaData, names: list[str]) -> None:
             raise FpaError(f"the column {name!r} is nested; a row must hold one value of it")
         size += metadata.schema.column(places[name]).length * metadata.num_rows
         for group in range(metadata.num_row_groups):
-            size += metadata.row_group(group).column(places[name]).total_uncompressed_size
+            chunk = metadata.row_group(group).column(places[name])
+            size += chunk.total_uncompressed_size
+            check_limit(
+                "bytes in one line", chunk.total_uncompressed_size // (chunk.num_values or 1)
+            )
     check_limit("bytes", size)

@@ -6,19 +6,19 @@ from itertools import batched, chain
 from pathlib import Path
 from typing import Any
 
-from fpa_bayes.data.tables.cells import BATCH_CHARACTERS, BATCH_ROWS, Batch, row_error
+from fpa_bayes.data.tables.cells import BATCH_CHARACTERS, BATCH_ROWS, Batch, Batches, row_error
 from fpa_bayes.data.tables.columns import Columns
 from fpa_bayes.data.tables.streams import text_lines
 
 type _Numbered = Iterable[tuple[int, Any]]
 
 
-def read_json_lines(path: Path, columns: Columns) -> Iterator[Batch]:
+def read_json_lines(path: Path, columns: Columns) -> Batches:
     with text_lines(path) as lines:
         yield from _batches(_decoded(lines), columns)
 
 
-def read_records(records: list[Any], columns: Columns) -> Iterator[Batch]:
+def read_records(records: list[Any], columns: Columns) -> Batches:
     return _batches(batched(enumerate(records, start=1), BATCH_ROWS), columns)
 
 
@@ -32,6 +32,8 @@ def _decoded(lines: Iterable[str]) -> Iterator[_Numbered]:
         except (ValueError, RecursionError) as error:
             cause = getattr(error, "msg", error)
             problem = f"each line must be one whole JSON object, and this one is not ({cause})"
+            if line.lstrip().startswith("["):
+                problem += "; name a file that is one JSON list .json"
             raise row_error(row, row, problem) from None
         size += len(line)
         if size > BATCH_CHARACTERS:
@@ -41,7 +43,7 @@ def _decoded(lines: Iterable[str]) -> Iterator[_Numbered]:
         yield group
 
 
-def _batches(groups: Iterable[_Numbered], columns: Columns) -> Iterator[Batch]:
+def _batches(groups: Iterable[_Numbered], columns: Columns) -> Batches:
     header: list[str] = []
     for group in groups:
         for row, record in group:
