@@ -6,6 +6,7 @@ LIMITS = {
     "bytes": 2**30,
     # JSON is parsed whole, into objects many times its size.
     "bytes of JSON": 2**27,
+    "JSON values": 12_000_000,
     "JSON lists and objects": 3_000_000,
     "bytes in one line": 2**24,
     "lines or rows": 20_000_000,

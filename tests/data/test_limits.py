@@ -31,8 +31,9 @@ def assert_refused_cheaply(source, message, megabytes=40):
         ("t.jsonl.gz", b" ", "too many bytes in one line"),
         ("t.json.gz", b" ", "too many bytes of JSON"),
         ("t.json.gz", b"[],", "too many JSON lists"),
+        ("t.json.gz", b'"ab",', "too many JSON values"),
     ],
-    ids=["bytes", "lines", "line", "json", "lists"],
+    ids=["bytes", "lines", "line", "json", "lists", "values"],
 )
 def test_a_gzip_bomb(tmp_path, monkeypatch, name, piece, message):
     monkeypatch.setitem(LIMITS, "bytes", 100 * MEGABYTE)

@@ -62,10 +62,8 @@ def _check_size(metadata: pq.FileMetaData, names: list[str]) -> None:
         if name not in places or metadata.schema.column(places[name]).max_repetition_level:
             raise FpaError(f"the column {name!r} is nested; a row must hold one value of it")
         size += metadata.schema.column(places[name]).length * metadata.num_rows
-        for group in range(metadata.num_row_groups):
-            chunk = metadata.row_group(group).column(places[name])
-            size += chunk.total_uncompressed_size
-            check_limit(
-                "bytes in one line", chunk.total_uncompressed_size // (chunk.num_values or 1)
-            )
+    # Not by column: pyarrow aborts the process when it is asked about a damaged column chunk.
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        size += group.total_byte_size
+        check_limit("bytes in one line", group.total_byte_size // max(group.num_rows, 1))
     check_limit("bytes", size)

@@ -17,13 +17,15 @@ def without_gz(path: Path) -> Path:
 
 
 def json_bytes(path: Path) -> bytes:
-    size = containers = 0
+    size = values = containers = 0
     with _open(path) as file:
         while chunk := file.read(_CHUNK):
             size += len(chunk)
+            values += chunk.count(b",")
             containers += chunk.count(b"[") + chunk.count(b"{")
             check_limit("bytes of JSON", size)
             check_limit("JSON lists and objects", containers)
+            check_limit("JSON values", values)
         file.seek(0)
         return file.read()
 

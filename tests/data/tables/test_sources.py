@@ -104,6 +104,19 @@ def test_faults_are_named(complaint, name, content, message):
     assert message in complaint(content, name)
 
 
+def test_damage_to_a_parquet_footer_gets_a_message(load_text):
+    content = FRAME[["position", "outcome"]].to_parquet()
+    footer = len(content) - 8 - int.from_bytes(content[-8:-4], "little")
+    # Zeroing one of the first bytes makes a column required, against its chunk's statistics.
+    refused = 0
+    for place in range(footer, footer + 50):
+        try:
+            load_text(content[:place] + b"\0" + content[place + 1 :], "t.parquet")
+        except fpa.FpaError:
+            refused += 1
+    assert refused
+
+
 def npy(array):
     file = io.BytesIO()
     np.save(file, array)
