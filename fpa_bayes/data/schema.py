@@ -41,14 +41,18 @@ def validate(data: xr.Dataset) -> xr.Dataset:
     require_choice("design", data.attrs.get("design"), DESIGNS)
     check_shape(*(data.sizes[dim] for dim in COUNT_DIMS))
 
-    data = data.transpose(*COUNT_DIMS, ...)
+    if any(
+        each.ndim > 1 and each.dims != COUNT_DIMS[: each.ndim] for each in data.variables.values()
+    ):
+        data = data.transpose(*COUNT_DIMS, ...)
     shape = data["branch_prob"].shape
     missing = {name: value for name, value in BRANCH_DEFAULTS.items() if name not in data}
-    data = data.assign({name: (BRANCH_DIMS, np.full(shape, v)) for name, v in missing.items()})
+    if missing:
+        data = data.assign({name: (BRANCH_DIMS, np.full(shape, v)) for name, v in missing.items()})
     _check_labels(data)
     _check_cells(data)
     if data["counts"].dtype.kind == "f":
-        data["counts"] = data["counts"].astype(np.int64)
+        data = data.assign(counts=data["counts"].astype(np.int64))
     return data
 
 
@@ -71,7 +75,7 @@ def _check_cells(data: xr.Dataset) -> None:
     kept = np.where(data["is_forced"], 0, np.nan_to_num(prob))
     faults = {
         "a count is negative": counts < 0,
-        "a count is not a whole number": ~np.isfinite(counts) | (counts != np.floor(counts)),
+        "a count is not a whole number": counts % 1 != 0,
         "a branch probability is outside 0–1": (prob < 0) | (prob > 1 + 1e-4),
         "the branch probabilities sum to more than 1": kept.sum(1) > _MOST_TOTAL_PROBABILITY,
         "a branch has rollouts but no probability": np.isnan(prob) & counts.any(-1),
@@ -97,6 +101,11 @@ def check_format_version(attrs: dict[Any, Any]) -> None:
 def branch_weights(data: xr.Dataset) -> np.ndarray:
     """p̃ (position, branch): renormalised probabilities, 0 in forced branches and unused slots."""
     return normalise(np.where(data["is_forced"], 0, np.nan_to_num(data["branch_prob"].values)))
+
+
+def base_slots(data: xr.Dataset) -> np.ndarray:
+    """The base branch's slot at each position; the most probable one where none is marked."""
+    return np.argmax(2 * data["is_base"].to_numpy() + branch_weights(data), axis=1)
 
 
 def is_mixture(data: xr.Dataset) -> bool:

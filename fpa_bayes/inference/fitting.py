@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
@@ -11,12 +11,16 @@ from fpa_bayes.data.curve import position_counts
 from fpa_bayes.data.schema import questions, validate
 from fpa_bayes.errors import FpaError, require_choice, require_fraction
 from fpa_bayes.inference import predictive
+from fpa_bayes.inference.branching.model import Branching
+from fpa_bayes.inference.checks.table import run_checks
+from fpa_bayes.inference.model import Model
 from fpa_bayes.inference.observations import Observations
 from fpa_bayes.inference.pooled import Pooled
 from fpa_bayes.inference.rare import pool_rare_outcomes
 from fpa_bayes.inference.raw import Raw
 from fpa_bayes.inference.result import assemble
 from fpa_bayes.inference.sampling import CURVE_DIMS, Groups, Sampling
+from fpa_bayes.inference.segments.model import Segments
 from fpa_bayes.progress import track
 
 if TYPE_CHECKING:
@@ -25,16 +29,13 @@ if TYPE_CHECKING:
 type Builder = Callable[..., "pm.Model"]
 
 
-class Model(Protocol):
-    """A built-in model: a frozen dataclass of its options, with two ways to its posterior."""
-
-    def sample(self, data: xr.Dataset, sampling: Sampling) -> Groups: ...
-
-    def build(self, data: xr.Dataset, seed: int) -> tuple["pm.Model", Groups]: ...
-
-
-MODELS: dict[str, Any] = {"raw": Raw, "pooled": Pooled}
-DEFAULT_MODEL = "pooled"
+MODELS: dict[str, Any] = {
+    "branching": Branching,
+    "segments": Segments,
+    "pooled": Pooled,
+    "raw": Raw,
+}
+DEFAULT_MODEL = "branching"
 SAMPLERS = ("auto", "nuts")
 
 
@@ -85,26 +86,29 @@ def fit(
     named = {name: prepared(each) for name, each in questions(data).items()}
     subject = next(iter(named.values()))
     sampling = Sampling.plan(subject, chains, draws, seed)
-    graph, groups = None, {}
     if callable(model):
-        graph, sampler = model(subject if "" in named else build_tree(named), **options), "nuts"
-    elif sampler == "nuts" or prior:
-        graph, groups = _built_in(model, options).build(subject, seed)
-
-    if graph is not None and sampler == "nuts":
-        from fpa_bayes.inference.nuts import sample_posterior
-
-        groups |= sample_posterior(graph, subject, sampling)
+        chosen: Model = _UsersModel(model(subject if "" in named else build_tree(named), **options))
+        sampler = "nuts"
     else:
-        groups |= _built_in(model, options).sample(subject, sampling)
-    if graph is not None and prior:
+        chosen = _built_in(model, options)
+    groups = (chosen.sample_with_pymc if sampler == "nuts" else chosen.sample)(subject, sampling)
+    if prior:
         from fpa_bayes.inference.nuts import sample_prior
 
-        groups["prior"] = sample_prior(graph, sampling)
+        groups["prior"] = sample_prior(chosen.build(subject, seed)[0], sampling)
     groups |= _predictive_groups(subject, groups, sampling, log_likelihood, posterior_predictive)
+    groups["diagnostics"] = run_checks(subject, groups, sampling.rng(3))
+    return assemble(
+        subject, groups, model=model_name(model), sampler=sampler, seed=seed, level=level
+    )
 
-    name = model if isinstance(model, str) else getattr(model, "__name__", "custom")
-    return assemble(subject, groups, model=name, sampler=sampler, seed=seed, level=level)
+
+def model_name(model: str | Builder) -> str:
+    """A user's function goes by its name or, if that is just `build`, by its module's."""
+    if isinstance(model, str):
+        return model
+    name = getattr(model, "__name__", "custom")
+    return model.__module__.rpartition(".")[2].strip("_") if name == "build" else name
 
 
 def to_pymc(
@@ -122,6 +126,17 @@ def prepared(data: xr.Dataset) -> xr.Dataset:
     if not position_counts(data).any():
         raise FpaError("there are no rollouts at all, so there is nothing to fit")
     return pool_rare_outcomes(data)
+
+
+@dataclasses.dataclass(frozen=True)
+class _UsersModel(Model):
+    graph: "pm.Model"
+
+    def sample(self, data: xr.Dataset, sampling: Sampling) -> Groups:
+        return self.sample_with_pymc(data, sampling)
+
+    def build(self, data: xr.Dataset, seed: int) -> tuple["pm.Model", Groups]:
+        return self.graph, {}
 
 
 def _built_in(name: Any, options: dict[str, Any]) -> Model:

@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -16,20 +17,8 @@ _TARGET_ACCEPT = 0.9
 
 def sample_posterior(model: pm.Model, data: xr.Dataset, sampling: Sampling) -> Groups:
     _require_curve(model, data)
-    uses_gradients = bool(model.continuous_value_vars)
     if model.free_RVs:
-        trace = pm.sample(
-            sampling.draws,
-            tune=_TUNING_STEPS,
-            chains=sampling.chains,
-            cores=1,
-            random_seed=sampling.seed,
-            model=model,
-            compute_convergence_checks=False,
-            progressbar=sys.stderr.isatty() or "ipykernel" in sys.modules,
-            **({"nuts": {"target_accept": _TARGET_ACCEPT}} if uses_gradients else {}),
-        )
-        groups = {name: trace[name].to_dataset() for name in ("posterior", "sample_stats")}
+        groups = run_pymc(model, sampling)
     else:
         only = model["outcome_prob"].eval()
         shape = (sampling.chains, sampling.draws, *only.shape)
@@ -37,6 +26,23 @@ def sample_posterior(model: pm.Model, data: xr.Dataset, sampling: Sampling) -> G
     posterior = groups["posterior"]
     posterior["outcome_prob"] = posterior["outcome_prob"].astype(np.float32)
     return groups
+
+
+def run_pymc(model: pm.Model, sampling: Sampling, **options: Any) -> Groups:
+    if model.continuous_value_vars:
+        options["nuts"] = {"target_accept": _TARGET_ACCEPT}
+    trace = pm.sample(
+        sampling.draws,
+        tune=_TUNING_STEPS,
+        chains=sampling.chains,
+        cores=1,
+        random_seed=sampling.seed,
+        model=model,
+        compute_convergence_checks=False,
+        progressbar=sys.stderr.isatty() or "ipykernel" in sys.modules,
+        **options,
+    )
+    return {name: trace[name].to_dataset() for name in ("posterior", "sample_stats")}
 
 
 def sample_prior(model: pm.Model, sampling: Sampling) -> xr.Dataset:

@@ -14,6 +14,7 @@ import numpy as np
 import xarray as xr
 
 from fpa_bayes.core.kernels import pool, segment_bounds
+from fpa_bayes.inference.model import Model
 from fpa_bayes.inference.observations import Observations
 from fpa_bayes.inference.sampling import Groups, Sampling, exact_posterior
 from fpa_bayes.inference.tuning import Grid, segment_ends, tune
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Pooled(Grid):
+class Pooled(Grid, Model):
     def sample(self, data: xr.Dataset, sampling: Sampling) -> Groups:
         alpha, tuning = self._tuned(Observations.of(data), sampling.seed)
         return {"posterior": exact_posterior(alpha, sampling), "tuning": tuning}

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xarray as xr
 
+from fpa_bayes.inference.model import Model
 from fpa_bayes.inference.observations import Observations
 from fpa_bayes.inference.sampling import Groups, Sampling, exact_posterior
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Raw:
+class Raw(Model):
     def sample(self, data: xr.Dataset, sampling: Sampling) -> Groups:
         return {"posterior": exact_posterior(_concentration(Observations.of(data)), sampling)}
 

@@ -18,6 +18,7 @@ from fpa_bayes.files import atomic_path
 from fpa_bayes.inference.sampling import CURVE_DIMS, DRAW_DIMS, Groups
 
 _LIBRARIES = ("fpa-bayes", "numpy", "numba", "xarray", "pymc", "arviz")
+_VERSIONS = json.dumps({library: version(library) for library in _LIBRARIES})
 _EXAMPLES_A_BRANCH = 3
 _EXAMPLE_CHARACTERS = 480
 _MOST_EXAMPLES = 3000
@@ -26,8 +27,7 @@ _MOST_EXAMPLES = 3000
 def assemble(data: xr.Dataset, groups: Groups, **attrs: str | int | float) -> xr.DataTree:
     """A model's groups with their labels, beside all that later steps need of the data."""
     labelled = {name: _label(group, data) for name, group in (groups | _data_groups(data)).items()}
-    versions = json.dumps({library: version(library) for library in _LIBRARIES})
-    root = xr.Dataset(attrs={"format_version": FORMAT_VERSION, "versions": versions, **attrs})
+    root = xr.Dataset(attrs={"format_version": FORMAT_VERSION, "versions": _VERSIONS, **attrs})
     return xr.DataTree.from_dict({"/": root, **labelled})
 
 

@@ -52,4 +52,4 @@ def dirichlet(
 
 def exact_posterior(alpha: np.ndarray, sampling: Sampling) -> xr.Dataset:
     draws = dirichlet(alpha, sampling.rng(), (sampling.chains, sampling.draws))
-    return xr.Dataset({"outcome_prob": (CURVE_DIMS, draws)})
+    return xr.Dataset({"outcome_prob": (CURVE_DIMS, draws)}, attrs={"independent_draws": 1})

@@ -1,0 +1,154 @@
+"""Gaussian message passing along a path whose steps have known variances.
+
+The path is a chain of nodes. Node j has a value x_j before it and y_j = x_{j+1} after it:
+
+    x_j = y_j + Σ_s p_s·δ_s         δ_s ~ N(0, d_s)
+    share of n base rollouts ~ N(y_j, 1/n)
+    share of n rollouts of step s ~ N(y_j + δ_s, (1 − d_s)/n)
+
+Every variance is a multiple of diag v − v vᵀ, so one scalar serves all outcomes. With its rollouts
+taken in, a step has δ_s ~ N(g·(share − y), d·(1 − g)), where g = n·d / (n·d + 1 − d). That makes
+x = slope·y + shift + noise, and the path a Kalman smoother.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+# The variance of the value at the end of the path before any rollout is seen: next to no opinion.
+DIFFUSE = 1e3
+
+
+class Path(NamedTuple):
+    first_step: np.ndarray  # (node + 1): node j has the steps first_step[j]:first_step[j + 1]
+    base_rollouts: np.ndarray  # (node)
+    base_share: np.ndarray  # (node, outcome)
+    prob: np.ndarray  # (step)
+    rollouts: np.ndarray  # (step)
+    share: np.ndarray  # (step, outcome)
+
+
+class Targets(NamedTuple):
+    """Quantities y_j + Σ_s weight_s·δ_s, in the order of their nodes: a curve, or branches."""
+
+    node: np.ndarray  # (target)
+    weight: np.ndarray  # (target, step of its node)
+
+
+class Smoothed(NamedTuple):
+    """What rollouts at and after each node say of its x and y, and how y follows from x."""
+
+    mean_x: np.ndarray
+    mean_y: np.ndarray
+    var_x: np.ndarray
+    var_y: np.ndarray
+    slope: np.ndarray
+    noise: np.ndarray
+    gain: np.ndarray  # y = mean_y + gain·(x − mean_x) + N(0, spread)
+    spread: np.ndarray
+    posterior_var: np.ndarray  # of x, given all rollouts
+
+
+@njit(cache=True, inline="always", error_model="numpy")
+def step_precision(rollouts: float, d: float) -> float:
+    """The precision with which a step's rollouts measure y. Times d, it is g."""
+    return rollouts / (rollouts * d + 1 - d)
+
+
+@njit(cache=True, fastmath=True, error_model="numpy")
+def smooth(path: Path, d: np.ndarray) -> Smoothed:
+    nodes, outcomes = path.base_share.shape
+    mean_x, mean_y = np.zeros((nodes + 1, outcomes)), np.zeros((nodes, outcomes))
+    var_x, posterior_var = np.full(nodes + 1, DIFFUSE), np.empty(nodes + 1)
+    var_y, slope, noise = np.empty(nodes), np.ones(nodes), np.zeros(nodes)
+    mean_x[nodes] = 1 / outcomes
+    for j in range(nodes - 1, -1, -1):
+        precision = 1 / var_x[j + 1] + path.base_rollouts[j]
+        for k in range(outcomes):
+            mean_y[j, k] = (
+                mean_x[j + 1, k] / var_x[j + 1] + path.base_rollouts[j] * path.base_share[j, k]
+            )
+        for s in range(path.first_step[j], path.first_step[j + 1]):
+            own = step_precision(path.rollouts[s], d[s])
+            p, g = path.prob[s], own * d[s]
+            precision += own
+            slope[j] -= p * g
+            noise[j] += p * p * d[s] * (1 - g)
+            for k in range(outcomes):
+                mean_y[j, k] += own * path.share[s, k]
+                mean_x[j, k] += p * g * path.share[s, k]
+        var_y[j] = 1 / precision
+        var_x[j] = slope[j] ** 2 * var_y[j] + noise[j]
+        for k in range(outcomes):
+            mean_y[j, k] *= var_y[j]
+            mean_x[j, k] += slope[j] * mean_y[j, k]
+
+    gain, spread = slope * var_y / var_x[:-1], var_y * noise / var_x[:-1]
+    posterior_var[0] = var_x[0]
+    for j in range(nodes):
+        posterior_var[j + 1] = gain[j] ** 2 * posterior_var[j] + spread[j]
+    return Smoothed(mean_x, mean_y, var_x, var_y, slope, noise, gain, spread, posterior_var)
+
+
+@njit(cache=True, inline="always", error_model="numpy")
+def regress(
+    path: Path, d: np.ndarray, state: Smoothed, targets: Targets, t: int
+) -> tuple[float, float, float]:
+    """Target t as a constant + on_x·x + on_y·y + N(0, residual), given its node's x and y."""
+    j = targets.node[t]
+    slope, own, shared = 1.0, 0.0, 0.0
+    for s in range(path.first_step[j], path.first_step[j + 1]):
+        weight = targets.weight[t, s - path.first_step[j]]
+        g = step_precision(path.rollouts[s], d[s]) * d[s]
+        slope -= weight * g
+        own += weight * weight * d[s] * (1 - g)
+        shared += weight * path.prob[s] * d[s] * (1 - g)
+    on_x = shared / state.noise[j] if state.noise[j] > 0 else 0.0
+    return on_x, slope - on_x * state.slope[j], max(own - on_x * shared, 0.0)
+
+
+@njit(cache=True, inline="always")
+def target_variance(state: Smoothed, j: int, on_x: float, on_y: float, residual: float) -> float:
+    through_x = on_x + on_y * state.gain[j]
+    return through_x**2 * state.posterior_var[j] + on_y**2 * state.spread[j] + residual
+
+
+@njit(cache=True, fastmath=True, error_model="numpy")
+def draw_targets(
+    path: Path, d: np.ndarray, targets: Targets, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The targets' posterior means and variances, and one joint draw in standard deviations."""
+    state = smooth(path, d)
+    count, outcomes = len(targets.node), path.base_share.shape[1]
+    mean, z, variance = np.empty((count, outcomes)), np.empty((count, outcomes)), np.empty(count)
+    x, y = state.mean_x[0].copy(), np.empty(outcomes)
+    x_error = np.sqrt(state.var_x[0]) * rng.standard_normal(outcomes)
+    y_error = np.empty(outcomes)
+    t = 0
+    for j in range(len(path.base_rollouts)):
+        sd = np.sqrt(state.spread[j])
+        for k in range(outcomes):
+            y[k] = state.mean_y[j, k] + state.gain[j] * (x[k] - state.mean_x[j, k])
+            y_error[k] = state.gain[j] * x_error[k]
+            if sd > 0:
+                y_error[k] += sd * rng.standard_normal()
+        while t < count and targets.node[t] == j:
+            on_x, on_y, residual = regress(path, d, state, targets, t)
+            variance[t] = target_variance(state, j, on_x, on_y, residual)
+            scale, sd = 1 / np.sqrt(variance[t]), np.sqrt(residual)
+            for k in range(outcomes):
+                moved = on_x * (x[k] - state.mean_x[j, k]) + on_y * (y[k] - state.mean_y[j, k])
+                mean[t, k] = state.mean_y[j, k] + moved
+                z[t, k] = (on_x * x_error[k] + on_y * y_error[k]) * scale
+                if sd > 1e-7:
+                    z[t, k] += sd * scale * rng.standard_normal()
+            for s in range(path.first_step[j], path.first_step[j + 1]):
+                g = step_precision(path.rollouts[s], d[s]) * d[s]
+                pull = targets.weight[t, s - path.first_step[j]] * g
+                for k in range(outcomes):
+                    mean[t, k] += pull * (path.share[s, k] - state.mean_y[j, k])
+            t += 1
+        for k in range(outcomes):
+            x[k], x_error[k] = y[k], y_error[k]
+    return mean, variance, z

@@ -1,0 +1,1 @@
+"""The default model, which follows how a response really branches."""

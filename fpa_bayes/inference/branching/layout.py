@@ -1,0 +1,97 @@
+"""A question's branches, laid out as the nodes and steps of a path."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from fpa_bayes.core.messages import Path, Targets
+from fpa_bayes.core.weights import normalise
+from fpa_bayes.data.schema import base_slots, branch_weights, has_branch_probs
+
+# What a step is, where it is not the branch in a slot.
+REST, FREE = -1, -2
+# Unkept tokens with less probability than this move the value too little to be worth a step.
+_LEAST_REST = 0.02
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Each position is a node, with a step for each alternative and one for the unkept tokens.
+
+    Where the grid skips tokens, a node with one free step follows. Without branch probabilities,
+    all of a position's rollouts count as the base branch's, and free steps are all there is.
+    """
+
+    path: Path
+    node: np.ndarray  # (position)
+    base_slot: np.ndarray  # (position)
+    skipped: np.ndarray  # (position): the tokens that the free step after it stands for
+    step_row: np.ndarray  # (step): its position's row
+    step_slot: np.ndarray  # (step): its branch's slot, or REST or FREE
+    step_weight: np.ndarray  # (step): p̃
+
+    @classmethod
+    def of(cls, data: xr.Dataset) -> "Layout":
+        weight, base_slot = branch_weights(data), base_slots(data)
+        counts = data["counts"].to_numpy() * (weight > 0)[..., None]
+        rows = np.arange(len(weight))
+        skipped = np.append(np.diff(data["position"].to_numpy().astype(np.int64)), 0)
+        if has_branch_probs(data):
+            kept = np.minimum(np.where(weight > 0, data["branch_prob"], 0).sum(1), 1)
+            is_step = (weight > 0) & (np.arange(weight.shape[1]) != base_slot[:, None])
+            base_counts, skipped = counts[rows, base_slot], np.maximum(skipped - 1, 0)
+        else:
+            kept, is_step, base_counts = np.ones(len(rows)), weight < 0, counts.sum(1)
+
+        # Two more slots after the branches; as indices they are FREE and REST.
+        present = np.column_stack([is_step, skipped > 0, 1 - kept > _LEAST_REST])
+        prob = np.column_stack([weight * kept[:, None], np.ones(len(rows)), 1 - kept])
+        row, slot = np.nonzero(present)
+        slot = np.where(slot < weight.shape[1], slot, slot - present.shape[1])
+        node = rows + np.cumsum(skipped > 0) - (skipped > 0)
+        step_node = node[row] + (slot == FREE)
+        order = np.argsort(step_node, kind="stable")
+        row, slot, nodes = row[order], slot[order], node[-1] + 1
+
+        node_counts = np.zeros((nodes, counts.shape[2]))
+        node_counts[node] = base_counts
+        is_branch, branch = slot >= 0, np.maximum(slot, 0)
+        step_counts = counts[row, branch] * is_branch[:, None].astype(float)
+        path = Path(
+            np.searchsorted(step_node[order], np.arange(nodes + 1)),
+            node_counts.sum(1),
+            normalise(node_counts),
+            prob[row, slot],
+            step_counts.sum(1),
+            normalise(step_counts),
+        )
+        return cls(path, node, base_slot, skipped, row, slot, weight[row, branch] * is_branch)
+
+    def curve(self) -> Targets:
+        """o_t at every position."""
+        weight = np.zeros((len(self.node), self._width))
+        steps = np.flatnonzero(self.step_slot >= 0)
+        weight[self.step_row[steps], self._place(steps)] = self.step_weight[steps]
+        return Targets(self.node, weight)
+
+    def branches(self, rows: np.ndarray) -> tuple[Targets, np.ndarray, np.ndarray]:
+        """The base branch and the alternatives at `rows`, with the row and the slot of each."""
+        steps = np.flatnonzero((self.step_slot >= 0) & np.isin(self.step_row, rows))
+        row = np.concatenate([rows, self.step_row[steps]])
+        slot = np.concatenate([self.base_slot[rows], self.step_slot[steps]])
+        weight = np.zeros((len(row), self._width))
+        weight[np.arange(len(rows), len(row)), self._place(steps)] = 1
+        order = np.argsort(row, kind="stable")
+        return Targets(self.node[row[order]], weight[order]), row[order], slot[order]
+
+    @property
+    def step_node(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.path.base_rollouts)), np.diff(self.path.first_step))
+
+    @property
+    def _width(self) -> int:
+        return max(int(np.diff(self.path.first_step).max()), 1)
+
+    def _place(self, steps: np.ndarray) -> np.ndarray:
+        return steps - self.path.first_step[self.node[self.step_row[steps]]]

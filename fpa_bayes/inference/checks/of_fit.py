@@ -1,0 +1,93 @@
+"""Checks of a model's fit."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import xarray as xr
+
+from fpa_bayes.core.convergence import rhat_and_ess
+from fpa_bayes.inference.checks.record import Check, judge
+from fpa_bayes.inference.observations import Observations
+from fpa_bayes.inference.predictive import replicate
+from fpa_bayes.inference.sampling import Groups
+
+_REPLICATES = 39
+
+
+def fit_checks(data: xr.Dataset, groups: Groups, rng: np.random.Generator) -> Iterator[Check]:
+    curve = groups["posterior"]["outcome_prob"].to_numpy()
+    yield _convergence(groups, curve)
+    yield _predictive_fit(Observations.of(data), curve.reshape(-1, *curve.shape[2:]), rng)
+    if "tuning" in groups:
+        yield _tuning_edge(groups["tuning"])
+
+
+def _convergence(groups: Groups, curve: np.ndarray) -> Check:
+    """R-hat and ESS at each position, of the outcome whose draws vary most there."""
+    spread = np.ptp(curve[:, :: max(curve.shape[1] // 16, 1)], axis=(0, 1))
+    rows = np.flatnonzero(spread.max(1) > 1e-6)
+    if groups["posterior"].attrs.get("independent_draws") or not len(rows):
+        return Check(
+            "convergence", "pass", np.nan, "The draws are exact, with nothing to converge."
+        )
+    draws = np.moveaxis(curve[:, :, rows, spread.argmax(1)[rows]], -1, 0)
+    parts = [
+        rhat_and_ess(np.ascontiguousarray(p)) for p in np.array_split(draws, len(rows) // 2000 + 1)
+    ]
+    rhat, ess = map(np.concatenate, zip(*parts, strict=True))
+    worst_rhat, worst_ess = np.quantile(rhat, 0.95), np.quantile(ess, 0.05)
+    stats = groups.get("sample_stats", xr.Dataset())
+    diverged = float(stats["diverging"].mean()) if "diverging" in stats else 0.0
+    return judge(
+        "convergence",
+        worst_rhat,
+        f"At 95% of positions R-hat is at most {worst_rhat:.3f} and the effective sample size at "
+        f"least {worst_ess:.0f}." + (f" {diverged:.1%} of draws diverged." if diverged else ""),
+        "The chains disagree or move slowly. Fit with more draws; if draws diverge, "
+        "reparameterise the model.",
+        warn=worst_rhat > 1.05 or worst_ess < 200 or diverged > 0,
+        fail=worst_rhat > 1.1 or worst_ess < 50 or diverged > 0.05,
+    )
+
+
+def _predictive_fit(seen: Observations, curve: np.ndarray, rng: np.random.Generator) -> Check:
+    """The share of positions whose counts lie further from the curve than 95% of replicates do."""
+    curve = curve[np.linspace(0, len(curve) - 1, _REPLICATES).astype(int)]
+    expected = np.sqrt(seen.counts.sum(1, keepdims=True) * curve.mean(0))
+
+    def distance(counts: np.ndarray) -> np.ndarray:
+        return ((np.sqrt(counts) - expected) ** 2).sum(-1)[..., seen.sampled]
+
+    as_far = (distance(replicate(seen, curve, rng)) >= distance(seen.counts) - 1e-9).sum(0)
+    share = ((as_far + 1) / (_REPLICATES + 1) <= 0.05).mean()
+    error = np.sqrt(0.05 * 0.95 / len(seen.sampled))
+    return judge(
+        "predictive fit",
+        share,
+        f"{share:.1%} of sampled positions lie outside what the model predicts; up to 5% should.",
+        "The curve is too smooth for these rollouts. Try another model, and rank them with "
+        "fpa.compare.",
+        warn=share > 0.05 + 2.5 * error,
+        fail=share > max(0.15, 0.05 + 4 * error),
+    )
+
+
+def _tuning_edge(tuning: xr.Dataset) -> Check:
+    """An edge matters only where the score still rises towards it."""
+    edges = []
+    for name, other in (("penalty", "bandwidth"), ("bandwidth", "penalty")):
+        fixed = {"cost": tuning.attrs["cost"], other: tuning.attrs[other]}
+        scores, values = tuning["held_out_log_likelihood"].sel(fixed).values, tuning[name].values
+        for edge, inner in ((0, 1), (-1, -2)) if len(values) > 1 else ():
+            if values[edge] == tuning.attrs[name] and scores[edge] > scores[inner] + 1:
+                edges.append(f"{name} {values[edge]:g}")
+    return judge(
+        "tuning",
+        len(edges),
+        f"The best {' and '.join(edges)} lies at the edge of its grid."
+        if edges
+        else "No setting beyond the edge of the grid looks better.",
+        "A better one may lie beyond; pass a wider list of values to fit.",
+        warn=bool(edges),
+        fail=False,
+    )
