@@ -1,0 +1,131 @@
+"""`collect`: from a prompt and a model to a folder of rollouts."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from fpa_bayes.collection.collector import open_collector
+from fpa_bayes.collection.designs import EvenPlan
+from fpa_bayes.collection.engines.base import Engine, Messages
+from fpa_bayes.collection.engines.choosing import EngineChoice
+from fpa_bayes.collection.folder import stored_manifest
+from fpa_bayes.collection.outcomes.reader import Outcome, describe
+from fpa_bayes.collection.preflight import Estimate
+from fpa_bayes.collection.questions import Question, make_question, make_questions, read_questions
+from fpa_bayes.collection.run import Run
+from fpa_bayes.collection.settings import make_settings
+from fpa_bayes.data.runs import read_run
+from fpa_bayes.errors import FpaError, require_choice
+
+
+def collect(
+    prompt: str | Messages | None = None,
+    *,
+    questions: str | Path | Sequence[Mapping[str, Any]] | None = None,
+    model: str | Path | None = None,
+    out: str | Path = "run",
+    choices: Sequence[object] | None = None,
+    answer: str | float | None = None,
+    outcome: Outcome = None,
+    ask_model: bool = False,
+    read_cut_off: bool = False,
+    samples: int = 20,
+    design: str = "per-branch",
+    grid: str = "token",
+    every: int = 1,
+    positions: Iterable[int] | None = None,
+    force: Mapping[int, Any] | None = None,
+    base_path: str | Sequence[int] | None = None,
+    threshold: float = 0.05,
+    temperature: float = 1.0,
+    max_tokens: int | None = None,
+    stop: str | Sequence[str] = (),
+    chat: bool = True,
+    instruct: bool = True,
+    seed: int = 0,
+    engine: str | Engine | None = None,
+    server: str | Sequence[str] = (),
+    engine_options: Mapping[str, Any] | None = None,
+    in_flight: int | None = None,
+    timeout: float = 3600.0,
+    shard: str | tuple[int, int] | None = None,
+    check: bool = True,
+    dry_run: bool = False,
+    load: bool = True,
+) -> xr.Dataset | xr.DataTree | Estimate | None:
+    """Collect rollouts into the folder `out`, or resume doing so, and return them.
+
+    Give a `prompt`, as text or a list of chat messages, for a Dataset. Or give `questions`, a JSON
+    Lines file or a list of its objects, for a DataTree. With `dry_run`, only the preflight runs
+    and its `Estimate` is returned. With `load=False` the rollouts stay on disk, and nothing is
+    returned. docs/collecting.md describes every setting.
+    """
+    require_choice("design", design, ("per-branch", "mixture"))
+    plan = EvenPlan(samples, every, () if positions is None else tuple(positions))
+    fields = {"choices": choices, "answer": answer, "base_path": base_path, "force": force}
+    asked = _questions(prompt, questions, fields)
+    choice = EngineChoice(engine, _several(server), engine_options or {}, in_flight, timeout)
+    folder = Path(out).expanduser()
+    stored = stored_manifest(folder)
+    settings = make_settings(
+        model=str(model or (stored.settings["model"] if stored else choice.default_model())),
+        design=design,
+        grid=grid,
+        threshold=threshold,
+        temperature=temperature,
+        max_tokens=max_tokens,
+        stop=_several(stop),
+        chat=chat,
+        instruct=instruct,
+        outcome=describe(outcome),
+        ask_model=ask_model,
+        read_cut_off=read_cut_off,
+        seed=seed,
+        model_options=choice.model_options(),
+    )
+    run = Run(asked, settings, folder, outcome, questions is not None, _shard(shard, len(asked)))
+    with open_collector(run, partial(choice.start, settings.model)) as collector:
+        lots = plan.lots(collector.questions, settings, collector.ledger.ordered)
+        if dry_run:
+            return collector.preflight(lots, check=check)
+        if lots:
+            collector.preflight(lots, check=check)
+        collector.order(lots, plan.record())
+    return read_run(run.folder) if load else None
+
+
+def _several(value: str | Sequence[str]) -> tuple[str, ...]:
+    return (value,) if isinstance(value, str) else tuple(value)
+
+
+def _questions(
+    prompt: str | Messages | None,
+    questions: str | Path | Sequence[Mapping[str, Any]] | None,
+    fields: Mapping[str, Any],
+) -> list[Question]:
+    if (prompt is None) == (questions is None):
+        raise FpaError("give either one prompt or a file of --questions")
+    if questions is None:
+        kind = "prompt" if isinstance(prompt, str) else "messages"
+        return [make_question({"id": "the question", kind: prompt, **fields}, "the question")]
+    if isinstance(questions, str | Path):
+        return read_questions(Path(questions).expanduser(), fields)
+    if not questions:
+        raise FpaError("the list of questions is empty")
+    return make_questions({f"question {i}": row for i, row in enumerate(questions, 1)}, fields)
+
+
+def _shard(shard: str | tuple[int, int] | None, questions: int) -> tuple[int, int] | None:
+    if shard is None:
+        return None
+    written = shard if isinstance(shard, str) else "/".join(map(str, shard))
+    parts = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", written)
+    if not parts or not 1 <= int(parts[1]) <= int(parts[2]):
+        raise FpaError(f"the shard is {written!r}; it must be I/N with I from 1 to N, such as 1/4")
+    if int(parts[2]) > questions:
+        raise FpaError(f"{parts[2]} shards are more than there are questions ({questions})")
+    return int(parts[1]), int(parts[2])
