@@ -32,7 +32,7 @@ type Label = Annotated[
 type Continuation = Text | Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)]
 
 _SPELLINGS = {
-    "id": ("id", "name"),
+    "id": ("id",),
     "prompt": ("prompt", "question"),
     "messages": ("messages",),
     "choices": ("choices", "options"),
@@ -147,6 +147,9 @@ def make_questions(rows: Mapping[str, Any], defaults: Mapping[str, Any]) -> list
             raise FpaError(f'{where}: expected one object, such as {{"prompt": "…"}}')
         fields = {str(key).strip().lower(): v for key, v in row.items() if v not in (None, "")}
         unknown |= fields.keys() - {name for names in _SPELLINGS.values() for name in names}
+        for names in _SPELLINGS.values():
+            if len(given := [repr(name) for name in names if name in fields]) > 1:
+                raise FpaError(f"{where}: {' and '.join(given)} mean the same; keep one")
         for name, value in {"id": f"q{number:04}", **defaults}.items():
             if fields.keys().isdisjoint(_SPELLINGS[name]):
                 fields[name] = value

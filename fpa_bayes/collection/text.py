@@ -38,9 +38,7 @@ class Pieces:
             self._contexts.append((whole, context))
             [text] = self.added([(position, (token,))])
             context += (token,)
-            # Bytes that never make a character must not hold up the rest.
-            waiting = len(context) - len(whole) < 2 * _MOST_TOKENS_IN_A_CHARACTER
-            if text.endswith(BROKEN) and waiting and position < len(path) - 1:
+            if text.endswith(BROKEN) and position < len(path) - 1:
                 self.texts.append("")
             else:
                 self.texts.append(text)

@@ -75,11 +75,11 @@ class _Statements:
             if mention and not claims.IS_WRONG.match(self.text, mention.end):
                 yield (last := mention)
 
-    def verdicts(self, phrase: re.Pattern[str]) -> Iterator[Mention]:
+    def verdicts(self, phrase: re.Pattern[str], after: int) -> Iterator[Mention]:
         """Each option that is followed by `phrase`, such as "is correct"."""
-        for verdict in phrase.finditer(self.text):
+        for verdict in phrase.finditer(self.text, after):
             line = self.text.rfind("\n", 0, verdict.start()) + 1
-            window = max(line, verdict.start() - 300), verdict.start()
+            window = max(line, verdict.start() - self.options.longest_mention), verdict.start()
             starts = [found.end() for found in _STARTS.finditer(self.text, *window)]
             starts += [found.end() for found in _AFTER_ADVERB.finditer(self.text, *window)]
             for start in sorted(starts):
@@ -169,8 +169,9 @@ def extract_choice(text: str, choices: Sequence[str]) -> str | None:
 def chosen(response: str, options: Options) -> str | None:
     text = plain(boxes_as_statements(visible_answer(response))).strip()
     statements = _Statements(text, options)
-    approved = list(statements.verdicts(claims.IS_RIGHT))
-    if answers := list(statements.answers()):
+    answers = list(statements.answers())
+    approved = list(statements.verdicts(claims.IS_RIGHT, answers[-1].end if answers else 0))
+    if answers:
         choice = answers[-1]
     else:
         candidates = approved or statements.unannounced() + list(statements.conclusions(0))[-1:]
@@ -186,6 +187,6 @@ def chosen(response: str, options: Options) -> str | None:
         choice = max(later, key=lambda mention: mention.end)
     rejected = any(
         wrong.letter == choice.letter and wrong.start > choice.end
-        for wrong in statements.verdicts(claims.IS_WRONG)
+        for wrong in statements.verdicts(claims.IS_WRONG, choice.end)
     )
     return None if rejected or claims.RETRACTION.search(text, choice.end) else choice.letter

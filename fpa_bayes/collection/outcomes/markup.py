@@ -5,10 +5,11 @@ import unicodedata
 
 _WRAPPER = re.compile(r"\\(?:text\w*|math(?:rm|bf|it|sf|tt)|mbox|bm|underline)\s*\{([^{}]*)\}")
 _MARKS = re.compile(
-    r"\\[()\[\]]|\\(?:left|right)\b|</?(?:b|i|u|em|strong|code|p)>|^[ \t]*(?:#+|>)[ \t]"
-    r"|[*`$]|(?<![^\W_])_+|_+(?![^\W_])",
-    re.MULTILINE,
+    r"\\[()\[\]]|\\(?:left|right)\b|</?(?:b|i|u|em|strong|code|p)>|\*|`|\$"
+    r"|_(?<![^\W_]_)_*|__*(?![^\W_])"
 )
+_HEADING = re.compile(r"\n ?(?:#+|>) ")
+_SPACE = re.compile(r"\\[ ,;!]|\t")
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
 _TAGGED = re.compile(r"<(answer|final_answer)>(.*?)</\1>", re.IGNORECASE | re.DOTALL)
 _QUOTES = str.maketrans("“”„«»「」‘’−", '"""""""\'\'-')
@@ -19,7 +20,8 @@ def plain(text: str) -> str:
     text = unicodedata.normalize("NFKC", text).translate(_QUOTES).replace("\r", "")
     for _ in range(2):
         text = _WRAPPER.sub(r"\1", text)
-    return re.sub(r"(?:\\[ ,;!]|[^\S\n])+", " ", _MARKS.sub("", text))
+    text = re.sub("  +", " ", _SPACE.sub(" ", _MARKS.sub("", text)))
+    return _HEADING.sub("\n", "\n" + text)[1:]
 
 
 def boxes_as_statements(text: str) -> str:

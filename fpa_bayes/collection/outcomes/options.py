@@ -44,6 +44,8 @@ class Mention:
 class Options:
     def __init__(self, choices: Sequence[str]) -> None:
         self.letters = letters(len(choices))
+        # Room for two options, as in "Option (A) London and option (B) Paris".
+        self.longest_mention = 2 * max((len(str(choice)) for choice in choices), default=0) + 40
         self._texts = [
             (letter, pattern)
             for letter, choice in zip(self.letters, choices, strict=True)

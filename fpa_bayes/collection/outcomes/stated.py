@@ -56,7 +56,8 @@ def math_answer(response: str) -> str | None:
     text = _MATH.sub(lambda math: math[math.lastindex or 0].strip().replace("\n", " "), text)
     answer = _stated(text, cut_brackets=False)
     if answer is None:
-        return None if re.search(r"[A-Za-z]{2}(?<!\\..)\b |\n.", text.strip()) else math_label(text)
+        is_bare = re.search(r"[\d\\]", text) and "\n" not in text.strip()
+        return math_label(text) if is_bare else None
     return None if _NO_ANSWER.match(answer) else math_label(answer)
 
 
@@ -100,6 +101,7 @@ def _formula(answer: str) -> str | None:
     formula = re.sub(r"\\?\$", "", answer).replace("−", "-").replace("**", "^")
     formula = _APPROXIMATELY.sub("", formula.strip().rstrip(".")).replace(r"\%", "%")
     formula = _THOUSANDS.sub(lambda number: re.sub(r"\D", "", number[0]), formula)
+    formula = re.sub(r"^(-?[\d.]+)[eE]\+?(-?\d+)$", r"\1 \\cdot 10^{\2}", formula)
     if formula.lower() in _WORDS.split():
         return str(_WORDS.split().index(formula.lower()))
     if quantity := _QUANTITY.fullmatch(formula):
