@@ -72,7 +72,7 @@ def collect(
     folder = Path(out).expanduser()
     stored = stored_manifest(folder)
     settings = make_settings(
-        model=str(model or (stored.settings["model"] if stored else choice.default_model())),
+        model=str(model or choice.default_model(stored.settings["model"] if stored else None)),
         design=design,
         grid=grid,
         threshold=threshold,

@@ -1,5 +1,6 @@
 """Ask the model itself for the answer of a response that gave no clear one."""
 
+import re
 from typing import Any
 
 from fpa_bayes.collection.engines.base import CUT_OFF, Completion, Request, Tokenizer, Tokens
@@ -22,4 +23,5 @@ def ask(
 def answer_in(reply: Completion, reader: Reader) -> str:
     # Half a word or number is no answer.
     text = reply.text.rpartition(" ")[0] if reply.finish_reason == CUT_OFF else reply.text
-    return reader(reader.cue + text)
+    # A model that runs on may set itself a new question.
+    return reader(reader.cue + re.split(r"(?<=[^:\n])\n\n", text)[0])

@@ -94,22 +94,13 @@ class Collector:
         return lots_up_to(self.questions, targets, self.ledger.ordered)
 
     def order(self, lots: Sequence[Lot], plan: Mapping[str, Any] | None = None) -> None:
-        """Journal an order for `lots`, then generate all that is owed, from earlier orders too."""
+        """Finish any order that was interrupted, then journal one for `lots` and generate it."""
+        self._generate_owed()
         if lots:
             self._write(Order(len(self.ledger.plans), tuple(lots), dict(plan or {})))
             while self._tried:
-                self._write(self._tried.pop())
-        if not (owed := self.ledger.owed()):
-            return
-        engine = self._engine
-        with Meter("Collecting", owed) as meter:
-
-            def keep(rollout: Rollout) -> None:
-                self._write(rollout)
-                if rollout.outcome is not None:
-                    meter.add(rollout.length)
-
-            self._sampler(engine, keep).sample(self.ledger.outstanding(), self.ledger.unread)
+                self._write(self._tried.pop(0))
+            self._generate_owed()
 
     def preflight(self, lots: Sequence[Lot], *, check: bool = True) -> Estimate:
         """Try a few of the rollouts that `order(lots)` would buy, and print what all would cost.
@@ -147,6 +138,19 @@ class Collector:
             return run_datasets(self._run.folder)
         manifest = self._run.manifests()[self._run.folder]
         return {each.name: question_dataset(manifest, each, [], {}) for each in self.questions}
+
+    def _generate_owed(self) -> None:
+        if not (owed := self.ledger.owed()):
+            return
+        engine = self._engine
+        with Meter("Collecting", owed) as meter:
+
+            def keep(rollout: Rollout) -> None:
+                self._write(rollout)
+                if rollout.outcome is not None:
+                    meter.add(rollout.length)
+
+            self._sampler(engine, keep).sample(self.ledger.outstanding(), self.ledger.unread)
 
     def _sampler(self, engine: Engine, keep: Callable[[Rollout], None]) -> Sampler:
         return Sampler(self.questions, self._readers, self._run.settings, engine, keep)

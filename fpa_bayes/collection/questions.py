@@ -4,6 +4,7 @@ import hashlib
 import json
 import warnings
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -27,7 +28,7 @@ type Text = Annotated[str, StringConstraints(min_length=1)]
 type Label = Annotated[
     str,
     StringConstraints(strip_whitespace=True, min_length=1),
-    BeforeValidator(lambda value: str(value) if isinstance(value, int | float) else value),
+    BeforeValidator(lambda value: str(value) if isinstance(value, Real) else value),
 ]
 type Continuation = Text | Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)]
 
@@ -48,6 +49,11 @@ class Message(BaseModel):
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str
+
+    @field_validator("role", mode="before")
+    @classmethod
+    def _any_case(cls, role: Any) -> Any:
+        return role.strip().lower() if isinstance(role, str) else role
 
 
 class Question(BaseModel):
@@ -125,6 +131,8 @@ def read_questions(path: Path, defaults: Mapping[str, Any]) -> list[Question]:
         if not line.strip():
             continue
         where = f"{path}, line {number}"
+        if line.lstrip().startswith("["):
+            raise FpaError(f"{where}: this starts a JSON array; put one question on each line")
         try:
             # A choice of 9.10 must not become 9.1.
             rows[where] = json.loads(line.strip(), parse_float=str, parse_constant=lambda _: None)

@@ -32,6 +32,7 @@ def test_a_line_wins_over_the_defaults(read):
         CLEAN.replace("\n", "\r\n"),
         "\n" + CLEAN.replace("\n", " \n\n"),
         CLEAN.rstrip(),
+        CLEAN.replace('"user"', '" User"'),
         CLEAN.replace('"7"', "7").replace('["9.10", "9"]', "[9.10, 9]"),
         CLEAN.replace('["9.10", "9"]', '{"B": "9", "A": "9.10"}'),
         CLEAN.replace('"prompt"', '"Question"').replace(
@@ -49,7 +50,8 @@ def test_a_file_as_people_save_it(read, content):
         ("\n", "has no questions"),
         (CLEAN.encode("utf-16"), "save it as UTF-8"),
         (CLEAN + "\n{'prompt': 'x'}", "line 4: this is not JSON"),
-        ('[{"prompt": "x"}]', "line 1: expected one object"),
+        ('[{"prompt": "x"}]', "line 1: this starts a JSON array"),
+        ('"x"', "line 1: expected one object"),
         ('{"text": "x"}', 'line 1: a question needs either "prompt" or "messages"'),
         ('{"prompt": "x", "choices": "a, b"}', "line 1: choices is 'a, b'; they must be a list"),
         ('{"prompt": "x", "choices": ["a", null]}', "line 1: choices is None"),

@@ -37,14 +37,17 @@ class EngineChoice:
     def model_options(self) -> dict[str, str]:
         return {name: str(self.options[name]) for name in _MODEL_OPTIONS if name in self.options}
 
-    def default_model(self) -> str:
+    def default_model(self, stored: str | None) -> str:
+        """The model if none is named. `stored` is that of the run being resumed."""
+        if self.engine is not None and not isinstance(self.engine, str):
+            return self.engine.model
+        if stored:
+            return stored
         if self.servers:
             from fpa_bayes.collection.engines.server import only_model
 
             return only_model(self.servers)
-        if self.engine is None or isinstance(self.engine, str):
-            raise FpaError("name a --model, on Hugging Face or in a folder, or give a --server")
-        return self.engine.model
+        raise FpaError("name a --model, on Hugging Face or in a folder, or give a --server")
 
     def start(self, model: str, resources: ExitStack) -> Engine:
         """The engine, to be closed with `resources` unless it was running already."""

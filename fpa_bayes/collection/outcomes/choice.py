@@ -24,12 +24,20 @@ _APPOSED = re.compile(
 )
 _CONCLUSION = re.compile(
     r"\b(?:(?:it|that)(?:'s| is| must be| should be| has to be)|i meant?|make that|go with"
-    r"|(?:corresponds to|matches)(?= (?:option|choice|answer|\())|(?:which is|answer to)"
+    r"|(?:corresponds to|matches)(?= (?:option|choice|answer|\())|which is"
+    r"|(?:that|this|which) leaves"
     r"|so|thus|therefore|hence|actually|no|wait|sorry|correction)\b",
     re.IGNORECASE,
 )
-_STARTS = re.compile(r"(?:^|(?<=[.!?:;,] )|(?<=\n)|(?<= )(?=\(|[A-Z]\b|[Oo]ption|[Cc]hoice))")
-_AFTER_ADVERB = re.compile(r"\b(?:so|thus|therefore|hence|that|think|but) ", re.IGNORECASE)
+# Where a clause's subject can start. The C of "vitamin C" is not one.
+_SUBJECT = re.compile(
+    r"^|[.!?:;,-] | (?=\(|option|choice|answer)"
+    r"|\b(?:so|thus|therefore|hence|that|think|believe|but|and|only|then|actually|means) ",
+    re.IGNORECASE | re.MULTILINE,
+)
+_ENDS_WITH = re.compile(r"\bis:?(?=\s+(?:option )?\(?[A-Z]\)[^\n]*\Z)")
+_LISTING = re.compile(r"\b(?:option|choice|one|candidate|distractor) is\b")
+_MARKED_LETTER = re.compile(r"(?<!\w)\(([A-Z])\)|\b[Oo]ption ([A-Z])\b")
 _LINE_ENDS = re.compile(r"[\"'.!。 ]*(?:after all|instead|then)?[.!]? ?(?:\n|\Z)")
 _DISMISSAL = re.compile(r"\b(?:not|no|wrong|incorrect|false)\b|n't|\?", re.IGNORECASE)
 
@@ -80,9 +88,7 @@ class _Statements:
         for verdict in phrase.finditer(self.text, after):
             line = self.text.rfind("\n", 0, verdict.start()) + 1
             window = max(line, verdict.start() - self.options.longest_mention), verdict.start()
-            starts = [found.end() for found in _STARTS.finditer(self.text, *window)]
-            starts += [found.end() for found in _AFTER_ADVERB.finditer(self.text, *window)]
-            for start in sorted(starts):
+            for start in (found.end() for found in _SUBJECT.finditer(self.text, *window)):
                 mention = self.choice_at(start)
                 if mention and verdict.start() <= mention.end <= verdict.start() + 1:
                     denied = re.search(r"\b(?:neither|nor|not) $", self.text[line:start], re.I)
@@ -96,6 +102,7 @@ class _Statements:
             mention = self.choice_at(cue.end())
             if (
                 mention
+                and not re.fullmatch("[a-z]", self.text[mention.start : mention.end])
                 and re.compile(r"(?: after all| instead)?(?:[.!\n]|, not| because| ?\Z)").match(
                     self.text, mention.end
                 )
@@ -119,6 +126,12 @@ class _Statements:
                 found.append(first)
         final = max(self.text.rfind("\n"), self.text.rfind(". ") + 1)
         last = self.choice_at(final + 1) if final > 0 else None
+        if (verb := _ENDS_WITH.search(self.text, final + 1)) and not last:
+            is_plain = not (
+                _DISMISSAL.search(self.text, final + 1) or _LISTING.search(self.text, final + 1)
+            )
+            if is_plain and claims.is_asserted(self.text, verb.start(), verb.end()):
+                last = self.choice_at(verb.end())
         if last and _LINE_ENDS.match(self.text, last.end) and not self._follows_another(last):
             found.append(last)
         # A response that goes through the options has not chosen the one it starts with.
@@ -185,6 +198,11 @@ def chosen(response: str, options: Options) -> str | None:
     if correction := claims.CORRECTION.search(text, choice.end):
         later = [*statements.conclusions(correction.start()), *approved, choice]
         choice = max(later, key=lambda mention: mention.end)
+        # A second thought that turns to another option, without choosing it, leaves it open.
+        thought = claims.rest_of_sentence(text, max(correction.end(), choice.end))
+        others = {"".join(groups) for groups in _MARKED_LETTER.findall(thought)} - {choice.letter}
+        if others and not _DISMISSAL.search(thought):
+            return None
     rejected = any(
         wrong.letter == choice.letter and wrong.start > choice.end
         for wrong in statements.verdicts(claims.IS_WRONG, choice.end)

@@ -7,21 +7,32 @@ _IS = (
     r"(?:is|was|(?:would|will|must|should|has to|seems to|appears to) be|remains|becomes"
     r"|corresponds to)\b"
 )
-ANSWER_IS = re.compile(
-    rf"(?:\banswer|\b(?:{_RIGHT}|my) (?:choice|option|letter|response|one|statement|selection))"
+_NAMES_IT = (
+    rf"(?:answer|(?:{_RIGHT}|my) (?:choice|option|letter|response|one|statement|selection))"
     rf"(?:(?: (?:to|for|among|from|of|here|here,|then|therefore)\b[^.\n:]{{0,80}}?)?,? {_IS}"
     r"|[\"']? ?[:=]| [-–—] |'s\b| ?(?=\n))"
-    r"|\b(?:i|we)(?:'ll|'d| will| would)? (?:choose|pick|select|go with|say|answer)\b"
-    r"|\bi(?:'m| am) going with\b"
-    r"|(?:答案|正确选项)(?:应该|应)?[是为為:选]|故选|(?:答え|正解)は|정답은"
-    r"|\b(?:respuesta|réponse|antwort|resposta|risposta|ответ)(?: correct[ae]| finale?| correta)?"
-    r"(?: (?:es|est|ist|lautet|é|è)\b| ?:)(?: la\b)?",
-    re.IGNORECASE,
+    r"|ans ?[:.]|solution is\b"
+)
+_CHOOSES_IT = (
+    r"(?:i|we)(?:'ll|'d| will| would)? (?:choose|pick|select|go with|say|answer)\b"
+    r"|i(?:'m| am) going with\b"
+)
+_IN_EUROPE = (
+    r"(?:respuesta|réponse|antwort|resposta|risposta|ответ)(?: correct[ae]| finale?| correta)?"
+    r"(?: (?:es|est|ist|lautet|é|è)\b| ?:)(?: la\b)?"
+)
+_IN_ASIA = (
+    r"(?:答案|正确选项)(?:应该|应)?[是为為:选]|(?<!不)(?:故|应)?选(?!项)|(?:答え|正解)は|정답은"
+)
+# The look-behind comes first and once, so that most characters are passed at a glance.
+ANSWER_IS = re.compile(
+    rf"(?<![a-z])(?=\w)(?:{_NAMES_IT}|{_CHOOSES_IT}|{_IN_EUROPE}|{_IN_ASIA})", re.IGNORECASE
 )
 IS_RIGHT = re.compile(
     rf"[\"',]* {_IS} (?:(?:clearly|therefore|thus|indeed|definitely|actually) )?"
     rf"(?:(?:correct|right|best)(?= ?(?:$|[\n.,;:!]|because|since|as\b|here|after|and\b))"
-    rf"|(?:the|my|our) (?:{_RIGHT} (?:answer|choice|option|one|fit)|answer)\b)",
+    rf"|(?:the|my|our) (?:{_RIGHT} (?:answer|choice|option|one|fit)|answer)\b)"
+    r"|(?::| [-–—]) correct(?=[.!]?(?:\n|\Z))",
     re.IGNORECASE,
 )
 IS_WRONG = re.compile(
@@ -49,7 +60,7 @@ _SUPPOSING = re.compile(
     r"|(?:not|\w+n't|cannot|never) (?:\w+ )?"
     r"(?:think|believe|sure|say|mean|conclude|true|certain))\b"
     r"(?:(?!\b(?:but|however|so)\b).)*$"
-    r"|\b(?:wrong|incorrect|tempting|naive|possible|another|previous|initial|first|format)\W*$",
+    r"|\b(?:wrong|incorrect|tempting|naive|possible|another|previous|initial|first|format) $",
     re.IGNORECASE,
 )
 _SPEAKER = re.compile(r"\b(?:i|we)(?:'d| would| can| could)? (?:say|conclude|argue)\b", re.I)

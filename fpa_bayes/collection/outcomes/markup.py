@@ -11,7 +11,7 @@ _MARKS = re.compile(
 _HEADING = re.compile(r"\n ?(?:#+|>) ")
 _SPACE = re.compile(r"\\[ ,;!]|\t")
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
-_TAGGED = re.compile(r"<(answer|final_answer)>(.*?)</\1>", re.IGNORECASE | re.DOTALL)
+_TAGGED = re.compile(r"<(answer|final_answer)>(.*?)(?:</\1>|\Z)", re.IGNORECASE | re.DOTALL)
 _QUOTES = str.maketrans("“”„«»「」‘’−", '"""""""\'\'-')
 
 

@@ -8,13 +8,13 @@ from string import ascii_uppercase
 from fpa_bayes.collection.outcomes.markup import plain
 
 _FILLER = re.compile(
-    r"(?:[\s:=\"'→⇒–—,]|-(?=\s)|\.\.\.|(?:therefore|thus|then|hence|clearly|definitely|indeed"
+    r"(?:[\s:=>\"'→⇒–—,]|-(?=\s)|\.\.\.|(?:therefore|thus|then|hence|clearly|definitely|indeed"
     r"|actually|obviously|simply|still|again|certainly|probably|most likely|likely|in fact"
     r"|really|of course|as follows|going to be)\b)*",
     re.IGNORECASE,
 )
 _NOUN = re.compile(r"(?:(?:the )?(?:option|choice|letter|answer)\b|选项)[ :\"']*", re.IGNORECASE)
-_MARKED = re.compile(r"[(\[{<] ?([A-Za-z]{1,2})\.? ?[)\]}>]|([A-Za-z]|[A-Z]{2})\)")
+_MARKED = re.compile(r"[(\[{<]{1,2} ?([A-Za-z]{1,2})\.? ?[)\]}>]\]?|([A-Za-z]|[A-Z]{2})\)")
 _BARE = re.compile(r"([A-Z]{1,2}|[a-z])(?![A-Za-z0-9]|[-.'+^]\w|[+#(])")
 _GAP = re.compile(r"(?:[ .:,=\"'(–—]|- )*")
 _CLAUSE_ENDS = re.compile(
