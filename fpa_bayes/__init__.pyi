@@ -1,4 +1,6 @@
 from . import datasets as datasets
+from .budget.forecasting import forecast as forecast
+from .budget.replaying import replay as replay
 from .collection.api import collect as collect
 from .collection.outcomes.choice import extract_choice as extract_choice
 from .core.costs import MultinomialCost as MultinomialCost
@@ -10,6 +12,7 @@ from .data.loading import load as load
 from .data.netcdf import save as save
 from .data.simulation import simulate as simulate
 from .data.tables.export import to_table as to_table
+from .data.thinning import left_out as left_out
 from .data.thinning import split as split
 from .data.thinning import thin as thin
 from .errors import FpaError as FpaError
@@ -31,3 +34,11 @@ from .inference.summaries import curve_summary as curve_summary
 from .inference.summaries import curve_table as curve_table
 from .inference.summaries import segment_table as segment_table
 from .inference.summaries import settled as settled
+from .reporting.page import report as report
+from .reporting.plots import plot as plot
+from .reporting.plots import plot_branches as plot_branches
+from .reporting.plots import plot_forks as plot_forks
+from .reporting.plots import plot_stacked as plot_stacked
+from .reporting.plots import plot_tokens as plot_tokens
+from .reporting.plots import plot_tuning as plot_tuning
+from .reporting.tables import token_table as token_table

@@ -10,7 +10,7 @@ _QUIET_SECONDS = 2.0
 _LOG_EVERY_SECONDS = 30.0
 
 
-def track[T](items: Iterable[T], description: str, total: int) -> Iterator[T]:
+def track[T](items: Iterable[T], description: str, total: int | None) -> Iterator[T]:
     """Yield `items`. Once they have taken a moment, show a bar, or a line now and then in a log."""
     console = Console(stderr=True)
     bar = Progress(
@@ -27,7 +27,7 @@ def track[T](items: Iterable[T], description: str, total: int) -> Iterator[T]:
                 if console.is_terminal or console.is_jupyter:
                     bar.start()
                 else:
-                    console.print(f"{description}: {done}/{total}", markup=False)
+                    console.print(f"{description}: {done}/{total or '?'}", markup=False)
     finally:
         if bar.live.is_started:
             bar.stop()

@@ -5,6 +5,9 @@ import warnings
 
 import typer
 
+from fpa_bayes.cli.collect import CollectCommand, collect
+from fpa_bayes.cli.demo import demo
+from fpa_bayes.cli.fit import fit
 from fpa_bayes.errors import FpaError, FpaWarning
 
 app = typer.Typer(
@@ -18,6 +21,11 @@ app = typer.Typer(
 @app.callback()
 def about() -> None:
     """Find the tokens that decide a language model's answer."""
+
+
+app.command()(demo)
+app.command(cls=CollectCommand)(collect)
+app.command()(fit)
 
 
 def _show_warning(

@@ -75,12 +75,13 @@ def _check_cells(data: xr.Dataset) -> None:
     kept = np.where(data["is_forced"], 0, np.nan_to_num(prob))
     faults = {
         "a count is negative": counts < 0,
-        "a count is not a whole number": counts % 1 != 0,
         "a branch probability is outside 0–1": (prob < 0) | (prob > 1 + 1e-4),
         "the branch probabilities sum to more than 1": kept.sum(1) > _MOST_TOTAL_PROBABILITY,
         "a branch has rollouts but no probability": np.isnan(prob) & counts.any(-1),
         "there are two base tokens": data["is_base"].to_numpy().sum(1) > 1,
     }
+    if counts.dtype.kind == "f":
+        faults["a count is not a whole number"] = counts != np.round(np.nan_to_num(counts))
     for fault, cells in faults.items():
         if cells.any():
             row = np.argmax(cells.reshape(len(cells), -1).any(1))

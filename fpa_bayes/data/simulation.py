@@ -53,12 +53,16 @@ def simulate(
     data = _empty_dataset(grid, alternative_prob, truth.shape[1], design)
     row, slot = _design_rollouts(branch_weights(data), design, samples, rng)
     outcome = draw_branches(branch_curve[row, slot], 1, rng)[0]
-    length = rng.poisson(grid[-1] - grid[row] + _LEAST_LENGTH)
+    length = np.minimum(rng.poisson(grid[-1] - grid[row] + _LEAST_LENGTH), _longest(grid))
     coords = {dim: data[dim] for dim in ("position", "outcome")}
     return (
         with_rollouts(data, Rollouts(row, slot, outcome, length)),
         xr.DataArray(truth, coords, tuple(coords), name="outcome_prob"),
     )
+
+
+def _longest(grid: np.ndarray) -> int:
+    return 2 * int(grid[-1] + _LEAST_LENGTH)
 
 
 def _checked(curve: ArrayLike) -> np.ndarray:
@@ -128,6 +132,7 @@ def _empty_dataset(
         outcomes=[letters[k % 26] + str(k // 26 or "") for k in range(outcomes)],
         base_tokens=words.tolist(),
         base_token_ids=range(len(words)),
+        settings={"max_tokens": _longest(grid)},
         question="A simulated question",
         model="simulation",
     )

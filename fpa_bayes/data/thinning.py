@@ -19,22 +19,25 @@ def thin(data: xr.Dataset, samples: int, stride: int = 1, seed: int = 0) -> xr.D
     """
     data = validate(data)
     rollouts = rollouts_of(data)
-    return _thinned(
-        data, rollouts.take(_pick(data, rollouts, samples, stride, seed)), samples, stride
-    )
+    kept = rollouts.take(_pick(data, rollouts, samples, stride, seed))
+    record = settings(data) | {"thinned": {"samples": int(samples), "stride": int(stride)}}
+    return with_rollouts(data, kept, "mixture").assign_attrs(settings=json.dumps(record))
 
 
 def split(
     data: xr.Dataset, samples: int, stride: int = 1, seed: int = 0
 ) -> tuple[xr.Dataset, xr.Dataset]:
     """What `thin` keeps, and the rollouts that it leaves out, to score a fit against."""
+    kept = thin(data, samples, stride, seed)
+    return kept, left_out(data, kept)
+
+
+def left_out(data: xr.Dataset, kept: xr.Dataset) -> xr.Dataset:
+    """The rollouts of `data` that `thin` or `replay` did not take: each branch's later ones."""
     data = validate(data)
-    rollouts = rollouts_of(data)
-    picked = _pick(data, rollouts, samples, stride, seed)
-    rest = np.ones(len(rollouts), bool)
-    rest[picked] = False
-    kept = _thinned(data, rollouts.take(picked), samples, stride)
-    return kept, with_rollouts(data, rollouts.take(rest))
+    rollouts, taken = rollouts_of(data), validate(kept)["counts"].to_numpy().sum(-1)
+    rank = rank_within(rollouts.row * taken.shape[1] + rollouts.slot)
+    return with_rollouts(data, rollouts.take(rank >= taken[rollouts.row, rollouts.slot]))
 
 
 def draw_branches(weight: np.ndarray, samples: int, rng: np.random.Generator) -> np.ndarray:
@@ -42,11 +45,6 @@ def draw_branches(weight: np.ndarray, samples: int, rng: np.random.Generator) ->
     cumulative = weight.cumsum(1)
     uniform = rng.random((samples, len(weight))) * cumulative[:, -1]
     return (uniform[..., None] >= cumulative[:, :-1]).sum(-1)
-
-
-def _thinned(data: xr.Dataset, rollouts: Rollouts, samples: int, stride: int) -> xr.Dataset:
-    thinned = settings(data) | {"thinned": {"samples": int(samples), "stride": int(stride)}}
-    return with_rollouts(data, rollouts, "mixture").assign_attrs(settings=json.dumps(thinned))
 
 
 def _pick(data: xr.Dataset, rollouts: Rollouts, samples: int, stride: int, seed: int) -> np.ndarray:

@@ -19,7 +19,7 @@ from fpa_bayes.inference.pooled import Pooled
 from fpa_bayes.inference.rare import pool_rare_outcomes
 from fpa_bayes.inference.raw import Raw
 from fpa_bayes.inference.result import assemble
-from fpa_bayes.inference.sampling import CURVE_DIMS, Groups, Sampling
+from fpa_bayes.inference.sampling import CURVE_DIMS, DEFAULT_CHAINS, Groups, Sampling
 from fpa_bayes.inference.segments.model import Segments
 from fpa_bayes.progress import track
 
@@ -46,7 +46,7 @@ def fit(
     seed: int = 0,
     level: float = 0.9,
     sampler: str = "auto",
-    chains: int = 4,
+    chains: int = DEFAULT_CHAINS,
     draws: int | None = None,
     log_likelihood: bool = False,
     prior: bool = False,

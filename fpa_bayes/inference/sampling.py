@@ -12,6 +12,7 @@ CURVE_DIMS = (*DRAW_DIMS, "position", "outcome")
 # Keeps draws strictly inside the simplex, where their logarithms are finite.
 LEAST_PROBABILITY = 1e-30
 
+DEFAULT_CHAINS = 4
 _DEFAULT_DRAWS = 1000
 _DEFAULT_BYTES = 256_000_000
 _LEAST_DRAWS = 4

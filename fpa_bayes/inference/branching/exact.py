@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor
 import pytensor.tensor as pt
 import xarray as xr
+from pymc.logprob.transforms import SimplexTransform
 
 from fpa_bayes.core.weights import normalise
 from fpa_bayes.errors import FpaError
@@ -25,18 +25,31 @@ from fpa_bayes.inference.sampling import LEAST_PROBABILITY
 
 # The share of a uniform distribution mixed into y, so that an outcome it lacks can still appear.
 FLOOR = 0.01
+# Its graph grows with the square of the path's length.
+_MOST_POSITIONS = 2000
 _PRECISIONS = 1 / VARIANCES - 1
+
+
+class _RowsOnSimplex(SimplexTransform):
+    """The simplex transform for a matrix whose rows have one joint density."""
+
+    ndim_supp = 2
+
+    def log_jac_det(self, value: Any, *inputs: Any) -> Any:
+        return super().log_jac_det(value, *inputs).sum(-1)
 
 
 def exact_model(data: xr.Dataset) -> pm.Model:
     layout, outcomes = Layout.of(data), data.sizes["outcome"]
     if outcomes == 1:
         raise FpaError("with a single outcome the curve is 1 everywhere, so PyMC has nothing to do")
-    path, prior = layout.path, step_prior(data, layout)
+    if len(layout.node) > _MOST_POSITIONS:
+        raise FpaError(f"the PyMC form of 'branching' takes up to {_MOST_POSITIONS:,} positions")
+    path, prior, mixing = layout.path, step_prior(data, layout), _mixing(layout)
     labels = {"step": np.arange(len(prior) + 1), "step_class": VARIANCES}
 
     def logp(theta: Any, factor: Any, _start: Any) -> Any:
-        after = floored(_values(layout, theta)[1:][layout.step_node])
+        after = floored(mixing[layout.step_node] @ theta)
         alpha = after[:, None, :] * _PRECISIONS[:, None]
         density = ((alpha - 1) * pt.log(theta[:-1, None, :]) - pt.gammaln(alpha)).sum(-1)
         odds = prior * factor
@@ -58,10 +71,10 @@ def exact_model(data: xr.Dataset) -> pm.Model:
             random=random,
             support_point=lambda rv, size, factor, start: start,
             signature="(c),(s,k)->(s,k)",
-            default_transform=pm.distributions.transforms.simplex,
+            default_transform=_RowsOnSimplex(),
             dims=("step", "outcome"),
         )
-        after = _values(layout, theta)[1:]
+        after = mixing @ theta
         moves = layout.step_weight[:, None] * (theta[:-1] - after[layout.step_node])
         curve = pt.inc_subtensor(after[layout.node][layout.step_row], moves)
         pm.Deterministic("outcome_prob", curve, dims=("position", "outcome"))
@@ -98,17 +111,13 @@ def draw_prior(
     return np.maximum(theta, LEAST_PROBABILITY), after
 
 
-def _values(layout: Layout, theta: Any) -> Any:
-    """The value before each node, and at the end: (node + 1, outcome)."""
-    nodes, outcomes = layout.path.base_share.shape
-    stays = 1 - np.bincount(layout.step_node, layout.path.prob, nodes)
-    added = pt.inc_subtensor(
-        pt.zeros((nodes, outcomes))[layout.step_node], layout.path.prob[:, None] * theta[:-1]
-    )
-    backward = pytensor.scan(
-        lambda stay, add, later: stay * later + add,
-        sequences=[pt.as_tensor(np.maximum(stays, 0)[::-1].copy()), added[::-1]],
-        outputs_info=theta[-1],
-        return_updates=False,
-    )
-    return pt.concatenate([backward[::-1], theta[-1:]])
+def _mixing(layout: Layout) -> np.ndarray:
+    """(node, step + 1): the value after each node is this mixture of the rows of θ."""
+    path, nodes = layout.path, len(layout.path.base_rollouts)
+    mixing = np.zeros((nodes, len(path.prob) + 1))
+    mixing[-1, -1] = 1
+    for j in range(nodes - 1, 0, -1):
+        steps = slice(path.first_step[j], path.first_step[j + 1])
+        mixing[j - 1] = max(1 - path.prob[steps].sum(), 0) * mixing[j]
+        mixing[j - 1, steps] = path.prob[steps]
+    return mixing

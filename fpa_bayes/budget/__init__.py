@@ -1,0 +1,1 @@
+"""Which rollouts to buy next: the one policy that `collect` and `replay` share."""
