@@ -1,0 +1,93 @@
+"""`fpa fit`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from fpa_bayes.errors import FpaError
+
+
+def _option(text: str, metavar: str) -> Any:
+    return Option(help=text, metavar=metavar)
+
+
+def fit(
+    source: Annotated[
+        Path,
+        Argument(metavar="INPUT", help="A file of rollouts, a run's folder or a folder of files."),
+    ],
+    out: Annotated[Path, _option("Where the results go.", "FOLDER")] = Path("results"),
+    model: Annotated[
+        str, _option("branching, segments, pooled, raw, or a .py file with build(data).", "NAME")
+    ] = "branching",
+    samples: Annotated[
+        int | None, _option("Fit S rollouts a position, and score against the rest.", "S")
+    ] = None,
+    stride: Annotated[int, _option("With --samples, use every N-th position.", "N")] = 1,
+    budget: Annotated[
+        int | None, _option("Fit what an adaptive run of this many tokens would see.", "TOKENS")
+    ] = None,
+    precision: Annotated[
+        float | None, _option("Fit what an adaptive run to this precision would see.", "ERROR")
+    ] = None,
+    reference: Annotated[Path | None, _option("Other rollouts to score against.", "PATH")] = None,
+    level: Annotated[float, _option("Of every credible interval.", "P")] = 0.9,
+    min_size: Annotated[float, _option("The least jump that counts as a fork.", "TVD")] = 0.1,
+    min_probability: Annotated[float, _option("The least probability of a fork.", "P")] = 0.9,
+    cost: Annotated[
+        str | None, _option("PELT's cost: multinomial or l2. Default: tuned.", "NAME")
+    ] = None,
+    penalty: Annotated[float | None, _option("PELT's penalty. Default: tuned.", "X")] = None,
+    bandwidth: Annotated[
+        float | None, _option("The kernel's width. Default: tuned.", "TOKENS")
+    ] = None,
+    sampler: Annotated[str, _option("auto, the model's quick one, or nuts.", "NAME")] = "auto",
+    draws: Annotated[
+        int | None, _option("For each of 4 chains. Default: 250, or what fits.", "N")
+    ] = None,
+    column: Annotated[
+        list[str] | None, _option("A table's name for a column. Repeatable.", "OURS=THEIRS")
+    ] = None,
+    design: Annotated[
+        str | None, _option("How a table was sampled: mixture, per-branch or adaptive.", "NAME")
+    ] = None,
+    jobs: Annotated[
+        int | None, _option("Questions to fit at once. Default: one a core, up to 8.", "N")
+    ] = None,
+    seed: Annotated[int, _option("Of the thinning and the fit.", "N")] = 0,
+) -> None:
+    """Find the forks in recorded rollouts, and write a report."""
+    from fpa_bayes.cli.fitting.plan import Plan
+    from fpa_bayes.cli.fitting.running import run
+    from fpa_bayes.cli.fitting.sources import Sources
+
+    plan = Plan(
+        model=model,
+        samples=samples,
+        stride=stride,
+        budget=budget,
+        precision=precision,
+        level=level,
+        min_size=min_size,
+        min_probability=min_probability,
+        cost=cost,
+        penalty=penalty,
+        bandwidth=bandwidth,
+        sampler=sampler,
+        draws=draws,
+        jobs=jobs,
+        seed=seed,
+    )
+    reference = reference and reference.expanduser()
+    run(Sources(source.expanduser(), reference, _columns(column), design), plan, out.expanduser())
+
+
+def _columns(words: list[str] | None) -> dict[str, str] | None:
+    columns = {}
+    for word in words or ():
+        ours, _, theirs = word.partition("=")
+        if not ours.strip() or not theirs:
+            raise FpaError(f"--column is {word!r}; give OURS=THEIRS, such as position=step")
+        columns[ours.strip()] = theirs
+    return columns or None

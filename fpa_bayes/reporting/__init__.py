@@ -1,0 +1,1 @@
+"""What people see of a fit: findings in words, plots, tables and pages."""

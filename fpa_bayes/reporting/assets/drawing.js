@@ -1,0 +1,198 @@
+// Paints the curve on a canvas. A row's value is held over its tokens, so jumps are vertical.
+
+const INK = "#1d2129";
+const MUTED = "#5a6270";
+const GRID = "#e9ebef";
+const FONT = `12px ${getComputedStyle(document.body).fontFamily}`;
+const WIDE_ENOUGH_FOR_TEXT = 13;
+
+/** Where everything goes in a chart of this size, for the tokens in view. */
+function layOut(width, height) {
+  const [start, end] = state.view;
+  const [left, right] = [width < 480 ? 38 : 56, width - 8];
+  const scale = (right - left) / (end - start);
+  const [first, last] = [rowAt(start), rowAt(end - 1e-9)];
+  const named = hasText && (right - left) / (last - first + 1) >= WIDE_ENOUGH_FOR_TEXT;
+  const floor = height - (named ? 84 : 38);
+  const [top, bottom, stripTop] = [26, floor - 52, floor - 36];
+  return {
+    width, height, left, right, top, bottom, stripTop, floor, first, last, scale, named,
+    x: (token) => left + (token - start) * scale,
+    token: (x) => start + (x - left) / scale,
+    y: (share) => bottom - share * (bottom - top),
+  };
+}
+
+/** The rows in view as runs at least a pixel wide, so that drawing never outgrows the screen. */
+function columns({ first, last, x }) {
+  const runs = [];
+  for (let row = first; row <= last; ) {
+    const from = row;
+    do row++;
+    while (row <= last && x(edges[row]) - x(edges[from]) < 1);
+    runs.push({ from, to: row, left: x(edges[from]), right: x(edges[row]) });
+  }
+  return runs;
+}
+
+/** The least, the greatest and the mean of `value(row)` in a run; NaN where it is never known. */
+function summarise({ from, to }, value) {
+  let [low, high, sum, count] = [Infinity, -Infinity, 0, 0];
+  for (let row = from; row < to; row++) {
+    const v = value(row);
+    if (Number.isNaN(v)) continue;
+    low = Math.min(low, v);
+    high = Math.max(high, v);
+    sum += v;
+    count++;
+  }
+  return { low, high, mean: sum / count };
+}
+
+function stroke(pen, colour, width, dashes = []) {
+  Object.assign(pen, { strokeStyle: colour, lineWidth: width, lineJoin: "round" });
+  pen.setLineDash(dashes);
+  pen.stroke();
+}
+
+function rule(pen, x1, y1, x2, y2, colour, dashes) {
+  pen.beginPath();
+  pen.moveTo(Math.round(x1) + 0.5, Math.round(y1) + 0.5);
+  pen.lineTo(Math.round(x2) + 0.5, Math.round(y2) + 0.5);
+  stroke(pen, colour, 1, dashes);
+}
+
+function write(pen, text, x, y, { align = "center", colour = MUTED, turn = 0 } = {}) {
+  pen.save();
+  Object.assign(pen, { fillStyle: colour, textAlign: align, textBaseline: "middle" });
+  pen.translate(x, y);
+  pen.rotate(turn);
+  pen.fillText(text, 0, 0);
+  pen.restore();
+}
+
+function drawSteps(pen, box, runs, values, k, colour, width) {
+  pen.beginPath();
+  for (const run of runs) {
+    const { mean } = summarise(run, (row) => values[row * K + k]);
+    if (Number.isNaN(mean)) continue;
+    pen.lineTo(run.left, box.y(mean));
+    pen.lineTo(run.right, box.y(mean));
+  }
+  stroke(pen, colour, width);
+}
+
+function drawBand(pen, box, runs, k) {
+  const { low, high } = state.model;
+  pen.beginPath();
+  for (const run of runs) {
+    const top = box.y(summarise(run, (row) => high[row * K + k]).high);
+    const bottom = box.y(summarise(run, (row) => low[row * K + k]).low);
+    pen.rect(run.left, top, run.right - run.left, bottom - top);
+  }
+  pen.fillStyle = `${outcomes[k].colour}38`;
+  pen.fill();
+}
+
+/** A dot for each run: the first share that was sampled in it. */
+function drawRaw(pen, box, runs, k) {
+  const dots = [];
+  for (const run of runs) {
+    let row = run.from;
+    while (row < run.to && Number.isNaN(data.raw[row * K + k])) row++;
+    if (row < run.to) dots.push([box.x(edges[row] + 0.5), box.y(data.raw[row * K + k])]);
+  }
+  const room = (box.right - box.left) / dots.length;
+  const radius = clamp(room / 3, 1.2, 2.6);
+  pen.beginPath();
+  for (const [x, y] of dots) {
+    pen.moveTo(x + radius, y);
+    pen.arc(x, y, radius, 0, 2 * Math.PI);
+  }
+  pen.fillStyle = outcomes[k].colour + (room > 8 ? "90" : room > 2 ? "68" : "38");
+  pen.fill();
+}
+
+function drawAxes(pen, box) {
+  const { left, right, floor, stripTop } = box;
+  for (const share of [0, 0.25, 0.5, 0.75, 1]) {
+    rule(pen, left, box.y(share), right, box.y(share), GRID);
+    write(pen, whole(share), left - 6, box.y(share), { align: "right" });
+  }
+  if (left > 40) write(pen, "Probability of the final answer", 7, box.y(0.5), { turn: -Math.PI / 2 });
+  rule(pen, left, stripTop, right, stripTop, GRID);
+  rule(pen, left, floor, right, floor, MUTED);
+  write(pen, "1", left - 6, stripTop, { align: "right" });
+  write(pen, "0", left - 6, floor, { align: "right" });
+  write(pen, `Probability of a jump over ${data.minSize}`, left + 4, stripTop + 10, { align: "left" });
+
+  const least = Math.max(64 / box.scale, 1);
+  const power = 10 ** Math.floor(Math.log10(least));
+  const every = power * [1, 2, 5, 10].find((factor) => power * factor >= least);
+  const [start, end] = state.view;
+  const numbersAt = box.named ? box.height - 22 : floor + 13;
+  for (let token = Math.ceil((start - 0.5) / every) * every; token + 0.5 <= end; token += every) {
+    const x = box.x(token + 0.5);
+    rule(pen, x, floor, x, floor + 4, MUTED);
+    write(pen, `${Math.abs(token)}`, Math.min(x, box.width - 4 * `${token}`.length), numbersAt);
+  }
+  write(pen, "Position in the response (tokens)", (left + right) / 2, box.height - 7);
+  for (let row = box.first; box.named && row <= box.last; row++) {
+    const x = box.x(edges[row] + 0.5);
+    const style = { align: "right", colour: INK, turn: -0.9 };
+    if (x >= left && x <= right) write(pen, oneLine(data.pieces[row], 10), x + 2, floor + 8, style);
+  }
+}
+
+/** Shade each fork, and name the largest ones as far as there is room. */
+function drawForks(pen, box) {
+  const taken = [];
+  for (const fork of state.model.forks) {
+    const from = Math.max(box.x(fork.first), box.left);
+    const to = Math.min(box.x(fork.last + 1), box.right);
+    if (to <= from) continue;
+    const [middle, width] = [(from + to) / 2, Math.max(to - from, 2)];
+    pen.fillStyle = `${INK}1a`;
+    pen.fillRect(middle - width / 2, box.top, width, box.floor - box.top);
+    pen.fillStyle = INK;
+    pen.fill(new Path2D(`M${middle} ${box.top - 3} l-4 -6 h8 z`));
+
+    const label = `${span(fork.first, fork.last)} ${fork.text}`;
+    const half = pen.measureText(label).width / 2;
+    const x = clamp(middle, half, box.width - half);
+    if (taken.every(([other, its]) => Math.abs(x - other) > half + its + 8)) {
+      taken.push([x, half]);
+      write(pen, label, x, box.top - 18, { colour: INK });
+    }
+  }
+}
+
+function drawChart(pen, box) {
+  const { model, hidden } = state;
+  pen.font = FONT;
+  drawAxes(pen, box);
+  drawForks(pen, box);
+  pen.save();
+  pen.beginPath();
+  pen.rect(box.left, 0, box.right - box.left, box.floor);
+  pen.clip();
+
+  const runs = columns(box);
+  const shown = [...outcomes.keys()].filter((k) => !hidden.has(k) && !outcomes[k].rare);
+  outcomes.forEach(({ rare, colour }, k) => rare && drawSteps(pen, box, runs, model.mean, k, colour, 1));
+  for (const k of shown) drawBand(pen, box, runs, k);
+  for (const k of shown) if (!hidden.has("raw")) drawRaw(pen, box, runs, k);
+  if (data.reference && !hidden.has("reference")) {
+    for (const k of shown) drawSteps(pen, box, runs, data.reference, k, `${INK}a0`, 0.7);
+  }
+  for (const k of shown) drawSteps(pen, box, runs, model.mean, k, outcomes[k].colour, 1.8);
+  for (const cut of model.cuts) rule(pen, box.x(cut), box.top, box.x(cut), box.bottom, MUTED, [4, 3]);
+
+  pen.fillStyle = INK;
+  for (const run of runs) {
+    const chance = Math.max(summarise(run, (row) => model.forkProbability[row]).high, 0);
+    const height = chance * (box.floor - box.stripTop);
+    pen.fillRect(run.left, box.floor - height, Math.max(run.right - run.left, 1.5), height);
+  }
+  pen.restore();
+}

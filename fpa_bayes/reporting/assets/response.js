@@ -1,0 +1,68 @@
+// The response as text, each piece coloured by the step that the curve takes after it.
+
+const FAINTEST_STEP = 0.01;
+const STRONGEST_STEP = 0.3;
+const BLOCK = 300;
+
+const response = byId("response");
+const hasText = data.pieces.some(Boolean);
+
+const pieces = data.pieces.map((text, row) => {
+  const piece = element("span", {}, hasText ? text : `${edges[row]}`);
+  piece.dataset.row = row;
+  if (!hasText) piece.className = "numbered";
+  else if (!text) piece.className = "blank";
+  else if (/^\s*\n/.test(text) && !text.trim()) piece.className = "break";
+  return piece;
+});
+for (const row of data.branches.decisive) pieces[row].classList.add("decisive");
+
+// A browser repaints a whole block when one piece changes, so a long response is made of several.
+// Each ends at a line's end if there is one, and else after a sentence.
+let block = response.appendChild(element("div", {}, data.textBefore));
+let inBlock = 0;
+data.pieces.forEach((text, row) => {
+  block.append(pieces[row]);
+  const size = ++inBlock / BLOCK;
+  if ((size > 1 && text.endsWith("\n")) || (size > 3 && text.endsWith(".")) || size > 5) {
+    block = response.appendChild(element("div"));
+    inBlock = 0;
+  }
+});
+
+function tint(model, row) {
+  if (!(model.step[row] >= FAINTEST_STEP)) return "";
+  const gain = (k) => model.mean[(row + 1) * K + k] - model.mean[row * K + k];
+  const gainer = outcomes.reduce((best, _, k) => (gain(k) > gain(best) ? k : best), 0);
+  const strength = Math.min(model.step[row] / STRONGEST_STEP, 1) ** 0.8;
+  return outcomes[gainer].colour + Math.round(150 * strength).toString(16).padStart(2, "0");
+}
+
+watch(["model"], () => {
+  const inFork = new Uint8Array(ROWS);
+  for (const fork of state.model.forks) inFork.fill(1, rowAt(fork.first), rowAt(fork.last) + 1);
+  pieces.forEach((piece, row) => {
+    piece.style.backgroundColor = tint(state.model, row);
+    piece.classList.toggle("fork", inFork[row] === 1);
+  });
+});
+
+for (const key of ["selected", "hovered"]) {
+  let marked;
+  watch([key], () => {
+    marked?.classList.remove(key);
+    marked = pieces[state[key]];
+    marked?.classList.add(key);
+  });
+}
+
+// Only the box scrolls, so that the page stays where the reader has it.
+watch(["selected"], () => {
+  const top = pieces[state.selected].offsetTop - response.scrollTop;
+  if (top < 0 || top > response.clientHeight - 28) response.scrollTop += top - response.clientHeight / 2;
+});
+
+const rowOf = (event) => ("row" in event.target.dataset ? Number(event.target.dataset.row) : null);
+response.addEventListener("click", (event) => rowOf(event) !== null && select(rowOf(event)));
+response.addEventListener("mouseover", (event) => update({ hovered: rowOf(event) }));
+response.addEventListener("mouseleave", () => update({ hovered: null }));

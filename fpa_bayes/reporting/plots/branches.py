@@ -1,0 +1,74 @@
+"""The branches at one position."""
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+
+from fpa_bayes.data.schema import base_slots, has_branch_probs
+from fpa_bayes.errors import FpaError
+from fpa_bayes.inference.branches import branch_outcomes
+from fpa_bayes.reporting.findings import Findings
+from fpa_bayes.reporting.outcomes import INK, RARE_COLOUR, outcome_colours
+from fpa_bayes.reporting.plots.axes import LITERAL, axes_or_new, legend
+from fpa_bayes.reporting.plots.marks import outcome_entries
+from fpa_bayes.reporting.text import counted, level_name, percent, quoted
+
+_GROUP_WIDTH = 0.75
+_LEAST_RARE_SHARE = 0.05
+
+
+def plot_branches(
+    fit: xr.DataTree,
+    position: int | None = None,
+    *,
+    ax: Axes | None = None,
+    level: float | None = None,
+) -> Axes:
+    """Where each token at `position` leads, with intervals; by default at the largest fork."""
+    found = Findings.of(fit, level)
+    if position is not None and position not in found.positions:
+        nearest = found.positions[np.abs(found.positions - position).argmin()]
+        raise FpaError(f"the fit has no position {position}; the nearest is {nearest}")
+    row = found.focus if position is None else found.row(position)
+    slots = np.flatnonzero(found.data["branch_prob"][row].notnull())
+    shares = branch_outcomes(fit, level=found.level).isel(position=row, branch=slots)
+    colours = {
+        label: colour
+        for label, colour in outcome_colours(found.data).items()
+        if colour != RARE_COLOUR or shares["mean"].sel(outcome=label).max() > _LEAST_RARE_SHARE
+    }
+
+    ax, width = axes_or_new(ax, 2.9), _GROUP_WIDTH / len(colours)
+    for index, (label, colour) in enumerate(colours.items()):
+        x = np.arange(len(slots)) + (index + 0.5) * width - _GROUP_WIDTH / 2
+        share = shares.sel(outcome=label)
+        ax.bar(x, share["mean"], 0.9 * width, color=colour, gid=f"mean {label}")
+        ax.vlines(x, share["low"], share["high"], colors=INK, lw=1, gid=f"interval {label}")
+    labels = [_described(found.data, row, slot) for slot in slots]
+    ax.set_xticks(range(len(slots)), labels, fontsize="small", **LITERAL)
+    ax.tick_params(axis="x", length=0)
+    ax.set(
+        xlim=(-0.6, len(slots) - 0.4),
+        ylim=(0, 1.02),
+        xlabel=f"Branches at position {found.positions[row]}",
+        ylabel="Probability of the outcome",
+    )
+    ax.spines[["top", "right"]].set_visible(False)
+    key = (ax.collections[-1], f"{level_name(found.level)} interval")
+    legend(ax, [*outcome_entries(found, colours), key])
+    return ax
+
+
+def _described(data: xr.Dataset, row: int, slot: int) -> str:
+    branch = data.isel(position=row, branch=slot)
+    facts = ["written"] if slot == base_slots(data)[row] else []
+    if branch["is_forced"]:
+        facts.append("forced")
+    elif has_branch_probs(data):
+        facts.append(percent(float(branch["branch_prob"])))
+    lines = (
+        quoted(branch["branch_token"].item(), 14),
+        ", ".join(facts),
+        counted(int(branch["counts"].sum()), "rollout"),
+    )
+    return "\n".join(line for line in lines if line)

@@ -1,0 +1,121 @@
+"""The outcome curve, as bands or as stacked areas."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from fpa_bayes.errors import require_choice
+from fpa_bayes.inference.scoring import Reference
+from fpa_bayes.reporting.analysis import Analysis
+from fpa_bayes.reporting.findings import MIN_PROBABILITY, MIN_SIZE, Findings
+from fpa_bayes.reporting.outcomes import INK, RARE_COLOUR, outcome_colours
+from fpa_bayes.reporting.plots.axes import axes_or_new, edges, frame, held, legend
+from fpa_bayes.reporting.plots.marks import mark_forks, outcome_entries
+from fpa_bayes.reporting.text import level_name
+
+_BAND_ALPHA = 0.22
+_MOST_VECTOR_POINTS = 2000
+
+
+def plot(
+    fit: xr.DataTree,
+    *,
+    ax: Axes | None = None,
+    level: float | None = None,
+    reference: Reference | None = None,
+    outcomes: Sequence[str] | None = None,
+    raw: bool = True,
+    forks: bool = True,
+    min_size: float = MIN_SIZE,
+    min_probability: float = MIN_PROBABILITY,
+) -> Axes:
+    """Each outcome's probability with its credible band, the raw shares, the forks and any cuts.
+
+    `reference` is other rollouts or a known curve, and `outcomes` picks those to draw.
+    """
+    found = Findings.of(fit, level, min_size, min_probability)
+    for outcome in outcomes or ():
+        require_choice("outcome", outcome, found.outcomes)
+    known = Analysis(found, reference=reference).reference_curve
+    ax = axes_or_new(ax, 3.1)
+    draw_curve(ax, found, known, outcomes, raw)
+    if forks:
+        mark_forks(ax, found)
+    return ax
+
+
+def draw_curve(
+    ax: Axes,
+    found: Findings,
+    reference: xr.DataArray | None = None,
+    outcomes: Sequence[str] | None = None,
+    raw: bool = True,
+) -> None:
+    every = outcome_colours(found.data)
+    colours, x = {label: every[label] for label in outcomes or every}, edges(found)
+    points = int((found.curve["rollouts"] > 0).sum())
+    dots = {
+        "ms": np.clip(30 / np.sqrt(points), 0.8, 3.5),
+        "alpha": np.clip(9 / np.sqrt(points), 0.06, 0.55),
+        "mew": 0,
+        "rasterized": points > _MOST_VECTOR_POINTS,
+    }
+    for label, colour in colours.items():
+        curve = found.curve.sel(outcome=label)
+        is_rare = colour == RARE_COLOUR and not outcomes
+        line = {"lw": 0.6, "zorder": 1} if is_rare else {"lw": 1.3, "zorder": 3}
+        ax.step(x, held(curve["mean"]), where="post", color=colour, gid=f"mean {label}", **line)
+        if is_rare:
+            continue
+        band = {"color": colour, "alpha": _BAND_ALPHA, "lw": 0, "gid": f"band {label}"}
+        ax.fill_between(x, held(curve["low"]), held(curve["high"]), step="post", **band)
+        if raw:
+            ax.plot(found.positions, curve["raw"], "o", color=colour, gid=f"raw {label}", **dots)
+        if reference is not None:
+            known = reference.sel(outcome=label).dropna("position")
+            dotted = {"color": INK, "lw": 0.5, "alpha": 0.7, "gid": f"reference {label}"}
+            ax.step(known["position"], known, where="mid", zorder=2.5, **dotted)
+
+    band_key = Patch(color=INK, alpha=_BAND_ALPHA, lw=0)
+    keys: list[tuple[Artist, str]] = [(band_key, f"{level_name(found.level)} interval")]
+    if raw:
+        keys.append((Line2D([], [], color=INK, marker="o", ms=3, mew=0, lw=0), "raw share"))
+    if reference is not None:
+        keys.append((Line2D([], [], color=INK, lw=0.5), "reference"))
+    if len(found.cuts):
+        cut = {"colors": INK, "lw": 0.7, "linestyles": "--", "alpha": 0.6, "gid": "cuts"}
+        lines = ax.vlines(found.cuts - 0.5, 0, 1, transform=ax.get_xaxis_transform(), **cut)
+        keys.append((lines, "PELT’s cut"))
+    frame(ax, found, "Probability of the outcome")
+    ax.set_ylim(-0.02, 1.02)
+    legend(ax, outcome_entries(found, colours) + keys)
+
+
+def plot_stacked(
+    fit: xr.DataTree,
+    *,
+    ax: Axes | None = None,
+    raw: bool = False,
+    forks: bool = True,
+    min_size: float = MIN_SIZE,
+    min_probability: float = MIN_PROBABILITY,
+) -> Axes:
+    """The posterior mean as stacked areas, as in the paper; with `raw`, the raw curve."""
+    found = Findings.of(fit, None, min_size, min_probability)
+    ax, colours = axes_or_new(ax, 2.8), outcome_colours(found.data)
+    curve = found.curve["raw" if raw else "mean"].to_pandas().ffill()
+    # The rare outcomes share a colour, so they lie together, on top.
+    order = sorted(colours, key=lambda label: colours[label] == RARE_COLOUR)
+    areas = curve.T.groupby(colours).sum().loc[list(dict.fromkeys(map(colours.get, order)))]
+    ax.stackplot(edges(found), held(areas.T).T, colors=areas.index, step="post", lw=0, alpha=0.9)
+    frame(ax, found, "Share of rollouts" if raw else "Probability of the outcome")
+    ax.set_ylim(0, 1)
+    legend(ax, outcome_entries(found, colours)[::-1])
+    if forks:
+        mark_forks(ax, found)
+    return ax

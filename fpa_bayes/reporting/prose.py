@@ -1,0 +1,160 @@
+"""The findings in plain words, for the terminal and the page alike."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from fpa_bayes.core.weights import tvd
+from fpa_bayes.inference.summaries import settled
+from fpa_bayes.reporting.analysis import Analysis
+from fpa_bayes.reporting.findings import Findings
+from fpa_bayes.reporting.text import counted, level_name, percent, place, quoted, visible
+
+_LONGEST_OUTCOME = 40
+
+
+def headline(found: Findings) -> str:
+    if found.forks.empty:
+        return "No fork was found."
+    fork = found.forks.iloc[0]
+    where = _located(fork["span_start"], fork["span_end"], fork["text"])
+    where = f"at {where}" if fork["span_start"] == fork["span_end"] else f"within {where}"
+    if len(found.forks) == 1:
+        return f"The answer forks {where}."
+    return f"The answer forks in {len(found.forks):,} places, most of all {where}."
+
+
+def explanation(found: Findings) -> list[str]:
+    """Short paragraphs: the largest fork or what was missed, the final answer, and the cost."""
+    paragraphs = (
+        _no_fork(found) if found.forks.empty else _largest_fork(found),
+        _final_answer(found),
+        _cost(found),
+    )
+    return [" ".join(sentences) for sentences in paragraphs]
+
+
+def accuracy(analysis: Analysis) -> str:
+    """What the table of scores means or, without a reference, the model's own estimate."""
+    if analysis.reference is None:
+        return (
+            f"By the model’s own account, its curve is off by a TVD of {analysis.expected_tvd:.3f} "
+            "at an average position. Measuring TVD and coverage takes other rollouts as a reference."
+        )
+    noise = analysis.reference_noise
+    return (
+        f"Scored against {analysis.reference_name}"
+        + (f", whose own noise alone gives a TVD of about {noise:.3f}. " if noise else ". ")
+        + "A draw adds its own error to the mean’s, so its TVD is larger. Coverage and width are "
+        f"of the {level_name(analysis.main.level)} credible intervals, at the "
+        f"{counted(int(analysis.scores[0]['undecided']), 'reference value')} between 0.05 and 0.95."
+    )
+
+
+def tuning(found: Findings) -> str:
+    chosen = found.fit["tuning"].attrs
+    searched = found.fit["tuning"]["held_out_log_likelihood"].size > 1
+    return (
+        f"The {visible(found.model)} model has cost {chosen['cost']}, penalty {chosen['penalty']:g} "
+        f"and bandwidth {chosen['bandwidth']:g}{', by cross-validation' if searched else ''}. "
+        f"PELT finds {counted(len(found.cuts) + 1, 'segment')}."
+    )
+
+
+def _located(first: int, last: int, text: str) -> str:
+    return f"{place(first, last)}, {quoted(text)}" if text else place(first, last)
+
+
+def _name(outcome: str) -> str:
+    is_letter = len(outcome) == 1 and outcome.isalpha()
+    return outcome if is_letter else f"“{visible(outcome, _LONGEST_OUTCOME)}”"
+
+
+def _largest_fork(found: Findings) -> Iterator[str]:
+    fork = found.forks.iloc[0]
+    rows = [found.row(fork["span_start"]), found.row(fork["span_end"]) + 1]
+
+    def change(outcome: str) -> str:
+        before, after = found.curve["mean"].sel(outcome=outcome).to_numpy()[rows]
+        return f"from {percent(before)} to {percent(after)}"
+
+    yield (
+        f"There {_name(fork['to_outcome'])} rises {change(fork['to_outcome'])}, and "
+        f"{_name(fork['from_outcome'])} falls {change(fork['from_outcome'])}. The jump is "
+        f"{fork['size']:.2f} in total variation distance (TVD; {level_name(found.level)} credible "
+        f"interval {fork['size_low']:.2f}–{fork['size_high']:.2f}), and exceeds "
+        f"{found.min_size:g} with probability {percent(fork['probability'])}."
+    )
+    if pd.notna(fork["alternative"]):
+        at = fork["alternative_position"]
+        other = _alternative(fork["alternative"], fork["alternative_prob"])
+        where = "" if fork["span_start"] == fork["span_end"] else f" at token {at}"
+        yield f"{other}{where} would have led towards {_name(fork['alternative_outcome'])}."
+
+
+def _alternative(token: str, probability: float) -> str:
+    chance = "" if pd.isna(probability) else f" (probability {percent(probability)})"
+    return f"The alternative {quoted(token) or 'token'}{chance}"
+
+
+def _no_fork(found: Findings) -> Iterator[str]:
+    if len(found.positions) == 1:
+        yield "There is only one position, and a fork is a jump between two."
+    else:
+        yield (
+            f"No jump of the curve exceeds {found.min_size:g} in total variation distance (TVD) "
+            f"with probability {level_name(found.min_probability)}. A jump of up to "
+            f"{found.largest_jump_bound:.2f} could have been missed "
+            f"({level_name(found.level)} upper bound)."
+        )
+        first, last = found.curve["mean"].to_numpy()[[0, -1]]
+        if (moved := float(tvd(first, last))) > found.min_size:
+            yield f"From start to end the curve does move, by {moved:.2f}."
+    if len(found.decisive_alternatives):
+        best = found.decisive_alternatives.iloc[0]
+        yield (
+            f"{_alternative(best['token'], best['token_prob'])} at token {best['position']} would "
+            f"have moved the answer towards {_name(best['to_outcome'])}, by {best['effect']:.2f}."
+        )
+
+
+def _final_answer(found: Findings) -> Iterator[str]:
+    end = settled(found.fit, level=found.level)
+    answer, keeps = _name(end.outcome), level_name(end.threshold)
+    if end.position is None:
+        yield f"The answer is not settled by the last position, where {answer} is under {keeps}."
+    else:
+        latest = "never" if end.high is None else end.high
+        yield (
+            f"The final answer, {answer}, is settled from token {end.position} on "
+            f"({level_name(found.level)} interval {end.low} to {latest}): it stays above {keeps}."
+        )
+    correct = found.data.attrs.get("correct_answer")
+    if correct in found.outcomes:
+        curve = found.curve[["mean", "low", "high"]].sel(outcome=correct).to_dataarray()
+        first, last = (
+            f"{percent(mean)} ({100 * low:.0f}–{high:.0%})"
+            for mean, low, high in curve.to_numpy().T[[0, -1]]
+        )
+        yield (
+            f"The correct answer, {_name(correct)}, has probability {first} at the first position "
+            f"and {last} at the last."
+        )
+    elif correct is not None:
+        yield f"No rollout ended in the correct answer, {_name(str(correct))}."
+
+
+def _cost(found: Findings) -> Iterator[str]:
+    rollouts, tokens = (
+        found.curve["rollouts"].to_numpy(),
+        int(found.curve["generated_tokens"].sum()),
+    )
+    sampled, total = int((rollouts > 0).sum()), len(rollouts)
+    where = counted(total, "position")
+    yield (
+        f"This rests on {counted(int(rollouts.sum()), 'rollout')} at "
+        + (where if sampled == total else f"{sampled:,} of {where}")
+        + (f", which cost {counted(tokens, 'generated token')}." if tokens else ".")
+    )
+    if "stopped_by" in found.data.attrs:
+        yield f"Sampling was stopped by: {visible(found.data.attrs['stopped_by'])}."

@@ -1,0 +1,52 @@
+"""Numbers and other people's text, as they are shown."""
+
+import math
+import re
+
+_SYMBOLS = {"\n": "↵", "\t": "⇥"}
+# Control codes, which a terminal would obey, and the marks that reverse the direction of text.
+_UNSEEN = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def visible(text: str, longest: int | None = None) -> str:
+    """`text` on one line, with control codes spelled out, and cut to `longest` characters."""
+    text = _UNSEEN.sub(lambda code: _SYMBOLS.get(code[0], ascii(code[0])[1:-1]), str(text))
+    return text if longest is None or len(text) <= longest else f"{text[: longest - 1]}…"
+
+
+def quoted(token: str, longest: int = 40) -> str:
+    """A token in quotes, which show its spaces. One known only by its id stays `#8187`."""
+    if not token or re.fullmatch(r"#\d+", token):
+        return token
+    return f"“{visible(token, longest)}”"
+
+
+def percent(share: float) -> str:
+    """A whole percentage that never rounds to a certainty."""
+    if math.isnan(share):
+        return "–"
+    return "<1%" if share < 0.005 else ">99%" if share > 0.995 else f"{share:.0%}"
+
+
+def decimal(value: float, digits: int = 2) -> str:
+    return "–" if math.isnan(value) else f"{value:.{digits}f}"
+
+
+def with_interval(value: float, low: float, high: float, digits: int = 2) -> str:
+    return f"{value:.{digits}f} ({low:.{digits}f}–{high:.{digits}f})"
+
+
+def level_name(level: float) -> str:
+    return f"{100 * level:g}%"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def span(first: int, last: int) -> str:
+    return str(first) if first == last else f"{first}–{last}"
+
+
+def place(first: int, last: int) -> str:
+    return f"token{'' if first == last else 's'} {span(first, last)}"
