@@ -10,7 +10,7 @@ def test_the_example_is_small_and_evenly_sampled(root):
     assert (root / "fpa_bayes/datasets/example.nc").stat().st_size < 1_000_000
     assert data.attrs["design"] == "per-branch" and data.attrs["correct_answer"] == "B"
     rollouts = data["counts"].sum("outcome").values[np.isfinite(data["branch_prob"].values)]
-    assert len(set(rollouts)) == 1
+    assert set(rollouts) == {40}
     assert (data["rollout_outcome"] == "Other").mean() < 0.05
 
 
