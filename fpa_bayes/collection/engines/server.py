@@ -1,11 +1,13 @@
 """Running vLLM servers, over HTTP."""
 
 import math
+import warnings
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
 from fpa_bayes.collection.engines.base import (
+    CUT_OFF,
     FAILED,
     STOPPED,
     Completion,
@@ -21,13 +23,17 @@ from fpa_bayes.collection.engines.vllm_contract import (
     finish_reason,
     sampling_fields,
 )
-from fpa_bayes.errors import FpaError
+from fpa_bayes.errors import FpaError, FpaWarning
 
 _IN_FLIGHT_A_SERVER = 256
 _SMALL_CALLS_AT_ONCE = 32
 _ATTEMPTS = 5
 _ID_PREFIX = "token_id:"
 _LISTING_SECONDS = 30.0
+_CAPPED = (
+    "the server cuts rollouts off sooner than asked, as it does if the model's generation config "
+    "sets max_new_tokens; start it with --generation-config vllm"
+)
 
 
 @contextmanager
@@ -158,6 +164,8 @@ class ServerEngine:
                 steps = zip(ids, _top_logprobs(choice), strict=True)
                 probs = [after_temperature(top, request.temperature).probs[t] for t, top in steps]
                 logprobs = [math.log(max(prob, 1e-300)) for prob in probs]
+            if choice["finish_reason"] == CUT_OFF and len(ids) < request.max_tokens:
+                warnings.warn(_CAPPED, FpaWarning, stacklevel=1)
             reason = finish_reason(choice["finish_reason"])
             return Completion(request, reason, ids, choice["text"], float(sum(logprobs)))
 
