@@ -42,3 +42,4 @@ from .reporting.plots import plot_stacked as plot_stacked
 from .reporting.plots import plot_tokens as plot_tokens
 from .reporting.plots import plot_tuning as plot_tuning
 from .reporting.tables import token_table as token_table
+from .studies.running import study as study

@@ -15,7 +15,7 @@ from fpa_bayes.errors import FpaError, FpaWarning
 from fpa_bayes.inference.rare import pool_rare_outcomes
 
 # The share of a budget that is spent by the end of each round.
-MILESTONES = (0.1, 0.22, 0.38, 0.57, 0.78, 1.0)
+MILESTONES = (0.15, 0.32, 0.52, 0.75, 1.0)
 _SPENT = 0.985
 _FIRST_PASS_POSITIONS = 4
 # Toward a precision: the first round's rollouts, and a later round's cost as a share of all before.

@@ -8,6 +8,8 @@ import typer
 from fpa_bayes.cli.collect import CollectCommand, collect
 from fpa_bayes.cli.demo import demo
 from fpa_bayes.cli.fit import fit
+from fpa_bayes.cli.forecast import forecast
+from fpa_bayes.cli.study import study
 from fpa_bayes.errors import FpaError, FpaWarning
 
 app = typer.Typer(
@@ -25,7 +27,9 @@ def about() -> None:
 
 app.command()(demo)
 app.command(cls=CollectCommand)(collect)
+app.command()(forecast)
 app.command()(fit)
+app.command()(study)
 
 
 def _show_warning(

@@ -44,7 +44,7 @@ def save(data: xr.Dataset | xr.DataTree, path: str | Path, *, overwrite: bool = 
             tree = xr.DataTree(packed[""]) if "" in packed else build_tree(packed)
             tree.to_netcdf(scratch, engine="h5netcdf")
             # A file that `load` would refuse must not pass for a saved one.
-            _check_contents(scratch)
+            _check_limits(scratch)
         except (TypeError, ValueError, h5netcdf.CompatibilityError) as error:
             raise FpaError(f"{path}: these rollouts can't be saved: {error}") from None
 
@@ -55,6 +55,7 @@ def read_netcdf(path: Path) -> xr.Dataset | xr.DataTree:
             names = _names(file)
         if "posterior" in names and "posterior/counts" not in names:
             raise FpaError("this is a fit, not rollouts; open it with fpa.load_fit")
+        _check_limits(path)
         tree = read_tree(path)
         if not tree.children:
             return _unpack(tree.to_dataset())
@@ -62,9 +63,10 @@ def read_netcdf(path: Path) -> xr.Dataset | xr.DataTree:
 
 
 def read_tree(path: Path) -> xr.DataTree:
-    """All of a file that this library wrote, in memory, after a look at its version and size."""
+    """All of a file that this library wrote, in memory, after a look at its version."""
     with _damage_named():
-        _check_contents(path)
+        with h5py.File(path) as file:
+            _variables(file)
         return xr.load_datatree(path, engine="h5netcdf")
 
 
@@ -82,11 +84,9 @@ def _is_flat(tree: xr.DataTree) -> bool:
     return tree.depth == 1 and "counts" not in tree.data_vars
 
 
-def _check_contents(path: Path) -> None:
-    """Check the version and the limits with h5py, since xarray unpacks strings on opening."""
+def _check_limits(path: Path) -> None:
+    """Of a file of rollouts. This uses h5py, since xarray unpacks strings on opening."""
     with h5py.File(path) as file:
-        # netCDF libraries write a single number as an array of one.
-        check_format_version({"format_version": np.ravel(file.attrs.get("format_version"))[0]})
         variables = _variables(file)
         check_limit("questions", sum(name == "counts" for name, _ in variables))
         check_shapes([v.shape for name, v in variables if name == "counts" and v.ndim == 3])
@@ -111,6 +111,9 @@ def _names(file: h5py.File) -> list[str]:
 
 
 def _variables(file: h5py.File) -> list[tuple[str, h5py.Dataset]]:
+    """Each variable with its name, in a file of a known version that leads nowhere else."""
+    # netCDF libraries write a single number as an array of one.
+    check_format_version({"format_version": np.ravel(file.attrs.get("format_version"))[0]})
     items = {name: file[name] for name in _names(file)}
     groups = [item for item in items.values() if isinstance(item, h5py.Group)]
     if len({file, *groups}) <= len(groups):

@@ -45,9 +45,13 @@ def simulate(
         grid = np.asarray(positions)
     else:
         grid = np.arange(positions if given is None else len(given))
-    truth = _jumping_curve(grid, outcomes, forks, jump, rng) if given is None else given
-    if len(truth) != len(grid) or not len(grid) or (np.diff(grid) <= 0).any():
+    if (
+        not len(grid)
+        or (np.diff(grid) <= 0).any()
+        or len(grid if given is None else given) != len(grid)
+    ):
         raise FpaError("positions must increase, with one for each row of the curve")
+    truth = _jumping_curve(grid, outcomes, forks, jump, rng) if given is None else given
 
     alternative_prob, branch_curve = _branches_behind(truth, rng)
     data = _empty_dataset(grid, alternative_prob, truth.shape[1], design)

@@ -11,6 +11,7 @@ from fpa_bayes.data.schema import branch_weights
 # Added to a length before its logarithm, so that the last few tokens do not dominate.
 LENGTH_OFFSET = 10.0
 _TYPICAL_SHIFT = 0.03
+_REACH_IN_GAPS = 5
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Lengths:
         gap = np.ptp(sampled) / (len(sampled) - 1) if len(sampled) > 1 else 1.0
         log_total = np.log(tokens / np.maximum(rollouts, 1) + positions + LENGTH_OFFSET)
         sums = np.column_stack([rollouts, tokens, rollouts * log_total])
-        up_to, after = decayed_sums(positions, sums, 3 * gap)
+        up_to, after = decayed_sums(positions, sums, _REACH_IN_GAPS * gap)
         near = up_to + after
         with np.errstate(invalid="ignore", divide="ignore"):
             expected = near[:, 1] / near[:, 0]

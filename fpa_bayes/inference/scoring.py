@@ -1,5 +1,7 @@
 """How close a fit comes to a reference."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -36,32 +38,65 @@ def score(
     truth, noise = curve.to_numpy(), variance.to_numpy()
     draws = curve_draws(fit)[:, rows]
     draws = np.pad(draws, [(0, 0), (0, 0), (0, truth.shape[1] - draws.shape[2])])
-    mean = draws.mean(0, dtype=float)
     raw = outcome_curve(data).reindex(outcome=curve["outcome"], fill_value=0).to_numpy()[rows]
-    raw_tvd = pd.Series(tvd(raw, truth))
-
+    errors = Errors.of(draws, truth, noise, level, np.random.default_rng(seed))
     draws_tvd = np.array([tvd(draw, truth).mean() for draw in draws])
     low, high = interval(draws_tvd, level)
-    undecided = (truth > UNDECIDED[0]) & (truth < UNDECIDED[1])
-    open_draws = draws[:, undecided]
-    jitter = np.random.default_rng(seed).standard_normal(open_draws.shape, np.float32)
-    below, above = interval(open_draws + jitter * np.sqrt(noise[undecided]), level)
-    squared_error = ((mean - truth) ** 2 - noise).sum(1).mean()
     return pd.Series(
         {
-            "tvd": tvd(mean, truth).mean(),
-            "raw_tvd": raw_tvd.mean(),
+            "tvd": errors.tvd.mean(),
+            "raw_tvd": pd.Series(tvd(raw, truth)).mean(),
             "draws_tvd": np.median(draws_tvd),
             "draws_tvd_low": low,
             "draws_tvd_high": high,
-            "rmse": np.sqrt(max(squared_error, 0)),
-            "coverage": pd.Series((below <= truth[undecided]) & (truth[undecided] <= above)).mean(),
-            "width": pd.Series(np.ptp(interval(open_draws, level), axis=0)).mean(),
-            "undecided": undecided.sum(),
+            "rmse": np.sqrt(max(errors.squared.mean(), 0)),
+            "coverage": pd.Series(errors.covered).mean(),
+            "width": pd.Series(errors.width).mean(),
+            "undecided": len(errors.covered),
             "level": level,
         },
         dtype=float,
     )
+
+
+@dataclass(frozen=True)
+class Errors:
+    tvd: np.ndarray  # (position)
+    squared: np.ndarray  # (position), less the reference's own noise
+    covered: np.ndarray  # (undecided value)
+    width: np.ndarray  # (undecided value)
+
+    @classmethod
+    def of(
+        cls,
+        draws: np.ndarray,
+        truth: np.ndarray,
+        noise: np.ndarray,
+        level: float,
+        rng: np.random.Generator,
+    ) -> "Errors":
+        """Of `draws` (draw, position, outcome), against a `truth` of variance `noise`."""
+        mean = draws.mean(0, dtype=float)
+        undecided = (truth > UNDECIDED[0]) & (truth < UNDECIDED[1])
+        open_draws = draws[:, undecided]
+        jitter = rng.standard_normal(open_draws.shape, np.float32)
+        jitter *= np.sqrt(noise[undecided], dtype=np.float32)
+        below, above = interval(open_draws + jitter, level)
+        return cls(
+            tvd(mean, truth),
+            ((mean - truth) ** 2 - noise).sum(1),
+            (below <= truth[undecided]) & (truth[undecided] <= above),
+            np.ptp(interval(open_draws, level), axis=0),
+        )
+
+
+def complete_curve(reference: xr.Dataset) -> xr.DataArray:
+    """The raw curve, NaN where a branch has no rollouts and so the curve would be another."""
+    curve = outcome_curve(reference)
+    if is_mixture(reference):
+        return curve
+    missing = (branch_weights(reference) > 0) & ~reference["counts"].any("outcome")
+    return curve.where(~missing.any("branch"))
 
 
 def reference_curve(fit: xr.DataTree, reference: Reference) -> tuple[xr.DataArray, xr.DataArray]:
@@ -83,11 +118,7 @@ def reference_curve(fit: xr.DataTree, reference: Reference) -> tuple[xr.DataArra
         reference = validate(reference)
         if "pooled_outcomes" in data.attrs:
             reference = keep_outcomes(reference, outcomes[:-1])
-        curve, variance = outcome_curve(reference), outcome_variance(reference, ddof=1)
-        if not is_mixture(reference):
-            # A position with a branch missing would be scored against the wrong curve.
-            missing = (branch_weights(reference) > 0) & ~reference["counts"].any("outcome")
-            curve = curve.where(~missing.any("branch"))
+        curve, variance = complete_curve(reference), outcome_variance(reference, ddof=1)
     known = np.intersect1d(curve.dropna("position")["position"], data["position"])
     if not len(known):
         raise FpaError("the reference covers none of the fit's positions")

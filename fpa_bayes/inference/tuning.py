@@ -85,9 +85,10 @@ def _bandwidths(seen: Observations) -> tuple[float, ...]:
 
     Cross-validation only scores sampled positions, so it would not notice them left empty.
     """
-    if len(seen.sampled) in (1, len(seen.positions)):
+    if len(seen.sampled) == len(seen.positions):
         return BANDWIDTHS
-    least = np.median(np.diff(seen.positions[seen.sampled])) / 2
+    gaps = np.diff(seen.positions[seen.sampled])
+    least = np.median(gaps) / 2 if len(gaps) else np.ptp(seen.positions)
     return tuple(h for h in BANDWIDTHS if h >= least) or (float(least),)
 
 

@@ -1,6 +1,6 @@
 """How large each step is likely to be, before its outcomes are seen.
 
-    P(d_s = VARIANCES[c]) ∝ factor_c · weights[c] · exp((features_s · tilts) · c/6)
+    P(d_s = VARIANCES[c]) ∝ factor_c · weights[c] · exp((features_s · tilts + widening) · c/6)
 
 The factors are learned for each question. The weights and tilts were fitted to the even rows of the
 "Forking Fast" release by `benchmarks/learn_step_prior.py`.
@@ -18,24 +18,30 @@ from fpa_bayes.inference.lengths import LENGTH_OFFSET, Lengths
 VARIANCES = np.array([1e-4, 1e-3, 0.005, 0.025, 0.1, 0.35, 0.9])
 # Each class's factor has a Gamma prior with this shape and rate.
 FIRMNESS = 3.0
+# Added to every tilt. The sampler's likelihood is cautious about rare outcomes, so the fitted prior
+# comes out a little narrow; this much more lowers the error on both models' rollouts.
+_WIDENING = 0.8
 FEATURES = ("is_rest", "log_length", "length_shift", "names_outcome", "log_skipped")
 
 
 @dataclass(frozen=True)
 class StepPrior:
-    branch_weights: tuple[float, ...] = (0.6, 0.23, 0.093, 0.058, 0.013, 0.0015, 0.0037)
-    free_weights: tuple[float, ...] = (0.62, 0.095, 0.1, 0.14, 0.022, 0.012, 0.0022)
-    tilts: tuple[float, ...] = (2.9, -1.2, 2.9, 3.0, 2.4)
+    branch_weights: tuple[float, ...] = (0.58, 0.25, 0.099, 0.054, 0.015, 0.001, 0.0041)
+    free_weights: tuple[float, ...] = (0.58, 0.13, 0.11, 0.14, 0.028, 0.011, 0.0033)
+    tilts: tuple[float, ...] = (2.9, -1.2, 2.1, 3.1, 2.4)
 
-    def probabilities(self, is_free: np.ndarray, features: np.ndarray) -> np.ndarray:
+    def probabilities(
+        self, is_free: np.ndarray, features: np.ndarray, widening: float = 0.0
+    ) -> np.ndarray:
         """(step, class)"""
         weights = np.where(is_free[:, None], self.free_weights, self.branch_weights)
-        tilt = np.outer(features @ self.tilts, np.linspace(0, 1, len(VARIANCES)))
+        tilt = np.outer(features @ self.tilts + widening, np.linspace(0, 1, len(VARIANCES)))
         return softmax(np.log(weights) + tilt, axis=1)
 
 
 def step_prior(data: xr.Dataset, layout: Layout) -> np.ndarray:
-    return StepPrior().probabilities(layout.step_slot == FREE, step_features(data, layout))
+    features = step_features(data, layout)
+    return StepPrior().probabilities(layout.step_slot == FREE, features, _WIDENING)
 
 
 def step_features(data: xr.Dataset, layout: Layout) -> np.ndarray:

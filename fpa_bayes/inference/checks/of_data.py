@@ -87,7 +87,7 @@ def _overdispersion(data: xr.Dataset) -> Iterator[Check]:
         half = early.counts(counts.shape)
         statistic, freedom = _pearson(half[counts.any(-1)], (counts - half)[counts.any(-1)])
     if freedom >= _LEAST_FREEDOM:
-        ratio, error = statistic / freedom, np.sqrt(2.5 / freedom)
+        ratio, error = statistic / freedom, np.sqrt(3 / freedom)
         yield judge(
             "overdispersion",
             ratio,

@@ -1,0 +1,1 @@
+"""The paper's experiments, with our models beside its own."""

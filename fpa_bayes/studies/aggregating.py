@@ -1,0 +1,120 @@
+"""From each question's rows to a study's figures, with bootstrap intervals over questions."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fpa_bayes.studies.conditions import METHODS
+from fpa_bayes.studies.halves import LEVEL
+from fpa_bayes.studies.trials import NOISE
+
+ESTIMATES = ("value", "low", "high")
+CONDITION = ["estimator", "samples", "stride"]
+_RESAMPLES = 1000
+
+
+def aggregate(rows: pd.DataFrame, seed: int) -> xr.Dataset:
+    """`rows` has a row for each group, question, seed and condition."""
+    rng = np.random.default_rng([seed, 7])
+    groups = {str(name): _group(each, rng) for name, each in rows.groupby("group", sort=False)}
+    results = xr.concat(
+        groups.values(), pd.Index(list(groups), name="group", dtype=object), join="outer"
+    )
+    return results.sel(estimator=[method for method in METHODS if method in results["estimator"]])
+
+
+def token_saving(
+    tokens: np.ndarray, rmse: np.ndarray, paper_tokens: np.ndarray, paper_rmse: np.ndarray
+) -> np.ndarray:
+    """How many times `tokens` the paper's method needs for the same rmse; NaN beyond its range.
+
+    Its runs, the cheapest first, are joined by straight lines on log scales.
+    """
+    known = (paper_tokens > 0) & (paper_rmse > 0)
+    if known.sum() < 2:
+        return np.full(np.shape(tokens), np.nan)
+    errors = np.log(np.minimum.accumulate(paper_rmse[known]))[::-1]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        needed = np.interp(np.log(rmse), errors, np.log(paper_tokens[known])[::-1], np.nan, np.nan)
+        return np.exp(needed) / tokens
+
+
+def _group(rows: pd.DataFrame, rng: np.random.Generator) -> xr.Dataset:
+    by_question = rows.drop(columns=["group", "seed"]).groupby(["question", *CONDITION]).mean()
+    each = by_question.to_xarray()
+    each = each.assign_coords(estimator=each["estimator"].astype(object))
+    size = each.sizes["question"]
+    # The first resample is the data themselves.
+    times = np.vstack([np.ones(size), rng.multinomial(size, np.full(size, 1 / size), _RESAMPLES)])
+    weight = xr.DataArray(times, dims=("resample", "question"))
+    present = each["tvd"].notnull()
+    total = xr.dot(weight, present.astype(float))
+    mean = each.fillna(0).map(lambda values: xr.dot(weight, values)) / total.where(total > 0)
+
+    fitted = mean.drop_sel(estimator=NOISE, errors="ignore")
+    figures = _figures(fitted)
+    if NOISE in mean["estimator"]:
+        figures |= _noise_figures(mean.sel(estimator=NOISE, stride=1, drop=True))
+    questions = present.sum("question").drop_sel(estimator=NOISE, errors="ignore")
+    return xr.Dataset({name: _estimates(values) for name, values in figures.items()}).assign(
+        questions=questions
+    )
+
+
+def _figures(mean: xr.Dataset) -> dict[str, xr.DataArray]:
+    def share(part: str, whole: str) -> xr.DataArray:
+        return mean[part] / mean[whole].where(mean[whole] > 0)
+
+    figures = {name: mean[name] for name in ("tokens", "tvd_paper", "tvd")} | {
+        "rmse": mean["squared_error"].clip(0) ** 0.5,
+        "coverage": share("covered", "undecided"),
+        "width": share("width_sum", "undecided"),
+        "rmse_near_forks": share("squared_error_near", "positions_near").clip(0) ** 0.5,
+        "rmse_flat": share("squared_error_flat", "positions_flat").clip(0) ** 0.5,
+    }
+    ours = [figures[name].transpose("resample", *CONDITION) for name in ("tokens", "rmse")]
+    paper = [each.reindex(stride=[1]).sel(estimator="pooled", stride=1) for each in ours]
+    resamples = zip(*(each.to_numpy() for each in ours + paper), strict=True)
+    return figures | {"saving": ours[0].copy(data=[token_saving(*each) for each in resamples])}
+
+
+def _noise_figures(mean: xr.Dataset) -> dict[str, xr.DataArray]:
+    log_tvd = xr.apply_ufunc(np.log, mean["tvd"].where(mean["tvd"] > 0))
+    log_samples = xr.apply_ufunc(np.log, mean["samples"]).where(log_tvd.notnull())
+    centred = log_samples - log_samples.mean("samples")
+    spread = (centred**2).sum("samples")
+    formula = mean["variance_formula"]
+    return {
+        "noise_tvd": mean["tvd"],
+        "noise_slope": (centred * log_tvd).sum("samples") / spread.where(spread > 0),
+        "variance_ratio": mean["variance_seen"] / formula.where(formula > 0),
+    }
+
+
+def _estimates(values: xr.DataArray) -> xr.DataArray:
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        ends = values[{"resample": slice(1, None)}].quantile(
+            [(1 - LEVEL) / 2, (1 + LEVEL) / 2], "resample"
+        )
+    value = values.isel(resample=0)
+    parts = [value, *(end.drop_vars("quantile").where(value.notnull()) for end in ends)]
+    return xr.concat(parts, pd.Index(ESTIMATES, name="statistic", dtype=object)).transpose(
+        ..., "statistic"
+    )
+
+
+def figure_table(results: xr.Dataset) -> pd.DataFrame:
+    """A row for each group and condition, with each figure beside its interval."""
+    names = [name for name, values in results.data_vars.items() if "estimator" in values.dims]
+    columns = {"questions": results["questions"]} | {
+        f"{name}_{estimate}".removesuffix("_value"): results[name].sel(
+            statistic=estimate, drop=True
+        )
+        for name in names
+        if name != "questions"
+        for estimate in ESTIMATES
+    }
+    table = xr.Dataset(columns).to_dataframe(["group", *CONDITION]).reset_index()
+    return table[table["questions"] > 0].astype({"questions": int}).reset_index(drop=True)

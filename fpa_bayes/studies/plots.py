@@ -1,0 +1,199 @@
+"""A study's figures, each drawn from its results dataset."""
+
+from collections.abc import Iterable, Iterator
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+
+from fpa_bayes.reporting.figures import new_figure
+from fpa_bayes.reporting.outcomes import INK, OTHER_COLOUR, PALETTE, outcome_colours
+from fpa_bayes.reporting.plots.axes import LITERAL, legend
+from fpa_bayes.reporting.text import visible
+from fpa_bayes.studies.conditions import (
+    ABLATION_SAMPLES,
+    ABLATION_STRIDES,
+    ABLATIONS,
+    ADAPTIVE,
+    SWEPT,
+)
+from fpa_bayes.studies.halves import LEVEL
+
+NAMES = {"pooled": "pooled (the paper)", ADAPTIVE: "branching, adaptive"}
+_COLOURS = {
+    "raw": OTHER_COLOUR,
+    "pooled": PALETTE[1],
+    "branching": PALETTE[0],
+    ADAPTIVE: PALETTE[2],
+}
+_MARKERS = {"raw": "^", "pooled": "s", "branching": "o", ADAPTIVE: "D"}
+
+
+def error_against_tokens(results: xr.Dataset) -> Figure:
+    figure = new_figure(3.9, 4.7 * max(results.sizes["group"], 1.4))
+    for ax, group in _by_group(figure, results):
+        for method in _present(group, _COLOURS):
+            runs = group.sel(estimator=method)
+            tokens = runs["tokens"].sel(statistic="value")
+            for stride in runs["stride"].values:
+                rmse = runs["rmse"].sel(stride=stride)
+                if stride == runs["stride"].values[0]:
+                    _series(ax, tokens.sel(stride=stride), rmse, method)
+                elif method != "raw":
+                    where = (tokens.sel(stride=stride), rmse.sel(statistic="value"))
+                    ax.plot(*where, ".", color=_COLOURS[method], markersize=3, alpha=0.45)
+        _logarithmic(ax, "Generated tokens a question", "Error (rmse)")
+        ax.legend(frameon=False, fontsize="small", loc="lower left")
+    return figure
+
+
+def sweep(results: xr.Dataset, figure_name: str) -> Figure:
+    """TVD against S: a row for each group, a column for each model, a line for each N."""
+    figure = new_figure(2.7 * results.sizes["group"] + 0.3, 10)
+    rows = figure.subplots(results.sizes["group"], len(SWEPT), sharey="row", squeeze=False)
+    shades = np.linspace(0.05, 0.85, results.sizes["stride"])
+    for axes, name in zip(rows, results["group"].values, strict=True):
+        for ax, method in zip(axes, SWEPT, strict=True):
+            values = results[figure_name].sel(group=name, estimator=method, statistic="value")
+            values = values.where(results["questions"].sel(group=name, estimator="raw") > 0)
+            ax.set_prop_cycle(color=colormaps["viridis"](shades))
+            lines = [
+                (ax.plot(values["samples"], values.sel(stride=n), "o-", markersize=3)[0], f"N={n}")
+                for n in values["stride"].values
+            ]
+            _title(ax, f"{name}: {NAMES.get(method, method)}")
+            _logarithmic(ax, "S", "TVD" if method == "raw" else "")
+        legend(axes[-1], lines)
+    return figure
+
+
+def coverage(results: xr.Dataset) -> Figure:
+    figure = new_figure(3.3, 4.7 * max(results.sizes["group"], 1.4))
+    for ax, group in _by_group(figure, results):
+        for method in _present(group, _COLOURS):
+            _series(
+                ax, group["samples"], group["coverage"].sel(estimator=method).isel(stride=0), method
+            )
+        ax.axhline(LEVEL, color=INK, linewidth=0.8, linestyle="--")
+        _logarithmic(ax, "S, or a budget that costs the same", f"Coverage of {LEVEL:.0%} intervals")
+        ax.set_yscale("linear")
+        ax.legend(frameon=False, fontsize="small", ncols=2, loc="lower left")
+        ax.set_ylim(bottom=min(ax.get_ylim()[0], 0.72))
+    return figure
+
+
+def noise_law(results: xr.Dataset) -> Figure:
+    figure = new_figure(3.3, 9.4)
+    left, right = figure.subplots(1, 2)
+    entries = []
+    for name, colour in zip(results["group"].values, cycle(PALETTE)):
+        group = results.sel(group=name)
+        slope = group["noise_slope"].sel(statistic="value").item()
+        line = _with_band(left, group["samples"], group["noise_tvd"], color=colour, marker="o")
+        _with_band(right, group["samples"], group["variance_ratio"], color=colour, marker="o")
+        entries.append((line, f"{visible(name, 24)}, slope {slope:.2f}"))
+    _logarithmic(left, "S", "TVD between two samples")
+    _logarithmic(right, "S", "Variance seen ÷ the paper's formula")
+    right.set_yscale("linear")
+    right.axhline(1, color=INK, linewidth=0.8, linestyle="--")
+    legend(right, entries)
+    return figure
+
+
+def ablations(results: xr.Dataset) -> Figure:
+    figure = new_figure(2.9 * results.sizes["group"] + 0.2, 10)
+    rows = figure.subplots(results.sizes["group"], 3, sharey=True, squeeze=False)
+    methods = ["pooled", *ABLATIONS, "raw", "branching"]
+    strides = [stride for stride in ABLATION_STRIDES if stride in results["stride"]]
+    parts = {"rmse": "everywhere", "rmse_near_forks": "near forks", "rmse_flat": "flat stretches"}
+    for axes, name in zip(rows, results["group"].values, strict=True):
+        runs = results.sel(group=name, estimator=methods, samples=ABLATION_SAMPLES)
+        for ax, (part, where) in zip(axes, parts.items(), strict=True):
+            entries = []
+            for index, stride in enumerate(strides):
+                value, low, high = runs[part].sel(stride=stride).transpose("statistic", ...).values
+                y = np.arange(len(methods)) + 0.3 * index - 0.15
+                ax.hlines(y, low, high, color=PALETTE[4 + index], linewidth=1)
+                dots = ax.plot(value, y, "os"[index], color=PALETTE[4 + index], markersize=4)[0]
+                entries.append((dots, f"N={stride}"))
+            _title(ax, f"{name}: {where}")
+            ax.set(xlabel="rmse", xlim=(0, None), ylim=(len(methods) - 0.5, -0.5))
+            ax.set_yticks(range(len(methods)), [NAMES.get(method, method) for method in methods])
+            ax.spines[["top", "right"]].set_visible(False)
+        legend(axes[-1], entries)
+    return figure
+
+
+def first_figure(results: xr.Dataset) -> Figure:
+    figure = new_figure(1.75 * results.sizes["panel"] + 0.4, 9.4)
+    axes = figure.subplots(results.sizes["panel"], sharex=True)
+    whole = results["showcase"].isel(panel=0).sel(statistic="value").fillna(0)
+    colours = outcome_colours(xr.Dataset({"counts": whole.expand_dims("branch", axis=1)}))
+    for index, ax in enumerate(axes):
+        panel, entries = results.isel(panel=index), []
+        for outcome, colour in colours.items():
+            curve = panel["showcase"].sel(outcome=outcome)
+            style = {"color": colour, "drawstyle": "steps-mid", "linewidth": 1.1}
+            entries.append(
+                (_with_band(ax, curve["position"], curve, **style), visible(outcome, 16))
+            )
+        title = f"{panel['panel'].item()}: {panel['showcase_tokens'].item():,} tokens"
+        _title(ax, f"{title}, TVD {panel['showcase_tvd'].item():.3f}" if index else title, 90)
+        ax.set(ylim=(-0.02, 1.02), ylabel="Probability", xmargin=0)
+        ax.spines[["top", "right"]].set_visible(False)
+    legend(axes[0], entries[: len(PALETTE)])
+    axes[-1].set_xlabel("Position in the response (tokens)")
+    return figure
+
+
+def _by_group(figure: Figure, results: xr.Dataset) -> Iterator[tuple[Axes, xr.Dataset]]:
+    axes = figure.subplots(1, results.sizes["group"], squeeze=False)[0]
+    for ax, name in zip(axes, results["group"].values, strict=True):
+        _title(ax, name)
+        yield ax, results.sel(group=name)
+
+
+def _present(group: xr.Dataset, methods: Iterable[str]) -> list[str]:
+    return [
+        m
+        for m in methods
+        if m in group["estimator"] and (group["questions"].sel(estimator=m) > 0).any()
+    ]
+
+
+def _series(ax: Axes, x: xr.DataArray, y: xr.DataArray, method: str) -> None:
+    style = {"color": _COLOURS[method], "marker": _MARKERS[method], "markersize": 4}
+    _with_band(ax, x, y, label=NAMES.get(method, method), **style)
+
+
+def _with_band(ax: Axes, x: xr.DataArray, y: xr.DataArray, **style: Any) -> Line2D:
+    value, low, high = y.transpose("statistic", ...).to_numpy()
+    known = ~np.isnan(value)
+    at, step = x.to_numpy()[known], "mid" if "drawstyle" in style else None
+    ax.fill_between(at, low[known], high[known], color=style["color"], alpha=0.15, lw=0, step=step)
+    return ax.plot(at, value[known], **style)[0]
+
+
+def _title(ax: Axes, text: str, longest: int = 44) -> None:
+    ax.set_title(visible(text, longest), loc="left", fontsize="medium", weight="bold", **LITERAL)
+
+
+def _logarithmic(ax: Axes, xlabel: str, ylabel: str) -> None:
+    ax.set(xlabel=xlabel, ylabel=ylabel)
+    ax.spines[["top", "right"]].set_visible(False)
+    for axis, scale, largest in (
+        (ax.xaxis, ax.set_xscale, ax.dataLim.x1),
+        (ax.yaxis, ax.set_yscale, ax.dataLim.y1),
+    ):
+        if largest > 0:
+            scale("log")
+        if 0 < largest < 1000:
+            axis.set_major_locator(LogLocator(subs=(1, 2, 3, 5) if largest < 1 else (1, 2, 5)))
+            axis.set_major_formatter(StrMethodFormatter("{x:g}"))
+            axis.set_minor_formatter(NullFormatter())

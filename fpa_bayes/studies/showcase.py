@@ -1,0 +1,62 @@
+"""The paper's first figure: one question from all of its rollouts, and from a few."""
+
+import warnings
+
+import numpy as np
+import xarray as xr
+
+from fpa_bayes.budget.replaying import replay
+from fpa_bayes.core.weights import tvd
+from fpa_bayes.data.curve import outcome_curve
+from fpa_bayes.data.thinning import thin
+from fpa_bayes.errors import FpaError, FpaWarning
+from fpa_bayes.inference.fitting import fit, prepared
+from fpa_bayes.inference.summaries import curve_summary
+
+_SAMPLES, _STRIDE = 20, 2
+
+
+def showcase(data: xr.Dataset, name: str, seed: int) -> xr.Dataset:
+    """Each panel's curve, tokens and TVD from the first; empty if there are too few rollouts."""
+    with warnings.catch_warnings(action="ignore", category=FpaWarning):
+        data = prepared(data)
+        try:
+            few = thin(data, _SAMPLES, _STRIDE, seed)
+        except FpaError:
+            return xr.Dataset()
+        design = f"S={_SAMPLES}, N={_STRIDE}"
+        panels = {
+            "All recorded rollouts": (data, _raw(data)),
+            f"{design}, raw": (few, _raw(few)),
+            f"{design}, the paper's model": (few, _fitted(few, "pooled", seed)),
+            f"{design}, branching": (few, _fitted(few, "branching", seed)),
+        }
+        try:
+            bought = replay(data, int(few["generated_tokens"].sum()), seed=seed)
+        except FpaError:
+            pass
+        else:
+            assert isinstance(bought, xr.Dataset)
+            panels["The same tokens, adaptive"] = (bought, _fitted(bought, "branching", seed))
+    curves = np.array([curve for _, curve in panels.values()])
+    return xr.Dataset(
+        {
+            "showcase": (("panel", "position", "outcome", "statistic"), curves),
+            "showcase_tokens": (
+                "panel",
+                [int(d["generated_tokens"].sum()) for d, _ in panels.values()],
+            ),
+            "showcase_tvd": ("panel", np.nanmean(tvd(curves[..., 0], curves[0, ..., 0]), axis=1)),
+        },
+        {"panel": list(panels), "position": data["position"], "outcome": data["outcome"]},
+        {"showcase_question": name},
+    )
+
+
+def _raw(data: xr.Dataset) -> np.ndarray:
+    return outcome_curve(data).to_numpy()[..., None] * [1, np.nan, np.nan]
+
+
+def _fitted(data: xr.Dataset, model: str, seed: int) -> np.ndarray:
+    summary = curve_summary(fit(data, model, seed=seed))
+    return np.stack([summary[name] for name in ("mean", "low", "high")], axis=-1)

@@ -1,0 +1,86 @@
+"""One question's share of a study: every condition, and the noise law."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from fpa_bayes.budget.replaying import replay
+from fpa_bayes.core.weights import effective_counts, normalise, tvd
+from fpa_bayes.data.curve import outcome_curve, outcome_variance
+from fpa_bayes.data.rollouts import rollouts_of, with_rollouts
+from fpa_bayes.data.schema import branch_weights, is_mixture
+from fpa_bayes.data.thinning import thin
+from fpa_bayes.errors import FpaError, FpaWarning
+from fpa_bayes.inference.sampling import Sampling
+from fpa_bayes.progress import silenced
+from fpa_bayes.studies.conditions import ADAPTIVE, METHODS, Sweep
+from fpa_bayes.studies.halves import Halves
+
+NOISE = "noise"
+# Fewer than `fit` takes: the figures average over questions, and so over the draws' own noise.
+_CHAINS, _DRAWS = 2, 200
+
+type Row = dict[str, Any]
+
+
+def run_trials(data: xr.Dataset, sweep: Sweep, seed: int) -> list[Row]:
+    """A row for each condition that the recorded rollouts allow."""
+    with warnings.catch_warnings(action="ignore", category=FpaWarning), silenced():
+        halves = Halves.of(data)
+        rows = [*_fits(halves, sweep, seed), *_noise(halves, sweep, seed)]
+    return [{k: np.asarray(v).item() for k, v in row.items()} for row in rows]
+
+
+def _fits(halves: Halves, sweep: Sweep, seed: int) -> Iterator[Row]:
+    sampling = Sampling(_CHAINS, _DRAWS, seed)
+    for samples, stride, methods, seen in _cheap_runs(halves, sweep, seed):
+        cost = {"samples": samples, "stride": stride, "tokens": seen["generated_tokens"].sum()}
+        for method in methods:
+            posterior = METHODS[method].sample(seen, sampling)["posterior"]["outcome_prob"]
+            yield {"estimator": method, **cost, **halves.measure(posterior, seed)}
+
+
+def _cheap_runs(
+    halves: Halves, sweep: Sweep, seed: int
+) -> Iterator[tuple[int, int, list[str], xr.Dataset]]:
+    """A run is left out if it asks for more than was recorded, or its budget is too small."""
+    for samples, stride, methods in sweep.even_runs():
+        with suppress(FpaError):
+            yield samples, stride, methods, thin(halves.first, samples, stride, seed)
+    for samples in sweep.budgets:
+        with suppress(FpaError):
+            bought = replay(halves.first, halves.cost_of(samples), seed=seed)
+            assert isinstance(bought, xr.Dataset)
+            yield samples, 1, [ADAPTIVE], bought
+
+
+def _noise(halves: Halves, sweep: Sweep, seed: int) -> Iterator[Row]:
+    """The TVD between two disjoint samples, and the variance among blocks of recorded rollouts."""
+    for samples in sweep.samples:
+        with suppress(FpaError):
+            first = outcome_curve(thin(halves.first, samples, seed=2 * seed))
+            second = outcome_curve(thin(halves.second, samples, seed=2 * seed + 1))
+            distance = np.nanmean(tvd(first.to_numpy(), second.to_numpy()))
+            condition = {"estimator": NOISE, "samples": samples, "stride": 1}
+            yield condition | {"tvd": distance} | _block_variance(halves, samples)
+
+
+def _block_variance(halves: Halves, samples: int) -> Row:
+    data, rollouts = halves.whole, rollouts_of(halves.whole)
+    recorded = data["counts"].to_numpy().sum(-1) * (branch_weights(data) > 0)
+    recorded = recorded.sum(1) if is_mixture(data) else recorded
+    blocks = max(int(recorded[recorded > 0].min()) // samples, 2)
+    curves = []
+    for block in range(blocks):
+        counts = rollouts.take(halves.rank // samples == block).counts(data["counts"].shape)
+        curves.append(normalise(effective_counts(counts, branch_weights(data), is_mixture(data))))
+    # The formula's variance for all the blocks together, scaled to that of one.
+    used = with_rollouts(data, rollouts.take(halves.rank < blocks * samples))
+    return {
+        "variance_seen": np.var(curves, axis=0, ddof=1)[halves.rows].sum(1).mean(),
+        "variance_formula": blocks * outcome_variance(used).to_numpy()[halves.rows].sum(1).mean(),
+    }

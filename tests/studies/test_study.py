@@ -1,0 +1,115 @@
+import json
+import subprocess
+import sys
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import fpa_bayes as fpa
+from fpa_bayes.data.building import build_tree
+from fpa_bayes.studies import running
+from fpa_bayes.studies.aggregating import token_saving
+
+SMALL = {"samples": [5, 20, 50], "strides": [1, 4], "budgets": [5]}
+
+
+@pytest.fixture(scope="module")
+def questions():
+    named = {
+        f"q{s}": fpa.simulate(positions=40, samples=80, design="per-branch", seed=s)[0]
+        for s in range(3)
+    }
+    return {"</script>$x$": build_tree(named)}
+
+
+@pytest.fixture(scope="module")
+def done(questions, tmp_path_factory):
+    out = tmp_path_factory.mktemp("study")
+    return fpa.study(questions, out, jobs=1, **SMALL), out
+
+
+def test_it_writes_a_dataset_a_table_and_a_page(done):
+    results, out = done
+    xr.testing.assert_equal(xr.load_dataset(out / "study.nc"), results)
+    table = pd.read_csv(out / "study.csv").set_index(["estimator", "samples", "stride"])
+    assert table.loc[("raw", 5, 1), "rmse"] > 2 * table.loc[("branching", 5, 1), "rmse"]
+    assert (table["rmse_low"] <= table["rmse_high"]).all()
+    # Fifty samples are more than half of what was recorded.
+    assert 50 not in table.index.unique("samples")
+    near = table.xs((20, 1), level=["samples", "stride"])["rmse_near_forks"]
+    assert near["no segmentation"] > near["pooled"]
+    page = (out / "study.html").read_text(encoding="utf-8")
+    assert page.count("<img") == len(list((out / "figures").iterdir())) == 7
+    assert "&lt;/script&gt;$x$" in page
+    assert "</script>" not in page
+
+
+def test_the_noise_law_holds_in_simulation(done):
+    results = done[0].sel(statistic="value")
+    assert results["noise_slope"].item() == pytest.approx(-0.5, abs=0.1)
+    np.testing.assert_allclose(results["variance_ratio"].sel(samples=[5, 20]), 1, atol=0.08)
+
+
+def test_a_saving_is_read_between_the_papers_runs():
+    paper = np.array([100.0, 400, np.nan, 1600]), np.array([0.4, 0.2, np.nan, 0.1])
+    saving = token_saving(np.array([100.0, 200, 50]), np.array([0.2, 0.2 / 2**0.5, 0.05]), *paper)
+    np.testing.assert_allclose(saving, [4, 4, np.nan])
+
+
+def test_it_resumes_after_an_interruption(questions, done, tmp_path, monkeypatch):
+    calls, trials = [], running.run_trials
+
+    def interrupted_once(*arguments):
+        calls.append(1)
+        if len(calls) == 2:
+            raise KeyboardInterrupt
+        return trials(*arguments)
+
+    monkeypatch.setattr(running, "run_trials", interrupted_once)
+    monkeypatch.setattr(running, "write_page", lambda *_: None)
+    with pytest.raises(KeyboardInterrupt):
+        fpa.study(questions, tmp_path, jobs=1, **SMALL)
+    xr.testing.assert_identical(fpa.study(questions, tmp_path, jobs=1, **SMALL), done[0])
+    assert len(calls) == 4
+    fpa.study(questions, tmp_path, jobs=1, samples=[5], strides=[4], budgets=[])
+    assert len(calls) == 7
+
+
+def test_a_dask_cluster_gives_the_same_numbers(questions, done, tmp_path):
+    from distributed import Client, LocalCluster
+
+    cluster = LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    )
+    with cluster, Client(cluster) as client, joblib.parallel_config(backend="dask"):
+        results = fpa.study(questions, tmp_path, **SMALL)
+        assert any(client.run(lambda: "fpa_bayes.studies.trials" in sys.modules).values())
+    xr.testing.assert_identical(results, done[0])
+
+
+def test_what_it_cannot_do_is_named(questions, tmp_path):
+    with pytest.raises(fpa.FpaError, match="too few rollouts"):
+        fpa.study(questions, tmp_path / "few", samples=[90], budgets=[], jobs=1)
+    fpa.save(fpa.simulate(positions=3)[0], tmp_path / "study.nc")
+    with pytest.raises(fpa.FpaError, match="did not write"):
+        fpa.study(questions, tmp_path, jobs=1)
+
+
+def test_a_slice_of_the_release_agrees_with_the_outside_scorer(shared, run_fpa, tmp_path):
+    stores = [shared / f"data/forking-fast/llama/row00{row}.json.gz" for row in (2, 3)]
+    options = ["--samples", "5,20", "--strides", "1", "--budgets", "5", "--jobs", "2"]
+    run = run_fpa("study", *stores, "--out", "study", *options)
+    assert run.code == 0, run.err
+    assert "llama, 2 questions" in run.out
+    table = pd.read_csv(tmp_path / "study/study.csv").set_index(["estimator", "samples"])
+    for key, arguments in {
+        ("pooled", 20): ["--model", "pooled", "--samples", "20"],
+        ("adaptive", 5): ["--model", "branching", "--budget-of", "5"],
+    }.items():
+        command = [sys.executable, shared / "bench/score.py", *stores, *arguments]
+        theirs = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+        for name in ("tokens", "tvd", "rmse", "coverage", "width"):
+            assert table.loc[key, name] == pytest.approx(theirs[name], rel=0.03), name
