@@ -37,7 +37,7 @@ class Analysis:
         return replace(self, beside=beside)
 
     def with_other_model(self, **tuning: Any) -> "Analysis":
-        """Fit the paper's model too, with this `tuning`; or ours, if the paper's is the main one."""
+        """Fit the paper's model too, with this `tuning`; or ours, if the main fit is that."""
         main = self.main
         model, options = (DEFAULT_MODEL, {}) if main.model == "pooled" else ("pooled", tuning)
         too_long = main.curve["mean"].size > _MOST_CELLS_UNASKED and not options

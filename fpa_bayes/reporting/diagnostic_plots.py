@@ -70,7 +70,7 @@ def _predictive(found: Findings) -> Picture:
     outcome, tree = predictive_shares(found)
     colour, positions = (
         outcome_colours(found.data)[outcome],
-        tree["observed_data"]["position"].values,
+        tree["observed_data"]["position"].to_numpy(),
     )
     visuals = {
         "trunk": {"color": colour, "alpha": 0.3},
@@ -135,7 +135,7 @@ def _drawn_by(plot: Callable[..., Any], tree: xr.DataTree, height: float, **opti
 
 
 def _surface(found: Findings) -> Picture:
-    costs = found.fit["tuning"]["cost"].values.tolist()
+    costs = found.fit["tuning"]["cost"].to_numpy().tolist()
     figure = new_figure(2.8, _WIDTH)
     for ax, cost in zip(figure.subplots(1, len(costs), squeeze=False)[0], costs, strict=True):
         plot_tuning(found.fit, ax=ax, cost=cost).tick_params(labelsize="x-small")

@@ -86,7 +86,7 @@ def earlier_results(folder: Path) -> list[Path]:
 @contextmanager
 def replacing_results(folder: Path) -> Iterator[Path]:
     """Yield a scratch folder. If the block succeeds, its files replace all results in `folder`."""
-    missing = [path for path in (folder, *folder.parents) if not path.exists()]
+    maybe_empty = [path for path in (folder, *folder.parents) if not path.exists()]
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=folder) as name:
@@ -96,11 +96,13 @@ def replacing_results(folder: Path) -> Iterator[Path]:
             require_replaceable(new)
             for path in earlier_results(folder):
                 path.unlink()
+                if path.parent != folder:
+                    maybe_empty += [path.parent, folder / QUESTIONS]
             for target, path in new.items():
                 target.parent.mkdir(parents=True, exist_ok=True)
                 path.replace(target)
     finally:
-        for path in (*folder.glob(f"{QUESTIONS}/*/"), folder / QUESTIONS, *missing):
+        for path in maybe_empty:
             # Only an empty folder can be removed this way.
             with suppress(OSError):
                 path.rmdir()

@@ -87,14 +87,14 @@ def index_listing(entries: Sequence[Entry], most: int) -> Listing:
         (
             visible(entry.name, 24),
             entry.size_text,
-            entry.where,
+            entry.where.partition(" ")[0],
             f"{entry.generated_tokens:,}" if entry.generated_tokens else "–",
             decimal(entry.tvd, 3),
             str(len(entry.failed)),
         )
         for entry in _ranked(entries)[:most]
     ]
-    header = ("Question", "Largest fork", "At token", "Cost", "TVD", "Failed checks")
+    header = ("Question", "Largest fork", "At token", "Cost", "TVD", "Failed")
     return Listing(header, rows, left_out=len(entries) - len(rows))
 
 

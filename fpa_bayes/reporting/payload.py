@@ -8,6 +8,7 @@ import pandas as pd
 
 from fpa_bayes.data.schema import base_slots, has_branch_probs
 from fpa_bayes.inference.branches import branch_outcomes
+from fpa_bayes.inference.forking import text_between
 from fpa_bayes.reporting.analysis import Analysis
 from fpa_bayes.reporting.findings import Findings
 from fpa_bayes.reporting.outcomes import RARE_COLOUR, outcome_colours
@@ -22,7 +23,6 @@ def payload(analysis: Analysis) -> dict[str, Any]:
     """Arrays with an outcome axis are flat, with that axis last."""
     found, reference = analysis.main, analysis.reference_curve
     data, colours = found.data, outcome_colours(found.data)
-    before = data["base_token"].values[: found.positions[0]] if "base_token" in data else []
     return {
         "level": level_name(found.level),
         "minSize": found.min_size,
@@ -32,7 +32,7 @@ def payload(analysis: Analysis) -> dict[str, Any]:
             for label, colour in colours.items()
         ],
         "edges": [*found.positions.tolist(), int(found.ends[-1])],
-        "textBefore": "".join(before),
+        "textBefore": text_between(data, 0, found.positions[0] - 1),
         "pieces": found.pieces,
         "rollouts": found.curve["rollouts"].values.tolist(),
         "raw": packed(found.curve["raw"]),
@@ -98,7 +98,7 @@ def _examples(found: Findings) -> dict[str, list[tuple[int, str]]]:
     """Each one's outcome and text, under "ROW,SLOT"."""
     examples: dict[str, list[tuple[int, str]]] = {}
     if "examples" in found.fit.children:
-        group = found.fit["examples"]
+        group = found.fit["examples"].to_dataset()
         names = ("position", "branch", "outcome", "text")
         columns = (group[f"example_{name}"].values.tolist() for name in names)
         for position, slot, outcome, text in zip(*columns, strict=True):

@@ -8,17 +8,26 @@ from fpa_bayes.core.weights import tvd
 from fpa_bayes.inference.summaries import settled
 from fpa_bayes.reporting.analysis import Analysis
 from fpa_bayes.reporting.findings import Findings
-from fpa_bayes.reporting.text import counted, level_name, percent, place, quoted, visible
+from fpa_bayes.reporting.text import counted, level_name, percent, quoted, span, visible
 
 _LONGEST_OUTCOME = 40
+_CONTEXT = 40
+_STOPS = {
+    "budget": "Sampling stopped when the budget was spent.",
+    "precision": "Sampling stopped when the precision was reached.",
+    "cap": "Sampling stopped at the cap on tokens, before the precision was reached.",
+    "rollouts": "Sampling stopped early, when the recorded rollouts ran out.",
+}
 
 
 def headline(found: Findings) -> str:
     if found.forks.empty:
         return "No fork was found."
     fork = found.forks.iloc[0]
-    where = _located(fork["span_start"], fork["span_end"], fork["text"])
-    where = f"at {where}" if fork["span_start"] == fork["span_end"] else f"within {where}"
+    first, last = fork["span_start"], fork["span_end"]
+    where = f"within tokens {span(first, last)}"
+    if first == last:
+        where = f"at token {first}" + (f", {quoted(fork['text'])}" if fork["text"] else "")
     if len(found.forks) == 1:
         return f"The answer forks {where}."
     return f"The answer forks in {len(found.forks):,} places, most of all {where}."
@@ -39,7 +48,7 @@ def accuracy(analysis: Analysis) -> str:
     if analysis.reference is None:
         return (
             f"By the model’s own account, its curve is off by a TVD of {analysis.expected_tvd:.3f} "
-            "at an average position. Measuring TVD and coverage takes other rollouts as a reference."
+            "at an average position. To measure TVD and coverage, give a reference."
         )
     noise = analysis.reference_noise
     return (
@@ -55,14 +64,10 @@ def tuning(found: Findings) -> str:
     chosen = found.fit["tuning"].attrs
     searched = found.fit["tuning"]["held_out_log_likelihood"].size > 1
     return (
-        f"The {visible(found.model)} model has cost {chosen['cost']}, penalty {chosen['penalty']:g} "
-        f"and bandwidth {chosen['bandwidth']:g}{', by cross-validation' if searched else ''}. "
+        f"{'After cross-validation, the' if searched else 'The'} {found.model} model has cost "
+        f"{chosen['cost']}, penalty {chosen['penalty']:g} and bandwidth {chosen['bandwidth']:g}. "
         f"PELT finds {counted(len(found.cuts) + 1, 'segment')}."
     )
-
-
-def _located(first: int, last: int, text: str) -> str:
-    return f"{place(first, last)}, {quoted(text)}" if text else place(first, last)
 
 
 def _name(outcome: str) -> str:
@@ -78,6 +83,12 @@ def _largest_fork(found: Findings) -> Iterator[str]:
         before, after = found.curve["mean"].sel(outcome=outcome).to_numpy()[rows]
         return f"from {percent(before)} to {percent(after)}"
 
+    if fork["span_start"] < fork["span_end"] and fork["text"]:
+        yield f"They read {quoted(fork['text'], 2 * _CONTEXT)}."
+    elif before := "".join(found.pieces[: rows[0]]).strip():
+        if len(before) > _CONTEXT:
+            before = "…" + before[-_CONTEXT:].split(maxsplit=1)[-1]
+        yield f"It follows “{visible(before)}”."
     yield (
         f"There {_name(fork['to_outcome'])} rises {change(fork['to_outcome'])}, and "
         f"{_name(fork['from_outcome'])} falls {change(fork['from_outcome'])}. The jump is "
@@ -102,8 +113,8 @@ def _no_fork(found: Findings) -> Iterator[str]:
         yield "There is only one position, and a fork is a jump between two."
     else:
         yield (
-            f"No jump of the curve exceeds {found.min_size:g} in total variation distance (TVD) "
-            f"with probability {level_name(found.min_probability)}. A jump of up to "
+            f"Nowhere is it {level_name(found.min_probability)} sure that the curve jumps by more "
+            f"than {found.min_size:g} in total variation distance (TVD). A jump of up to "
             f"{found.largest_jump_bound:.2f} could have been missed "
             f"({level_name(found.level)} upper bound)."
         )
@@ -124,10 +135,11 @@ def _final_answer(found: Findings) -> Iterator[str]:
     if end.position is None:
         yield f"The answer is not settled by the last position, where {answer} is under {keeps}."
     else:
-        latest = "never" if end.high is None else end.high
+        assert end.low is not None
+        doubt = f"{end.low} to never" if end.high is None else span(end.low, end.high)
         yield (
             f"The final answer, {answer}, is settled from token {end.position} on "
-            f"({level_name(found.level)} interval {end.low} to {latest}): it stays above {keeps}."
+            f"({level_name(found.level)} interval {doubt}): it stays above {keeps}."
         )
     correct = found.data.attrs.get("correct_answer")
     if correct in found.outcomes:
@@ -156,5 +168,5 @@ def _cost(found: Findings) -> Iterator[str]:
         + (where if sampled == total else f"{sampled:,} of {where}")
         + (f", which cost {counted(tokens, 'generated token')}." if tokens else ".")
     )
-    if "stopped_by" in found.data.attrs:
-        yield f"Sampling was stopped by: {visible(found.data.attrs['stopped_by'])}."
+    if (reason := found.data.attrs.get("stopped_by")) in _STOPS:
+        yield _STOPS[reason]

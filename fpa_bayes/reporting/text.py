@@ -46,7 +46,3 @@ def counted(number: int, noun: str) -> str:
 
 def span(first: int, last: int) -> str:
     return str(first) if first == last else f"{first}–{last}"
-
-
-def place(first: int, last: int) -> str:
-    return f"token{'' if first == last else 's'} {span(first, last)}"

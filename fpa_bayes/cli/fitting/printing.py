@@ -86,7 +86,8 @@ class _Screen:
 
     def say(self, *paragraphs: str) -> None:
         for paragraph in paragraphs:
-            self.console.print(textwrap.fill(paragraph, self.console.width), soft_wrap=True)
+            lines = textwrap.fill(paragraph, self.console.width, break_on_hyphens=False)
+            self.console.print(lines, soft_wrap=True)
 
     def table(self, listing: Listing, rest_in: str = "") -> None:
         columns = [Column(Text(name), overflow="fold") for name in listing.header]

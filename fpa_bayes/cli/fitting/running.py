@@ -1,6 +1,7 @@
 """Fit one question, or many at once, and put the results in place."""
 
 import io
+import shutil
 import warnings
 from collections.abc import Mapping
 from contextlib import redirect_stderr
@@ -49,11 +50,14 @@ def run_one(question: Question, plan: Plan, out: Path) -> None:
 def _run_many(
     named: Mapping[str, Question], unread: Mapping[str, str], plan: Plan, out: Path
 ) -> None:
+    empty = [name for name, question in named.items() if not question.recorded["counts"].any()]
+    failures = dict(unread) | dict.fromkeys(empty, "there are no rollouts at all")
+    named = {name: question for name, question in named.items() if name not in empty}
     folders = question_folders(named)
     inner = [folder / name for folder in folders.values() for name in QUESTION_FILES]
-    require_replaceable(out / path for path in (*INDEX_FILES, *inner))
+    require_replaceable(out / path for path in [*map(Path, INDEX_FILES), *inner])
     jobs = min(plan.jobs or min(joblib.cpu_count(), _MOST_JOBS_UNASKED), max(len(named), 1))
-    entries, failures = [], dict(unread)
+    entries = []
     with replacing_results(out) as scratch:
         done = joblib.Parallel(jobs, return_as="generator", max_nbytes=None)(
             joblib.delayed(_attempt)(name, question, plan, scratch, folders[name])
@@ -89,9 +93,11 @@ def _attempt(
             result = Entry.of(name, folder, analysis)
             write_results(analysis, root / folder, name)
         except Exception as error:
+            shutil.rmtree(root / folder, ignore_errors=True)
             result = str(error) if isinstance(error, FpaError) else repr(error)
     return result, list(dict.fromkeys(str(warning.message) for warning in caught))
 
 
 def _listed(failures: Mapping[str, str]) -> str:
-    return "".join(f"\n  {visible(f'{name}: {why}')}" for name, why in failures.items())
+    lines = (why if f"{name}:" in why else f"{name}: {why}" for name, why in failures.items())
+    return "".join(f"\n  {visible(line)}" for line in lines)

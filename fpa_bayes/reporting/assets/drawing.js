@@ -12,9 +12,9 @@ function layOut(width, height) {
   const [left, right] = [width < 480 ? 38 : 56, width - 8];
   const scale = (right - left) / (end - start);
   const [first, last] = [rowAt(start), rowAt(end - 1e-9)];
-  const named = hasText && (right - left) / (last - first + 1) >= WIDE_ENOUGH_FOR_TEXT;
-  const floor = height - (named ? 84 : 38);
-  const [top, bottom, stripTop] = [26, floor - 52, floor - 36];
+  const named = hasText && scale >= WIDE_ENOUGH_FOR_TEXT;
+  const floor = height - (named ? 92 : 42);
+  const [top, bottom, stripTop] = [30, floor - 60, floor - 32];
   return {
     width, height, left, right, top, bottom, stripTop, floor, first, last, scale, named,
     x: (token) => left + (token - start) * scale,
@@ -124,13 +124,13 @@ function drawAxes(pen, box) {
   rule(pen, left, floor, right, floor, MUTED);
   write(pen, "1", left - 6, stripTop, { align: "right" });
   write(pen, "0", left - 6, floor, { align: "right" });
-  write(pen, `Probability of a jump over ${data.minSize}`, left + 4, stripTop + 10, { align: "left" });
+  write(pen, `Probability of a jump over ${data.minSize}`, left + 4, stripTop - 8, { align: "left" });
 
   const least = Math.max(64 / box.scale, 1);
   const power = 10 ** Math.floor(Math.log10(least));
   const every = power * [1, 2, 5, 10].find((factor) => power * factor >= least);
   const [start, end] = state.view;
-  const numbersAt = box.named ? box.height - 22 : floor + 13;
+  const numbersAt = box.named ? box.height - 26 : floor + 13;
   for (let token = Math.ceil((start - 0.5) / every) * every; token + 0.5 <= end; token += every) {
     const x = box.x(token + 0.5);
     rule(pen, x, floor, x, floor + 4, MUTED);
@@ -140,7 +140,7 @@ function drawAxes(pen, box) {
   for (let row = box.first; box.named && row <= box.last; row++) {
     const x = box.x(edges[row] + 0.5);
     const style = { align: "right", colour: INK, turn: -0.9 };
-    if (x >= left && x <= right) write(pen, oneLine(data.pieces[row], 10), x + 2, floor + 8, style);
+    if (x >= left && x <= right) write(pen, oneLine(data.pieces[row], 9), x + 2, floor + 8, style);
   }
 }
 
@@ -183,7 +183,7 @@ function drawChart(pen, box) {
   for (const k of shown) drawBand(pen, box, runs, k);
   for (const k of shown) if (!hidden.has("raw")) drawRaw(pen, box, runs, k);
   if (data.reference && !hidden.has("reference")) {
-    for (const k of shown) drawSteps(pen, box, runs, data.reference, k, `${INK}a0`, 0.7);
+    for (const k of shown) drawSteps(pen, box, runs, data.reference, k, `${outcomes[k].colour}c0`, 0.7);
   }
   for (const k of shown) drawSteps(pen, box, runs, model.mean, k, outcomes[k].colour, 1.8);
   for (const cut of model.cuts) rule(pen, box.x(cut), box.top, box.x(cut), box.bottom, MUTED, [4, 3]);

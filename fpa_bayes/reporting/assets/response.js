@@ -2,17 +2,25 @@
 
 const FAINTEST_STEP = 0.01;
 const STRONGEST_STEP = 0.3;
+const LONG_PIECE = 30; // a whole sentence needs less ink than a token to stand out
 const BLOCK = 300;
 
 const response = byId("response");
 const hasText = data.pieces.some(Boolean);
 
+/** The text with its empty lines closed up, so that more of the response is in view. */
+function compact(text) {
+  const parts = text.split(/(?<=\n)(\n+)/);
+  return parts.map((part, i) => (i % 2 ? element("span", { hidden: true }, part) : part));
+}
+
 const pieces = data.pieces.map((text, row) => {
-  const piece = element("span", {}, hasText ? text : `${edges[row]}`);
+  const piece = element("span", {}, ...(hasText ? compact(text) : [`${edges[row]}`]));
   piece.dataset.row = row;
   if (!hasText) piece.className = "numbered";
   else if (!text) piece.className = "blank";
   else if (/^\s*\n/.test(text) && !text.trim()) piece.className = "break";
+  piece.classList.toggle("long", text.length > LONG_PIECE);
   return piece;
 });
 for (const row of data.branches.decisive) pieces[row].classList.add("decisive");
@@ -35,7 +43,8 @@ function tint(model, row) {
   const gain = (k) => model.mean[(row + 1) * K + k] - model.mean[row * K + k];
   const gainer = outcomes.reduce((best, _, k) => (gain(k) > gain(best) ? k : best), 0);
   const strength = Math.min(model.step[row] / STRONGEST_STEP, 1) ** 0.8;
-  return outcomes[gainer].colour + Math.round(150 * strength).toString(16).padStart(2, "0");
+  const most = data.pieces[row].length > LONG_PIECE ? 90 : 150;
+  return outcomes[gainer].colour + Math.round(most * strength).toString(16).padStart(2, "0");
 }
 
 watch(["model"], () => {

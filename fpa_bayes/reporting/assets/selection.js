@@ -35,7 +35,7 @@ function showValues(row) {
   const observed = { "Raw": data.raw, ...(data.reference && { "Reference": data.reference }) };
   fillTable(
     "values",
-    ["Outcome", ...Object.keys(observed), ...["Before", "After"].slice(0, rows.length)],
+    ["Outcome", ...Object.keys(observed), ...(rows.length > 1 ? ["Before", "After"] : ["Estimate"])],
     listed.map((k) => [
       cell(swatch(k), oneLine(outcomes[k].label, 22)),
       ...Object.values(observed).map((shares) => cell(whole(shares[row * K + k]))),
@@ -51,7 +51,7 @@ function leads(branch) {
   const larger = [...outcomes.keys()].filter((k) => share(k) >= LEAST_LISTED_SHARE);
   const words = larger.sort((a, b) => share(b) - share(a)).map((k) => {
     const interval = range(branches.low[branch * K + k], branches.high[branch * K + k]);
-    return small(`${oneLine(outcomes[k].label, 22)} ${percent(share(k))} ${interval}`);
+    return small(`${oneLine(outcomes[k].label, 22)}: ${percent(share(k))} ${interval}`);
   });
   return element("td", { className: "leads" }, element("div", { className: "stack" }, ...bar), ...words);
 }
@@ -98,7 +98,7 @@ function showExamples(row) {
 
 watch(["selected", "model"], () => {
   const row = state.selected;
-  byId("selected").textContent = rowTitle(row, 160);
+  byId("selected").textContent = rowTitle(row, 70);
   byId("verdict").textContent = verdict(row);
   showValues(row);
   showBranches(row);

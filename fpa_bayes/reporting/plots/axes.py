@@ -10,9 +10,11 @@ from matplotlib.ticker import MaxNLocator
 
 from fpa_bayes.reporting.findings import Findings
 
+type Style = dict[str, Any]
+
 WIDTH = 7.5
 # Without these, matplotlib reads "$…$" in a token as mathematics.
-LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+LITERAL: Style = {"parse_math": False, "usetex": False}
 
 
 def axes_or_new(ax: Axes | None, height: float) -> Axes:

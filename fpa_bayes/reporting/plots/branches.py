@@ -8,13 +8,13 @@ from fpa_bayes.data.schema import base_slots, has_branch_probs
 from fpa_bayes.errors import FpaError
 from fpa_bayes.inference.branches import branch_outcomes
 from fpa_bayes.reporting.findings import Findings
-from fpa_bayes.reporting.outcomes import INK, RARE_COLOUR, outcome_colours
+from fpa_bayes.reporting.outcomes import INK, outcome_colours
 from fpa_bayes.reporting.plots.axes import LITERAL, axes_or_new, legend
 from fpa_bayes.reporting.plots.marks import outcome_entries
 from fpa_bayes.reporting.text import counted, level_name, percent, quoted
 
 _GROUP_WIDTH = 0.75
-_LEAST_RARE_SHARE = 0.05
+_MOST_BARS = 6
 
 
 def plot_branches(
@@ -24,7 +24,10 @@ def plot_branches(
     ax: Axes | None = None,
     level: float | None = None,
 ) -> Axes:
-    """Where each token at `position` leads, with intervals; by default at the largest fork."""
+    """Where each token at `position` leads, with intervals; by default at the largest fork.
+
+    Of many outcomes, the six likeliest there are drawn.
+    """
     found = Findings.of(fit, level)
     if position is not None and position not in found.positions:
         nearest = found.positions[np.abs(found.positions - position).argmin()]
@@ -32,10 +35,9 @@ def plot_branches(
     row = found.focus if position is None else found.row(position)
     slots = np.flatnonzero(found.data["branch_prob"][row].notnull())
     shares = branch_outcomes(fit, level=found.level).isel(position=row, branch=slots)
+    largest = shares["mean"].max("branch").to_series().nlargest(_MOST_BARS).index
     colours = {
-        label: colour
-        for label, colour in outcome_colours(found.data).items()
-        if colour != RARE_COLOUR or shares["mean"].sel(outcome=label).max() > _LEAST_RARE_SHARE
+        label: colour for label, colour in outcome_colours(found.data).items() if label in largest
     }
 
     ax, width = axes_or_new(ax, 2.9), _GROUP_WIDTH / len(colours)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -14,7 +15,7 @@ from fpa_bayes.inference.scoring import Reference
 from fpa_bayes.reporting.analysis import Analysis
 from fpa_bayes.reporting.findings import MIN_PROBABILITY, MIN_SIZE, Findings
 from fpa_bayes.reporting.outcomes import INK, RARE_COLOUR, outcome_colours
-from fpa_bayes.reporting.plots.axes import axes_or_new, edges, frame, held, legend
+from fpa_bayes.reporting.plots.axes import Style, axes_or_new, edges, frame, held, legend
 from fpa_bayes.reporting.plots.marks import mark_forks, outcome_entries
 from fpa_bayes.reporting.text import level_name
 
@@ -68,27 +69,30 @@ def draw_curve(
     for label, colour in colours.items():
         curve = found.curve.sel(outcome=label)
         is_rare = colour == RARE_COLOUR and not outcomes
-        line = {"lw": 0.6, "zorder": 1} if is_rare else {"lw": 1.3, "zorder": 3}
+        line: Style = {"lw": 0.6, "zorder": 1} if is_rare else {"lw": 1.3, "zorder": 3}
         ax.step(x, held(curve["mean"]), where="post", color=colour, gid=f"mean {label}", **line)
         if is_rare:
             continue
-        band = {"color": colour, "alpha": _BAND_ALPHA, "lw": 0, "gid": f"band {label}"}
+        band: Style = {"color": colour, "alpha": _BAND_ALPHA, "lw": 0, "gid": f"band {label}"}
         ax.fill_between(x, held(curve["low"]), held(curve["high"]), step="post", **band)
         if raw:
             ax.plot(found.positions, curve["raw"], "o", color=colour, gid=f"raw {label}", **dots)
         if reference is not None:
             known = reference.sel(outcome=label).dropna("position")
-            dotted = {"color": INK, "lw": 0.5, "alpha": 0.7, "gid": f"reference {label}"}
-            ax.step(known["position"], known, where="mid", zorder=2.5, **dotted)
+            thin: Style = {"color": colour, "lw": 0.45, "alpha": 0.8, "gid": f"reference {label}"}
+            ax.step(known["position"], known, where="mid", zorder=2.5, **thin)
 
     band_key = Patch(color=INK, alpha=_BAND_ALPHA, lw=0)
-    keys: list[tuple[Artist, str]] = [(band_key, f"{level_name(found.level)} interval")]
+    keys: list[tuple[Artist, str]] = [
+        (Line2D([], [], color=INK, lw=1.3), "posterior mean"),
+        (band_key, f"{level_name(found.level)} interval"),
+    ]
     if raw:
         keys.append((Line2D([], [], color=INK, marker="o", ms=3, mew=0, lw=0), "raw share"))
     if reference is not None:
         keys.append((Line2D([], [], color=INK, lw=0.5), "reference"))
     if len(found.cuts):
-        cut = {"colors": INK, "lw": 0.7, "linestyles": "--", "alpha": 0.6, "gid": "cuts"}
+        cut: Style = {"colors": INK, "lw": 0.7, "linestyles": "--", "alpha": 0.6, "gid": "cuts"}
         lines = ax.vlines(found.cuts - 0.5, 0, 1, transform=ax.get_xaxis_transform(), **cut)
         keys.append((lines, "PELT’s cut"))
     frame(ax, found, "Probability of the outcome")
@@ -108,7 +112,9 @@ def plot_stacked(
     """The posterior mean as stacked areas, as in the paper; with `raw`, the raw curve."""
     found = Findings.of(fit, None, min_size, min_probability)
     ax, colours = axes_or_new(ax, 2.8), outcome_colours(found.data)
-    curve = found.curve["raw" if raw else "mean"].to_pandas().ffill()
+    curve = pd.DataFrame(
+        found.curve["raw" if raw else "mean"].values, columns=list(colours)
+    ).ffill()
     # The rare outcomes share a colour, so they lie together, on top.
     order = sorted(colours, key=lambda label: colours[label] == RARE_COLOUR)
     areas = curve.T.groupby(colours).sum().loc[list(dict.fromkeys(map(colours.get, order)))]

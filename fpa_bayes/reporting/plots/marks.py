@@ -8,7 +8,7 @@ from matplotlib.patches import Patch
 
 from fpa_bayes.reporting.findings import Findings
 from fpa_bayes.reporting.outcomes import INK, RARE_COLOUR, outcome_names
-from fpa_bayes.reporting.plots.axes import LITERAL
+from fpa_bayes.reporting.plots.axes import LITERAL, Style
 from fpa_bayes.reporting.text import quoted, span
 
 # As shares of the plot's width: about a character of a label, and the least gap between two.
@@ -30,7 +30,7 @@ def mark_forks(ax: Axes, found: Findings) -> None:
         left = min(max((middle + 0.5 - start) / length - width / 2, 0), 1 - width)
         if all(left > high + _GAP or left + width < low - _GAP for low, high in taken):
             taken.append((left, left + width))
-            where = {"transform": ax.transAxes, "ha": "center", "va": "bottom"}
+            where: Style = {"transform": ax.transAxes, "ha": "center", "va": "bottom"}
             ax.text(left + width / 2, 1.05, label, fontsize="small", **where, **LITERAL)
 
 

@@ -20,17 +20,19 @@ def plot_tuning(fit: xr.DataTree, *, ax: Axes | None = None, cost: str | None = 
     require_fit(fit)
     if "tuning" not in fit.children:
         raise FpaError(f"the model {fit.attrs['model']!r} is not tuned; 'pooled' is")
-    scores, chosen = fit["tuning"]["held_out_log_likelihood"], fit["tuning"].attrs
+    tuning = fit["tuning"].to_dataset()
+    scores, chosen = tuning["held_out_log_likelihood"], tuning.attrs
     cost = chosen["cost"] if cost is None else cost
     require_choice("cost", cost, scores["cost"].values.tolist())
     loss = (scores.max() - scores).sel(cost=cost).transpose("bandwidth", "penalty")
 
     ax = axes_or_new(ax, 2.9)
-    norm = SymLogNorm(1, vmin=0, vmax=max(float(loss.max()), _LEAST_RANGE))
+    norm = SymLogNorm(1, vmin=0, vmax=max(float(np.ptp(scores.values)), _LEAST_RANGE))
     image = ax.imshow(loss, origin="lower", aspect="auto", cmap="viridis_r", norm=norm)
     ax.figure.colorbar(image, ax=ax, label="Log-likelihood below the best", format="%g", pad=0.02)
     for axis, name in ((ax.xaxis, "penalty"), (ax.yaxis, "bandwidth")):
         axis.set_ticks(range(loss.sizes[name]), [f"{value:g}" for value in loss[name].values])
+    ax.tick_params(labelsize="small")
     if cost == chosen["cost"]:
         x, y = (np.argmax(loss[name].values == chosen[name]) for name in ("penalty", "bandwidth"))
         ax.plot(x, y, "*", color="black", mec="white", mew=0.6, ms=12, gid="chosen")

@@ -1,0 +1,209 @@
+import csv
+import gzip
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import fpa_bayes as fpa
+from fpa_bayes.data.building import build_tree
+from fpa_bayes.reporting.folder import QUESTION_FILES
+from tests.reporting.support import OUTCOMES, hostile_data
+
+FORK = 12
+OWN_MODEL = """
+import numpy as np
+import pymc as pm
+
+import fpa_bayes as fpa
+
+
+def build(data):
+    with pm.Model(coords=fpa.coords(data)) as model:
+        shares = pm.Dirichlet("shares", np.ones(data.sizes["outcome"]))
+        curve = shares * np.ones((data.sizes["position"], 1))
+        fpa.observe(data, pm.Deterministic("outcome_prob", curve, dims=("position", "outcome")))
+    return model
+"""
+
+
+@pytest.fixture
+def data(run_fpa):
+    """Saved as rollouts.nc, in the folder where the command runs."""
+    data, _ = fpa.simulate(positions=30, forks=[FORK], samples=60, design="per-branch")
+    fpa.save(data, "rollouts.nc")
+    return data
+
+
+@pytest.fixture
+def no_pictures(monkeypatch):
+    """They take most of a run's time, and other tests look at them."""
+    monkeypatch.setattr("fpa_bayes.reporting.page.diagnostic_pictures", lambda analysis: [])
+
+
+def contents(folder="."):
+    return {path: path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}
+
+
+def unwrapped(text):
+    return " ".join(text.split())
+
+
+def test_it_prints_and_writes_what_the_library_finds(run_fpa, data):
+    result = run_fpa("fit", "rollouts.nc", "--samples", 20, "--seed", 3, "--level", 0.8)
+    assert result.code == 0
+    assert sorted(path.name for path in Path("results").iterdir()) == sorted(QUESTION_FILES)
+    kept, rest = fpa.split(data, 20, seed=3)
+    fit, pooled = (fpa.fit(kept, model, seed=3, level=0.8) for model in ("branching", "pooled"))
+    assert fpa.load_fit("results/fit.nc")["posterior"].equals(fit["posterior"])
+    curve = pd.read_csv("results/curve.csv")
+    assert curve["low"].values == pytest.approx(fpa.curve_table(fit)["low"].values, abs=1e-5)
+    assert pd.read_csv("results/forks.csv")["position"].tolist() == [FORK]
+
+    said, tuning = unwrapped(result.out), pooled["tuning"].attrs
+    assert f"The answer forks at token {FORK}" in said
+    assert "cost {cost}, penalty {penalty:g} and bandwidth {bandwidth:g}".format(**tuning) in said
+    assert f"0–{fpa.segment_table(pooled)['end'][0]}" in said
+    assert f"raw shares {fpa.score(fit, rest).raw_tvd:.3f}" in said
+    assert f"branching {fpa.score(fit, rest).tvd:.3f}" in said
+    assert f"paper’s) {fpa.score(pooled, rest).tvd:.3f}" in said
+    assert max(map(len, result.out.splitlines())) <= 80
+
+
+def test_row_39(run_fpa, row39):
+    result = run_fpa("fit", row39, "--samples", 20, "--out", "results/")
+    assert "at token 271" in result.out and "cut-off rollouts: warning" in result.out
+    assert Path("results/report.html").stat().st_size < 6e6
+
+
+def test_a_2024_table(run_fpa, shared, no_pictures):
+    result = run_fpa("fit", shared / "data/forking-paths-2024/AQuA-116.csv.gz")
+    assert "5,670 rollouts at 102 positions" in unwrapped(result.out)
+
+
+def test_options_reach_the_fit(run_fpa, data, no_pictures):
+    fpa.to_table(data).rename(columns={"position": "step"}).to_csv("table.csv", index=False)
+    options = "--model pooled --cost l2 --penalty 64 --bandwidth 3 --draws 30 --min-size 0.8"
+    table = "table.csv --column position=step --design adaptive --reference rollouts.nc"
+    result = run_fpa("fit", *table.split(), *options.split())
+    fit = fpa.load_fit("results/fit.nc")
+    assert fit["tuning"].attrs == {"cost": "l2", "penalty": 64, "bandwidth": 3}
+    assert fit["posterior"].sizes["draw"] == 30
+    assert fit["constant_data"].attrs["design"] == "adaptive"
+    assert "No fork was found" in result.out
+    assert pd.read_csv("results/curve.csv")["fork_probability"].max() == 0
+    assert f"a reference of {int(data['counts'].sum()):,} rollouts" in unwrapped(result.out)
+
+
+def test_a_budget_is_replayed(run_fpa, data, no_pictures):
+    result = run_fpa("fit", "rollouts.nc", "--budget", 6000)
+    counts = fpa.load_fit("results/fit.nc")["observed_data"]["branch_counts"]
+    assert (counts.values == fpa.replay(data, 6000)["counts"].values).all()
+    assert "the budget was spent" in unwrapped(result.out) and "left out" in result.out
+
+
+def test_too_few_left_out_are_not_scored_against(run_fpa, no_pictures):
+    fpa.save(fpa.simulate(positions=10, samples=20)[0], "rollouts.nc")
+    result = run_fpa("fit", "rollouts.nc", "--samples", 18)
+    assert result.code == 0 and "Too few rollouts were left out" in result.out
+    assert "Coverage" not in result.out
+
+
+def test_your_own_model(run_fpa, data):
+    Path("constant.py").write_text(OWN_MODEL)
+    assert run_fpa("fit", "rollouts.nc", "--model", "constant.py", "--draws", 50).code == 0
+    fit = fpa.load_fit("results/fit.nc")
+    assert fit.attrs["model"] == "constant.py" and "shares" in fit["posterior"]
+    assert "constant.py</button>" in Path("results/report.html").read_text("utf-8")
+
+
+def test_text_stays_text(run_fpa):
+    fpa.save(hostile_data(), "rollouts.nc")
+    result = run_fpa("fit", "rollouts.nc")
+    assert "\x1b" not in result.out
+    assert "[red]a[/red]" in result.out and "[/b]" in result.out
+    for path in Path("results").glob("*.csv"):
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            cells = [cell for row in csv.reader(file) for cell in row]
+        assert f"'{OUTCOMES[0]}" in cells
+        assert not [cell for cell in cells if cell.lstrip().startswith(("=", "+", "@"))]
+
+
+def test_a_failed_checks_advice_is_given_once(run_fpa, no_pictures):
+    Path("table.csv").write_text("position,outcome,count\n0,A,5\n0,Other,5\n")
+    result = run_fpa("fit", "table.csv")
+    assert "other outcomes: FAILED" in result.out
+    assert unwrapped(result.out + result.err).count("mend the prompt") == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("missing.json.gz", "missing.json.gz: no such file"),
+        ("cut.json.gz", "cut off"),
+        ("none.csv", "no rollouts"),
+        ("results/fit.nc --out other", "this is a fit"),
+        ("results/curve.csv", "is a result in --out"),
+        ("rollouts.nc --model smooth", "unknown model 'smooth'"),
+        ("rollouts.nc --model missing.py", "no such file"),
+        ("rollouts.nc --model empty.py", "must define build"),
+        ("rollouts.nc --model broken.py", "broken.py, line 2: KeyError"),
+        ("rollouts.nc --samples 5000 --out new/folder", "more than were recorded"),
+        ("rollouts.nc --samples 0", "--samples is 0"),
+        ("rollouts.nc --stride 2", "needs --samples"),
+        ("rollouts.nc --samples 5 --budget 99", "not both"),
+        ("rollouts.nc --level 90", "--level is 90"),
+        ("rollouts.nc --bandwidth nan", "--bandwidth is nan"),
+        ("rollouts.nc --cost l1", "unknown cost"),
+        ("rollouts.nc --column step", "OURS=THEIRS"),
+        ("rollouts.nc --reference far.csv", "no rollouts at the input's positions"),
+        ("rollouts.nc --out rollouts.nc", "is a file"),
+        ("rollouts.nc --out mine", "not an earlier result"),
+        ("mine --out mine", "is the folder of rollouts"),
+        ("bad", "no question could be fitted"),
+    ],
+)
+def test_bad_input_gets_one_message_and_changes_nothing(run_fpa, data, arguments, message):
+    fit = fpa.fit(data, "raw", draws=4)
+    fpa.save_fit(fit, "results/fit.nc")
+    fpa.curve_table(fit).to_csv("results/curve.csv", index=False)
+    fpa.save(data, "mine/fit.nc")
+    Path("bad").mkdir()
+    Path("bad/empty.csv").touch()
+    Path("cut.json.gz").write_bytes(gzip.compress(b"{}" * 999)[:20])
+    Path("none.csv").write_text("position,outcome,count\n0,A,0\n")
+    Path("far.csv").write_text("position,outcome\n900,A\n")
+    Path("empty.py").touch()
+    Path("broken.py").write_text("def build(data):\n    return {}['x']\n")
+    before = contents()
+    result = run_fpa("fit", *arguments.split())
+    assert result.code == 1 and message in result.err
+    assert result.err.count("Error: ") == 1 + ("KeyError" in message)
+    assert contents() == before
+
+
+def test_a_bad_file_does_not_stop_the_rest_of_a_folder(run_fpa, data):
+    fpa.save(data, "in/good.nc")
+    fpa.save(build_tree({"..": data, "few": fpa.thin(data, 3)}), "in/pair.nc")
+    Path("in/cut.json").write_text('{"meta": ')
+    result = run_fpa("fit", "in", "--samples", 20, "--jobs", 2)
+    assert result.code == 1 and "2 of 4 could not be fitted" in result.err
+    assert "cut.json: the JSON is cut off" in result.err and "pair_few: 20 samples" in result.err
+    assert sorted(path.name for path in Path("results/questions").iterdir()) == ["good", "pair"]
+    in_parallel = fpa.load_fit("results/questions/good/fit.nc")["posterior"]
+    assert in_parallel.equals(fpa.fit(fpa.thin(data, 20))["posterior"])
+    assert pd.read_csv("results/tokens.csv").value_counts("question").tolist() == [30, 30]
+    assert "pair_few could not be fitted" in Path("results/index.html").read_text("utf-8")
+
+
+def test_a_rerun_leaves_nothing_stale_and_keeps_other_files(run_fpa, data, no_pictures):
+    fpa.save(build_tree({"a": data, "b": data}), "many.nc")
+    Path("results").mkdir()
+    Path("results/notes.txt").write_text("mine")
+    assert run_fpa("fit", "many.nc", "--budget", 9000, "--jobs", 1).code == 0
+    fits = map(fpa.load_fit, Path("results").rglob("fit.nc"))
+    spent = sum(int(fit["constant_data"]["generated_tokens"].sum()) for fit in fits)
+    assert spent == pytest.approx(9000, rel=0.1)
+    for _ in range(2):
+        assert run_fpa("fit", "rollouts.nc").code == 0
+        assert {path.name for path in contents("results")} == {"notes.txt", *QUESTION_FILES}

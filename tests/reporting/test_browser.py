@@ -1,0 +1,237 @@
+import re
+
+import numpy as np
+import pytest
+
+import fpa_bayes as fpa
+from fpa_bayes.data.building import build_tree
+from fpa_bayes.files import csv_text
+from fpa_bayes.reporting.outcomes import outcome_colours
+from tests.reporting.support import FORKS, OUTCOMES, PROMPT, TOKENS
+
+
+@pytest.fixture(scope="module")
+def report(fit, pooled, simulated, tmp_path_factory):
+    path = tmp_path_factory.mktemp("page") / "report.html"
+    return fpa.report(fit, path, reference=simulated[1], beside=pooled).path
+
+
+def numbers(text):
+    return [float(number) for number in re.findall(r"\d+(?:\.\d+)?", text.replace("<1%", "0%"))]
+
+
+def column(page, table, number):
+    cells = page.locator(f"#{table} tbody td:nth-child({number})").all_inner_texts()
+    return np.array([numbers(cell) for cell in cells])
+
+
+def estimate(fit, position):
+    curve = fpa.curve_summary(fit).sel(position=position)
+    return 100 * np.transpose([curve["mean"], curve["low"], curve["high"]])
+
+
+def selected(page):
+    (piece,) = page.locator("#response .selected").all()
+    assert numbers(page.inner_text("#selected"))[0] == int(piece.get_attribute("data-row"))
+    return int(piece.get_attribute("data-row"))
+
+
+def view(page):
+    return numbers(page.get_attribute("#chart", "data-view"))
+
+
+def x_of(page, token):
+    """Where a token is on the chart, whose plot runs from 56 px to 8 px short of its width."""
+    (start, end), width = view(page), page.locator("#chart").bounding_box()["width"]
+    return 56 + (token + 0.5 - start) / (end - start) * (width - 64)
+
+
+def test_a_token_shows_the_numbers_of_the_fit(visit, report, fit, simulated):
+    page = visit(report)
+    page.click('#response [data-row="37"]')
+    assert selected(page) == 37
+    raw = fpa.outcome_curve(simulated[0]).sel(position=37)
+    assert column(page, "values", 2)[:, 0] == pytest.approx(100 * raw.values, abs=0.51)
+    truth = simulated[1].sel(position=37)
+    assert column(page, "values", 3)[:, 0] == pytest.approx(100 * truth.values, abs=0.51)
+    assert column(page, "values", 4) == pytest.approx(estimate(fit, 37), abs=0.51)
+    assert column(page, "values", 5) == pytest.approx(estimate(fit, 38), abs=0.51)
+
+
+def test_a_fork_shows_its_size_and_its_alternative(visit, report, fit):
+    page, fork = visit(report), fpa.forks(fit).iloc[1]
+    assert selected(page) == fpa.forks(fit)["position"][0]
+    page.click(f'#forks button[data-token="{fork.position}"]')
+    assert selected(page) == fork.position
+    size = fork[["size", "size_low", "size_high"]].tolist()
+    assert numbers(page.inner_text("#verdict"))[:3] == pytest.approx(size, abs=0.0051)
+
+    other = fpa.alternatives(fit).set_index("position").loc[fork.position]
+    cells = page.locator("#branches tbody tr").nth(1).locator("td").all_inner_texts()
+    assert cells[0] == "“ instead”"
+    assert numbers(cells[1] + cells[2]) == [round(100 * other.token_prob), other.rollouts]
+    effect = other[["effect", "effect_low", "effect_high"]].tolist()
+    assert numbers(cells[4]) == pytest.approx(effect, abs=0.0051)
+    shares = fpa.branch_outcomes(fit).sel(position=fork.position, branch=1)
+    leader = shares.isel(outcome=shares["mean"].values.argmax())
+    assert cells[3].strip().startswith(leader["outcome"].item())
+    assert numbers(cells[3])[:3] == pytest.approx(100 * leader.to_dataarray().values, abs=0.51)
+
+
+def test_forks_are_marked_in_the_colour_of_the_outcome_that_gains(visit, report, fit, simulated):
+    page = visit(report)
+    assert page.locator("#response .fork").all_text_contents() == [f" word{t}" for t in FORKS]
+    for fork in fpa.forks(fit).itertuples():
+        piece = page.locator(f'#response [data-row="{fork.position}"]')
+        rgb = numbers(piece.evaluate("piece => piece.style.backgroundColor"))[:3]
+        assert rgb == list(bytes.fromhex(outcome_colours(simulated[0])[fork.to_outcome][1:]))
+
+
+def test_the_curve_is_painted_where_the_fit_has_it(visit, report, fit, simulated):
+    page = visit(report)
+    for layer in ("raw", "reference"):
+        page.click(f'[data-layer="{layer}"]')
+    read = (
+        "x => [...document.getElementById('plot').getContext('2d').getImageData(x, 0, 1, 420).data]"
+    )
+    pixels = np.reshape(page.evaluate(read, round(x_of(page, 37))), (-1, 4))
+    for outcome, colour in outcome_colours(simulated[0]).items():
+        is_line = (abs(pixels[:, :3] - list(bytes.fromhex(colour[1:]))).max(1) < 12) & (
+            pixels[:, 3] > 200
+        )
+        share = (318 - np.flatnonzero(is_line).mean() - 0.5) / (318 - 30)
+        mean = fpa.curve_summary(fit)["mean"].sel(position=37, outcome=outcome)
+        assert share == pytest.approx(float(mean), abs=0.006)
+
+
+def test_the_curve_selects_in_the_text_and_zooms(visit, report):
+    page = visit(report)
+    chart = page.locator("#chart")
+    chart.click(position={"x": x_of(page, 66), "y": 150})
+    assert selected(page) == 66
+    ends = [{"x": x_of(page, token), "y": 150} for token in (10, 30)]
+    chart.drag_to(chart, source_position=ends[0], target_position=ends[1])
+    assert view(page) == pytest.approx([10.5, 30.5], abs=0.2)
+    page.click('#response [data-row="70"]')
+    assert view(page)[0] < 70 < view(page)[1]
+    page.hover('#response [data-row="71"]')
+    assert page.inner_text("#tip").startswith("Token 71")
+    page.click('[data-view="all"]')
+    assert view(page) == [0, 80]
+
+
+def test_the_switch_shows_the_papers_model(visit, report, fit, pooled):
+    page = visit(report)
+    page.click('#response [data-row="18"]')
+    page.get_by_role("button", name="pooled").click()
+    assert column(page, "values", 4) == pytest.approx(estimate(pooled, 18), abs=0.51)
+    assert abs(estimate(pooled, 18) - estimate(fit, 18)).max() > 1.1
+    assert page.is_visible("#cut-key")
+
+
+def test_it_works_by_keyboard(visit, report):
+    page = visit(report)
+    for _ in range(4):
+        if page.evaluate("document.activeElement.id") != "response":
+            page.keyboard.press("Tab")
+    keys = {"Home": 0, "ArrowRight": 1, "n": FORKS[0], "ArrowLeft": FORKS[0] - 1, "p": FORKS[1]}
+    for key, row in (keys | {"End": 79}).items():
+        page.keyboard.press(key)
+        assert selected(page) == row
+    page.keyboard.press("+")
+    assert np.ptp(view(page)) == 40
+    page.keyboard.press("0")
+    assert view(page) == [0, 80]
+
+
+def test_it_fits_a_phone(visit, report):
+    page = visit(report, width=360)
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.locator("#chart").bounding_box()["width"] > 320
+
+
+def test_the_download_is_the_curve(visit, report, fit):
+    page = visit(report)
+    with page.expect_download() as started:
+        page.get_by_role("button", name="Download curve.csv").click()
+    assert started.value.path().read_bytes().decode("utf-8-sig") == csv_text(fpa.curve_table(fit))
+
+
+def test_text_stays_text(visit, hostile, tmp_path):
+    page = visit(fpa.report(hostile, tmp_path / "report.html").path, width=360)
+    assert page.text_content("#question") == PROMPT
+    assert page.locator("#response [data-row]").all_text_contents() == TOKENS
+    assert [text.strip() for text in page.locator("[data-outcome]").all_inner_texts()] == OUTCOMES
+    assert page.locator("#examples p").first.text_content().endswith(PROMPT)
+    assert "<u>model</u>" in page.inner_text(".kicker")
+    assert page.locator("main i, main u, main script, img[src=x]").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_it_works_inside_a_notebook(visit, fit, tmp_path):
+    cell = fpa.report(fit, beside=False, diagnostic_plots=False)._repr_html_()
+    (tmp_path / "notebook.html").write_text(f'<meta charset="utf-8">{cell}', encoding="utf-8")
+    frame = visit(tmp_path / "notebook.html").frame_locator("iframe")
+    frame.locator('#response [data-row="5"]').click()
+    assert frame.locator("#selected").inner_text() == "Token 5 “ word5”"
+
+
+@pytest.mark.filterwarnings("ignore::fpa_bayes.FpaWarning")
+@pytest.mark.parametrize(
+    ("make", "title"),
+    [
+        (lambda: fpa.load([[3, 4]]), "Token 0"),
+        (lambda: fpa.load([[3], [4], [5]]), "Token 0"),
+        (lambda: fpa.simulate(positions=[5, 9, 30, 31], forks=[9])[0], "Tokens 5–8 “ word5 word6"),
+        (lambda: fpa.thin(fpa.simulate(positions=30)[0], 5, stride=4), "Token 0 “ word0”"),
+        (lambda: fpa.simulate(positions=12, outcomes=70, samples=60)[0], "Token 0 “ word0”"),
+    ],
+    ids=["one position", "one outcome", "sentences", "unsampled", "70 outcomes"],
+)
+def test_every_shape_of_data_can_be_explored(visit, tmp_path, make, title):
+    fit = fpa.fit(make(), draws=50)
+    page = visit(fpa.report(fit, tmp_path / "report.html").path)
+    for key in ("End", "n", "+", "ArrowLeft", "Home"):
+        page.press("#chart", key)
+    page.get_by_role("button", name="pooled").click()
+    assert page.inner_text("#selected").startswith(title)
+    assert not re.search("NaN|nan|undefined", page.inner_text("main"))
+
+
+@pytest.mark.filterwarnings("ignore:failed check, convergence")
+def test_a_long_response_keeps_every_token_in_reach(visit, tmp_path):
+    data, _ = fpa.simulate(positions=10_000, forks=[7_777], samples=10)
+    fit = fpa.fit(data, chains=1, draws=40)
+    page = visit(fpa.report(fit, tmp_path / "report.html", diagnostic_plots=False).path)
+    assert page.text_content("#response") == "".join(data["base_token"].values)
+    assert "was not fitted for comparison" in page.inner_text("#accuracy")
+    page.press("#response", "End")
+    page.locator("#chart").click(position={"x": x_of(page, 7_777) + 3, "y": 150})
+    assert selected(page) == 7_777
+    box, piece = (page.locator(name).bounding_box() for name in ("#response", ".selected"))
+    assert box["y"] < piece["y"] < box["y"] + box["height"]
+
+
+def test_the_index_sorts_and_links(visit, fit, flat, tmp_path):
+    with pytest.warns(fpa.FpaWarning, match="other outcomes"):
+        failing = fpa.fit(fpa.load([[9, 9]] * 3, outcomes=["A", "Other"]))
+    fits = build_tree({})
+    fits["flat"], fits["<b>?#x"], fits["failing"] = flat, fit, failing
+    page = visit(fpa.report(fits, tmp_path, beside=False, diagnostic_plots=False).path)
+
+    def names():
+        return page.locator("#questions tbody a").all_inner_texts()
+
+    assert names()[0] == "<b>?#x"
+    page.get_by_role("button", name="Cost").click()
+    assert names() == ["<b>?#x", "flat", "failing"]
+    page.get_by_role("button", name="Cost").click()
+    assert names() == ["failing", "flat", "<b>?#x"]
+    page.get_by_role("button", name="Largest fork").click()
+    assert names()[0] == "<b>?#x"
+    page.get_by_role("button", name="Failed checks").click()
+    assert names()[0] == "failing"
+    page.get_by_role("link", name="<b>?#x").click()
+    assert "forks in 2 places" in page.inner_text("h1")
+    page.get_by_role("link", name="All questions").click()
+    assert page.inner_text("h1") == "Found a fork in 1 of 3 questions."

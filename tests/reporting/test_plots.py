@@ -1,0 +1,138 @@
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from matplotlib.colors import to_hex
+
+import fpa_bayes as fpa
+from fpa_bayes.reporting.outcomes import OTHER_COLOUR, PALETTE, RARE_COLOUR, outcome_colours
+from tests.reporting.support import FORKS, HOSTILE_FORK, OUTCOMES, TOKENS
+
+PLOTS = [fpa.plot, fpa.plot_stacked, fpa.plot_forks, fpa.plot_branches, fpa.plot_tokens]
+
+
+def drawn(ax, gid):
+    return ax.findobj(lambda artist: artist.get_gid() == gid)
+
+
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def band_at(ax, outcome, x):
+    vertices = drawn(ax, f"band {outcome}")[0].get_paths()[0].vertices
+    starts, ends = vertices[:-1], vertices[1:]
+    across = (starts[:, 0] - x) * (ends[:, 0] - x) < 0
+    assert (starts[across, 1] == ends[across, 1]).all(), "a band is level over each token"
+    return sorted(starts[across, 1])
+
+
+@pytest.mark.parametrize("level", [None, 0.5])
+def test_bands_are_the_intervals_and_keep_jumps_sharp(fit, level):
+    ax, curve = fpa.plot(fit, level=level), fpa.curve_summary(fit, level=level).sel(outcome="A")
+    for position in (FORKS[0], FORKS[0] + 1):
+        ends = [curve[name].sel(position=position).item() for name in ("low", "high")]
+        assert band_at(ax, "A", position - 0.49) == pytest.approx(ends)
+        assert band_at(ax, "A", position + 0.49) == pytest.approx(ends)
+    assert drawn(ax, "mean A")[0].get_ydata()[:-1] == pytest.approx(curve["mean"].values)
+    assert drawn(ax, "raw A")[0].get_ydata() == pytest.approx(curve["raw"].values)
+    assert f"{level or 0.8:.0%} interval" in legend(ax)
+    assert sorted(patch.get_x() + 0.5 for patch in drawn(ax, "fork")) == FORKS
+
+
+def test_cuts_a_reference_and_a_choice_of_outcomes(pooled, simulated):
+    ax = fpa.plot(pooled, reference=simulated[1], outcomes=["C"], raw=False, forks=False)
+    cuts = [line[0, 0] + 0.5 for line in drawn(ax, "cuts")[0].get_segments()]
+    assert cuts == fpa.segment_table(pooled)["start"][1:].tolist()
+    assert drawn(ax, "reference C")[0].get_ydata() == pytest.approx(simulated[1].values[:, 2])
+    assert not drawn(ax, "mean A") + drawn(ax, "raw C") + drawn(ax, "fork")
+
+
+def test_stacked_areas_are_the_mean(fit):
+    mean = fpa.curve_summary(fit)["mean"].sel(position=30).values
+    middles = np.cumsum(mean) - mean / 2
+    areas = [area.get_paths()[0] for area in fpa.plot_stacked(fit).collections]
+    for area, middle, share in zip(areas, middles, mean, strict=True):
+        inside = area.contains_points(
+            [(30, middle + share * x) for x in (-0.51, -0.49, 0.49, 0.51)]
+        )
+        assert inside.tolist() == [False, True, True, False]
+
+
+def test_fork_probabilities_follow_min_size(fit):
+    chance = fpa.plot_forks(fit, min_size=0.02).patches[0].get_data().values
+    expected = fpa.curve_summary(fit, min_size=0.02)["fork_probability"].values
+    assert chance[:-1] == pytest.approx(expected[:-1])
+
+
+def test_branches_are_those_of_the_largest_fork(fit):
+    ax = fpa.plot_branches(fit, level=0.6)
+    position = fpa.forks(fit)["position"][0]
+    shares = fpa.branch_outcomes(fit, level=0.6).sel(position=position, outcome="B")
+    assert [bar.get_height() for bar in drawn(ax, "mean B")] == pytest.approx(shares["mean"].values)
+    ends = np.array(drawn(ax, "interval B")[0].get_segments())[..., 1]
+    assert ends == pytest.approx(np.transpose([shares["low"], shares["high"]]))
+
+
+def test_tokens_are_those_spent(fit, simulated):
+    ax, spent = fpa.plot_tokens(fit), simulated[0]["generated_tokens"].values
+    assert drawn(ax, "total")[0].get_data().values.tolist() == spent.sum(1).tolist()
+    assert drawn(ax, "base")[0].get_data().values.tolist() == spent[:, 0].tolist()
+    assert fpa.plot_tokens(fpa.fit(fpa.load([[3, 4]]), "raw")).get_ylabel() == "Rollouts"
+
+
+def test_the_star_is_on_the_best_setting(pooled):
+    ax = fpa.plot_tuning(pooled)
+    ((x, y),) = drawn(ax, "chosen")[0].get_xydata().astype(int)
+    assert ax.images[0].get_array()[y, x] == 0
+    assert float(ax.get_xticklabels()[x].get_text()) == pooled["tuning"].attrs["penalty"]
+    assert float(ax.get_yticklabels()[y].get_text()) == pooled["tuning"].attrs["bandwidth"]
+
+
+@pytest.mark.parametrize("plot", [*PLOTS, fpa.plot_tuning])
+def test_each_draws_on_the_axes_given(plot, pooled):
+    _, (other, ax) = plt.subplots(2)
+    assert plot(pooled, ax=ax) is ax
+    assert ax.has_data() and not other.has_data() and len(plt.get_fignums()) == 1
+
+
+def test_an_outcome_keeps_its_colour(fit, pooled):
+    colours = [
+        drawn(fpa.plot(fit), "mean B")[0].get_color(),
+        drawn(fpa.plot(pooled, outcomes=["B"]), "mean B")[0].get_color(),
+        fpa.plot_stacked(fit).collections[1].get_facecolor()[0],
+        drawn(fpa.plot_branches(fit), "mean B")[0].get_facecolor(),
+        outcome_colours(fpa.load([[1, 1]], outcomes=["B", "D"]))["B"],
+    ]
+    assert set(map(to_hex, colours)) == {PALETTE[1]}
+
+
+def test_the_rarest_of_many_outcomes_share_a_grey():
+    labels = [*(f"x{k}" for k in range(12)), "Other"]
+    data = fpa.load([list(range(1, 14))], outcomes=labels).assign_attrs(correct_answer="x0")
+    colours = outcome_colours(data)
+    assert [label for label in labels if colours[label] == RARE_COLOUR] == ["x1", "x2", "x3"]
+    assert colours["Other"] == OTHER_COLOUR and len(set(colours.values())) == len(PALETTE) + 2
+    assert "3 rarer" in legend(fpa.plot_stacked(fpa.fit(data, "raw")))
+
+
+@pytest.mark.parametrize("plot", PLOTS)
+def test_text_stays_text(plot, hostile):
+    ax = plot(hostile)
+    # The dollars hold broken mathematics, so drawing fails if they are read as such.
+    ax.figure.canvas.draw()
+    assert any(TOKENS[HOSTILE_FORK] in t.get_text() for t in [*ax.texts, *ax.get_xticklabels()])
+    if plot in (fpa.plot, fpa.plot_stacked, fpa.plot_branches):
+        assert set(OUTCOMES) <= set(legend(ax))
+
+
+def test_mistakes_are_named_and_leave_no_figure(fit, simulated):
+    for call, message in [
+        (lambda: fpa.plot(simulated[0]), "result from fpa.fit"),
+        (lambda: fpa.plot(fit, outcomes=["Z"]), "unknown outcome 'Z'"),
+        (lambda: fpa.plot(fit, level=90), "between 0 and 1"),
+        (lambda: fpa.plot_branches(fit, 500), "nearest is 79"),
+        (lambda: fpa.plot_tuning(fit), "not tuned"),
+    ]:
+        with pytest.raises(fpa.FpaError, match=message):
+            call()
+    assert not plt.get_fignums()
