@@ -45,14 +45,16 @@ def explanation(found: Findings) -> list[str]:
 
 def accuracy(analysis: Analysis) -> str:
     """What the table of scores means or, without a reference, the model's own estimate."""
-    if analysis.reference is None:
+    if analysis.reference_curve is None:
         return (
             f"By the model’s own account, its curve is off by a TVD of {analysis.expected_tvd:.3f} "
             "at an average position. To measure TVD and coverage, give a reference."
         )
     noise = analysis.reference_noise
+    known, total = len(analysis.reference_curve.dropna("position")), len(analysis.main.positions)
+    where = "" if known == total else f" at {known:,} of {total:,} positions"
     return (
-        f"Scored against {analysis.reference_name}"
+        f"Scored{where} against {analysis.reference_name}"
         + (f", whose own noise alone gives a TVD of about {noise:.3f}. " if noise else ". ")
         + "A draw adds its own error to the mean’s, so its TVD is larger. Coverage and width are "
         f"of the {level_name(analysis.main.level)} credible intervals, at the "
@@ -135,11 +137,10 @@ def _final_answer(found: Findings) -> Iterator[str]:
     if end.position is None:
         yield f"The answer is not settled by the last position, where {answer} is under {keeps}."
     else:
-        assert end.low is not None
-        doubt = f"{end.low} to never" if end.high is None else span(end.low, end.high)
+        latest = "never" if end.high is None else end.high
         yield (
             f"The final answer, {answer}, is settled from token {end.position} on "
-            f"({level_name(found.level)} interval {doubt}): it stays above {keeps}."
+            f"({level_name(found.level)} interval {end.low} to {latest}): it stays above {keeps}."
         )
     correct = found.data.attrs.get("correct_answer")
     if correct in found.outcomes:

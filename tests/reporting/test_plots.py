@@ -36,7 +36,10 @@ def test_bands_are_the_intervals_and_keep_jumps_sharp(fit, level):
     assert drawn(ax, "mean A")[0].get_ydata()[:-1] == pytest.approx(curve["mean"].values)
     assert drawn(ax, "raw A")[0].get_ydata() == pytest.approx(curve["raw"].values)
     assert f"{level or 0.8:.0%} interval" in legend(ax)
-    assert sorted(patch.get_x() + 0.5 for patch in drawn(ax, "fork")) == FORKS
+    shades = sorted(
+        path.get_extents().intervalx.tolist() for path in drawn(ax, "forks")[0].get_paths()
+    )
+    assert shades == [[fork - 0.5, fork + 0.5] for fork in FORKS]
 
 
 def test_cuts_a_reference_and_a_choice_of_outcomes(pooled, simulated):
@@ -44,13 +47,13 @@ def test_cuts_a_reference_and_a_choice_of_outcomes(pooled, simulated):
     cuts = [line[0, 0] + 0.5 for line in drawn(ax, "cuts")[0].get_segments()]
     assert cuts == fpa.segment_table(pooled)["start"][1:].tolist()
     assert drawn(ax, "reference C")[0].get_ydata() == pytest.approx(simulated[1].values[:, 2])
-    assert not drawn(ax, "mean A") + drawn(ax, "raw C") + drawn(ax, "fork")
+    assert not drawn(ax, "mean A") + drawn(ax, "raw C") + drawn(ax, "forks")
 
 
 def test_stacked_areas_are_the_mean(fit):
     mean = fpa.curve_summary(fit)["mean"].sel(position=30).values
     middles = np.cumsum(mean) - mean / 2
-    areas = [area.get_paths()[0] for area in fpa.plot_stacked(fit).collections]
+    areas = [area.get_paths()[0] for area in fpa.plot_stacked(fit, forks=False).collections]
     for area, middle, share in zip(areas, middles, mean, strict=True):
         inside = area.contains_points(
             [(30, middle + share * x) for x in (-0.51, -0.49, 0.49, 0.51)]

@@ -31,6 +31,7 @@ _MOST_ALTERNATIVES = 5
 def print_analysis(analysis: Analysis) -> None:
     screen, found = _Screen(), analysis.main
     if question := found.data.attrs.get("question"):
+        screen.console.print()
         screen.say(visible(" ".join(str(question).split()), 300))
     screen.heading(prose.headline(found))
     screen.say(*prose.explanation(found))

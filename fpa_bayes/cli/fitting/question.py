@@ -1,5 +1,6 @@
 """One question, from its rollouts to its files."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,16 +8,17 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-import fpa_bayes as fpa
+from fpa_bayes.budget.replaying import replay
 from fpa_bayes.cli.fitting.plan import Plan
 from fpa_bayes.data.building import build_tree
 from fpa_bayes.data.curve import position_counts
-from fpa_bayes.data.schema import branch_weights, is_mixture, questions
+from fpa_bayes.data.schema import questions
 from fpa_bayes.data.thinning import left_out, thin
 from fpa_bayes.errors import FpaError
 from fpa_bayes.files import write_csv
 from fpa_bayes.inference.fitting import fit
 from fpa_bayes.inference.result import save_fit
+from fpa_bayes.inference.scoring import complete_curve
 from fpa_bayes.reporting.analysis import Analysis
 from fpa_bayes.reporting.figures import overview, png
 from fpa_bayes.reporting.findings import Findings
@@ -40,7 +42,7 @@ def with_replays(named: Mapping[str, Question], plan: Plan) -> dict[str, Questio
         return dict(named)
     recorded = {name: question.recorded for name, question in named.items()}
     data = recorded[""] if "" in recorded else build_tree(recorded)
-    kept = fpa.replay(data, budget=plan.budget, precision=plan.precision, seed=plan.seed)
+    kept = replay(data, budget=plan.budget, precision=plan.precision, seed=plan.seed)
     pairs = zip(named.items(), questions(kept).values(), strict=True)
     return {name: replace(question, replayed=seen) for (name, question), seen in pairs}
 
@@ -50,6 +52,7 @@ def analyse(question: Question, plan: Plan) -> Analysis:
     if plan.samples:
         data = thin(data, plan.samples, plan.stride, plan.seed)
     reference, name, notes = _reference(question, data)
+    print("Fitting. A model's first run compiles it, which can take a minute.", file=sys.stderr)
     result = fit(
         data,
         plan.resolved_model(),
@@ -64,6 +67,7 @@ def analyse(question: Question, plan: Plan) -> Analysis:
 
 
 def write_results(analysis: Analysis, folder: Path, name: str = "") -> None:
+    print("Writing the report.", file=sys.stderr)
     found = analysis.main
     save_fit(found.fit, folder / "fit.nc")
     write_csv(found.curve_table, folder / "curve.csv")
@@ -99,6 +103,4 @@ def _reference(
 
 def _usable_rollouts(data: xr.Dataset) -> np.ndarray:
     """The effective number at each position; 0 where a branch lacks any, as `score` skips those."""
-    effective = position_counts(data).to_numpy().sum(1)
-    lacking = (branch_weights(data) > 0) & ~data["counts"].to_numpy().any(-1)
-    return effective if is_mixture(data) else effective * ~lacking.any(1)
+    return position_counts(data).where(complete_curve(data).notnull(), 0).to_numpy().sum(1)

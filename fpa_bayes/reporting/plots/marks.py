@@ -18,14 +18,18 @@ _CHARACTER, _GAP = 0.0145, 0.02
 def mark_forks(ax: Axes, found: Findings) -> None:
     """Shade each fork's tokens, and name the largest ones as far as there is room."""
     start, length = found.positions[0], found.ends[-1] - found.positions[0]
+    if found.forks.empty:
+        return
+    firsts, lasts = found.forks[["span_start", "span_end"]].to_numpy().T
+    middles, upright = (firsts + lasts) / 2, ax.get_xaxis_transform()
+    shade: Style = {"color": INK, "alpha": 0.1, "lw": 0.8, "zorder": 0.5, "gid": "forks"}
+    spans = list(zip(firsts - 0.5, lasts - firsts + 1, strict=True))
+    ax.broken_barh(spans, (0, 1), transform=upright, **shade)
+    ax.plot(middles, [1.02] * len(spans), "v", color=INK, ms=4, transform=upright, clip_on=False)
+
     taken: list[tuple[float, float]] = []
-    for fork in found.forks.to_dict("records"):
-        first, last = fork["span_start"], fork["span_end"]
-        middle = (first + last) / 2
-        ax.axvspan(first - 0.5, last + 0.5, color=INK, alpha=0.1, lw=0.8, zorder=0.5, gid="fork")
-        top = ax.get_xaxis_transform()
-        ax.plot(middle, 1.02, "v", color=INK, ms=4, transform=top, clip_on=False)
-        label = f"{span(first, last)} {quoted(fork['text'], 16)}".strip()
+    for first, last, middle, text in zip(firsts, lasts, middles, found.forks["text"], strict=True):
+        label = f"{span(first, last)} {quoted(text, 16)}".strip()
         width = _CHARACTER * len(label)
         left = min(max((middle + 0.5 - start) / length - width / 2, 0), 1 - width)
         if all(left > high + _GAP or left + width < low - _GAP for low, high in taken):
