@@ -12,7 +12,7 @@ import json
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from contextlib import ExitStack
 from typing import Any
 
@@ -25,20 +25,24 @@ from fpa_bayes.collection.engines.vllm_contract import sampling_fields
 
 
 class Recording:
-    """An engine that notes its rollouts' requests."""
+    """An engine that notes its rollouts' requests, and the speed of its last batch of them."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, clock: Callable[[], float]) -> None:
+        self._engine, self._clock = engine, clock
+        self.rate = 0.0
         self.requests: list[Request] = []
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._engine, name)
 
     def generate(self, requests: Iterable[Request]) -> Generator[Completion]:
+        started, tokens = self._clock(), 0
         for completion in self._engine.generate(requests):
+            tokens += len(completion.token_ids)
             if completion.request.temperature:
                 self.requests.append(completion.request)
             yield completion
+        self.rate = tokens / (self._clock() - started)
 
 
 def bare_vllm(engine: Any, requests: list[Request]) -> int:
@@ -71,6 +75,14 @@ def generate_loop(network: Any, requests: list[Request]) -> int:
     return tokens
 
 
+def warm_up(engine: Engine) -> None:
+    """vLLM compiles a kernel the first time it sees each kind of request."""
+    for temperature, count in ((0.0, 1), (1.0, 2), (1.0, 5)):
+        list(engine.generate([Request((1, 2, 3), 3, temperature, seed) for seed in range(count)]))
+    for indices in ([1], [1, 2, 3]):
+        engine.next_tokens((1, 2, 3, 4), indices, 1.0)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("engine", choices=["vllm", "torch"])
@@ -79,7 +91,9 @@ def main() -> None:
     parser.add_argument("--samples", type=int, default=20)
     parser.add_argument("--every", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine with no GPU")
     arguments = parser.parse_args()
+    clock = time.process_time if arguments.cpu_time else time.perf_counter
 
     with ExitStack() as resources:
         engine: Any = EngineChoice(arguments.engine, options=arguments.options).start(
@@ -91,13 +105,13 @@ def main() -> None:
             ours = engine._network
             network = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=ours.dtype)
             network.to(ours.device)
-        list(engine.generate([Request((1, 2, 3), 4, 1.0, seed) for seed in range(4)]))
+        warm_up(engine)
         for _ in range(arguments.rounds):
-            recording: Any = Recording(engine)
+            recording: Any = Recording(engine, clock)
             with tempfile.TemporaryDirectory() as folder:
                 if arguments.engine == "vllm":
                     engine.llm.reset_prefix_cache()
-                started = time.perf_counter()
+                started = clock()
                 fpa.collect(
                     MESSAGES,
                     choices=["the Titanic", "the Eiffel Tower"],
@@ -109,21 +123,22 @@ def main() -> None:
                     check=False,
                     load=False,
                 )
-                seconds = time.perf_counter() - started
+                seconds = clock() - started
                 tokens = int(fpa.load(folder)["generated_tokens"].sum())
             requests = sorted(recording.requests, key=lambda request: request.tag.key)
             if arguments.engine == "vllm":
                 engine.llm.reset_prefix_cache()
-            started = time.perf_counter()
+            started = clock()
             if arguments.engine == "vllm":
                 base_tokens = bare_vllm(engine, requests)
             else:
                 base_tokens = generate_loop(network, requests)
-            base_rate = base_tokens / (time.perf_counter() - started)
+            base_rate = base_tokens / (clock() - started)
             print(
                 f"{len(requests):,} rollouts. collect: {tokens:,} tokens at "
                 f"{tokens / seconds:.1f}/s; baseline: {base_tokens:,} at {base_rate:.1f}/s; "
-                f"ratio {tokens / seconds / base_rate:.2f}",
+                f"ratio {tokens / seconds / base_rate:.2f}, and after the preflight "
+                f"{recording.rate / base_rate:.2f}",
                 flush=True,
             )
 
