@@ -83,6 +83,14 @@ def test_tokens_are_those_spent(fit, simulated):
     assert fpa.plot_tokens(fpa.fit(fpa.load([[3, 4]]), "raw")).get_ylabel() == "Rollouts"
 
 
+def test_runs_that_share_an_axis_both_fit_on_it(fit, flat):
+    _, axes = plt.subplots(2, sharey=True)
+    for ax, each in zip(axes, (fit, flat), strict=True):
+        fpa.plot_tokens(each, ax=ax)
+    low, high = axes[0].get_ylim()
+    assert low == 0 and high >= fpa.curve_summary(fit)["generated_tokens"].max()
+
+
 def test_the_star_is_on_the_best_setting(pooled):
     ax = fpa.plot_tuning(pooled)
     ((x, y),) = drawn(ax, "chosen")[0].get_xydata().astype(int)

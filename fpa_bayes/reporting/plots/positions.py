@@ -51,7 +51,6 @@ def plot_tokens(fit: xr.DataTree, *, ax: Axes | None = None) -> Axes:
     ax.stairs(total, x, baseline=base, fill=True, color=_ALTERNATIVE_COLOUR, gid="total")
     ax.stairs(base, x, fill=True, color=_BASE_COLOUR, gid="base")
     frame(ax, found, unit)
-    ax.set_ylim(0, 1.03 * total.max())
     ax.yaxis.set_major_formatter(EngFormatter(sep=""))
     legend(
         ax,
