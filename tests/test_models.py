@@ -11,7 +11,7 @@ QUICK = {"chains": 2, "draws": 300}
 
 
 def test_single_change_point():
-    data, truth = fpa.simulate(positions=40, forks=[17], samples=40, design="per-branch")
+    data, truth = fpa.simulate(positions=40, forks=[17], samples=150, design="per-branch")
     fit = fpa.fit(data, model=single_change_point.build, **QUICK)
     assert fit.attrs["model"] == "single_change_point"
     assert fit["posterior"]["jump_prob"].mean(["chain", "draw"]).idxmax() == 17
@@ -20,15 +20,15 @@ def test_single_change_point():
 
 
 def test_logistic_normal_walk():
-    share = np.linspace(0.2, 0.8, 25)
-    data, truth = fpa.simulate(np.column_stack([share, 1 - share]), positions=range(0, 50, 2))
+    share = np.linspace(0.2, 0.8, 20)
+    data, truth = fpa.simulate(np.column_stack([share, 1 - share]), positions=range(0, 40, 2))
     scored = fpa.score(fpa.fit(data, model=logistic_normal_walk.build, **QUICK), truth)
     assert scored["tvd"] < 0.6 * scored["raw_tvd"]
     assert scored["coverage"] > 0.8
 
 
 def test_kernel_pooling():
-    data, truth = fpa.simulate(positions=24, forks=[11], jump=0.5, samples=40)
+    data, truth = fpa.simulate(positions=24, forks=[11], jump=0.5, samples=150)
     fit = fpa.fit(data, model=kernel_pooling.build, bandwidth=6, **QUICK)
     built_in = fpa.fit(data, "pooled", cost="multinomial", penalty=16, bandwidth=6)
     np.testing.assert_allclose(
@@ -38,11 +38,11 @@ def test_kernel_pooling():
 
 
 def test_two_prompts():
-    plain = fpa.simulate(np.tile([0.3, 0.7], (30, 1)), samples=40)[0]
-    hinted = fpa.simulate(np.tile([0.6, 0.4], (45, 1)), samples=40, seed=1)[0]
+    plain = fpa.simulate(np.tile([0.3, 0.7], (30, 1)), samples=200)[0]
+    hinted = fpa.simulate(np.tile([0.6, 0.4], (45, 1)), samples=200, seed=1)[0]
     both = build_tree({"plain": plain, "hinted": hinted})
     fit = fpa.fit(both, model=two_prompts.build, knots=3, **QUICK)
     difference = fit["posterior"]["difference"].sel(outcome="A").mean(["chain", "draw"])
-    np.testing.assert_allclose(difference, 0.3, atol=0.1)
+    np.testing.assert_allclose(difference, 0.3, atol=0.08)
     with pytest.raises(fpa.FpaError, match="two questions"):
         fpa.fit(plain, model=two_prompts.build)

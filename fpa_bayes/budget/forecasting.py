@@ -6,14 +6,13 @@ import numpy as np
 import xarray as xr
 
 from fpa_bayes.budget.allocation import for_precision
-from fpa_bayes.budget.goal import Goal
+from fpa_bayes.budget.goal import UNLIMITED, Goal
 from fpa_bayes.budget.outlook import Outlook
 from fpa_bayes.budget.precision import half_widths
 from fpa_bayes.data.schema import questions
 from fpa_bayes.errors import FpaError
 from fpa_bayes.inference.fitting import prepared
 
-UNLIMITED = 10**7
 # Replays on the even rows of the "Forking Fast" release cost this multiple of the plan that a pilot
 # makes: the median, and the range that held four in five. See `benchmarks/precision.py`.
 _MEDIAN, _LOW, _HIGH = 1.0, 0.5, 2.0

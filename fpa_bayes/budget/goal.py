@@ -9,6 +9,8 @@ from fpa_bayes.errors import FpaError, require_whole
 # How far spending may go past a budget.
 OVERRUN = 0.03
 LEVEL = 0.9
+# The room of a branch that is sampled live.
+UNLIMITED = 10**7
 
 type Reason = Literal["budget", "precision", "cap", "rollouts"]
 

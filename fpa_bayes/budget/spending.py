@@ -72,7 +72,7 @@ def _buy_within(source: Source, purchases: np.ndarray, limit: int, number: int) 
     while len(purchases):
         worst = np.asarray(source.longest())[purchases[:, 0]].cumsum()
         fitting = int(np.searchsorted(worst, (1 + OVERRUN) * limit - source.tokens, side="right"))
-        if not fitting:
+        if not fitting or source.tokens >= limit:
             return False
         source.buy(purchases[:fitting], number)
         purchases = purchases[fitting:]

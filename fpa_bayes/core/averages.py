@@ -17,3 +17,7 @@ def decayed_sums(
     for t in range(len(decay) - 1, -1, -1):
         after[t] = decay[t] * (after[t + 1] + values[t + 1])
     return up_to, after
+
+
+def mean_gap(positions: np.ndarray) -> float:
+    return float(np.ptp(positions) / (len(positions) - 1)) if len(positions) > 1 else 1.0

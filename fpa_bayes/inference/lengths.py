@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from fpa_bayes.core.averages import decayed_sums
+from fpa_bayes.core.averages import decayed_sums, mean_gap
 from fpa_bayes.data.schema import branch_weights
 
 # Added to a length before its logarithm, so that the last few tokens do not dominate.
@@ -30,8 +30,7 @@ class Lengths:
         if not tokens.any():
             return cls(left, np.full(len(left), _TYPICAL_SHIFT))
 
-        sampled = positions[rollouts > 0]
-        gap = np.ptp(sampled) / (len(sampled) - 1) if len(sampled) > 1 else 1.0
+        gap = mean_gap(positions[rollouts > 0])
         log_total = np.log(tokens / np.maximum(rollouts, 1) + positions + LENGTH_OFFSET)
         sums = np.column_stack([rollouts, tokens, rollouts * log_total])
         up_to, after = decayed_sums(positions, sums, _REACH_IN_GAPS * gap)

@@ -78,7 +78,10 @@ def test_the_quick_branching_sampler_comes_close_to_nuts():
     exact = fpa.fit(data, sampler="nuts", chains=2, draws=1000, prior=True)
     means, widths = gaps(fpa.fit(data, draws=1000), exact)
     assert means.max() < 0.02
-    assert abs(widths - 1).max() < 0.2
+    assert abs(widths[3:] - 1).max() < 0.2
+    # The alternative behind this jump always ends one way. Gaussian steps don't know that this
+    # makes it less noisy, so before the jump their intervals are the wider ones.
+    assert ((widths[:3] > 1) & (widths[:3] < 1.35)).all()
     np.testing.assert_allclose(
         exact["prior"]["outcome_prob"].mean(["chain", "draw"]), 0.5, atol=0.05
     )

@@ -1,6 +1,6 @@
 """How large each step is likely to be, before its outcomes are seen.
 
-    P(d_s = VARIANCES[c]) ∝ factor_c · weights[c] · exp((features_s · tilts + widening) · c/6)
+    P(d_s = VARIANCES[c]) ∝ factor_c · weights[c] · exp((features_s · tilts + widening_s) · c/6)
 
 The factors are learned for each question. The weights and tilts were fitted to the even rows of the
 "Forking Fast" release by `benchmarks/learn_step_prior.py`.
@@ -12,15 +12,20 @@ import numpy as np
 import xarray as xr
 from scipy.special import softmax
 
+from fpa_bayes.core.averages import decayed_sums, mean_gap
+from fpa_bayes.core.weights import normalise
+from fpa_bayes.data.schema import branch_weights
 from fpa_bayes.inference.branching.layout import FREE, REST, Layout
 from fpa_bayes.inference.lengths import LENGTH_OFFSET, Lengths
 
 VARIANCES = np.array([1e-4, 1e-3, 0.005, 0.025, 0.1, 0.35, 0.9])
 # Each class's factor has a Gamma prior with this shape and rate.
 FIRMNESS = 3.0
-# Added to every tilt. The sampler's likelihood is cautious about rare outcomes, so the fitted prior
-# comes out a little narrow; this much more lowers the error on both models' rollouts.
-_WIDENING = 0.8
+# Large steps cluster, so the prior widens where the outcomes around a step differ, and where they
+# are in doubt. This reads the data that the model then sees again, so it was set by the error on
+# held-out rollouts, and not by likelihood.
+_WIDENING, _BY_CHANGE, _BY_DOUBT = 0.4, 6.0, 1.0
+_REACH_IN_GAPS = 12
 FEATURES = ("is_rest", "log_length", "length_shift", "names_outcome", "log_skipped")
 
 
@@ -31,7 +36,7 @@ class StepPrior:
     tilts: tuple[float, ...] = (2.9, -1.2, 2.1, 3.1, 2.4)
 
     def probabilities(
-        self, is_free: np.ndarray, features: np.ndarray, widening: float = 0.0
+        self, is_free: np.ndarray, features: np.ndarray, widening: np.ndarray | float = 0.0
     ) -> np.ndarray:
         """(step, class)"""
         weights = np.where(is_free[:, None], self.free_weights, self.branch_weights)
@@ -41,7 +46,9 @@ class StepPrior:
 
 def step_prior(data: xr.Dataset, layout: Layout) -> np.ndarray:
     features = step_features(data, layout)
-    return StepPrior().probabilities(layout.step_slot == FREE, features, _WIDENING)
+    return StepPrior().probabilities(
+        layout.step_slot == FREE, features, _widening(data)[layout.step_row]
+    )
 
 
 def step_features(data: xr.Dataset, layout: Layout) -> np.ndarray:
@@ -62,3 +69,17 @@ def step_features(data: xr.Dataset, layout: Layout) -> np.ndarray:
         "log_skipped": np.log(np.clip(layout.skipped[row], 1, 200) / 20) * is_free,
     }
     return np.column_stack([features[name] for name in FEATURES]).astype(float)
+
+
+def _widening(data: xr.Dataset) -> np.ndarray:
+    """(position), from the rollouts before it and those after it."""
+    counts = (data["counts"].to_numpy() * (branch_weights(data) > 0)[..., None]).sum(1, dtype=float)
+    positions = data["position"].to_numpy().astype(float)
+    sides = decayed_sums(positions, counts, _REACH_IN_GAPS * mean_gap(positions[counts.any(1)]))
+    before, after, both = (
+        normalise(each + 0.25 / counts.shape[1]) for each in (*sides, sum(sides))
+    )
+    doubt = 1.05 - (both**2).sum(1)
+    by_chance = sum(0.5 / (each.sum(1) + 1) for each in sides)
+    change = np.sqrt(np.clip(((before - after) ** 2).sum(1) / doubt - by_chance, 0, 0.25))
+    return _WIDENING + _BY_CHANGE * change + _BY_DOUBT * np.log(doubt / 0.4)

@@ -66,7 +66,7 @@ class CutStep(BlockedStep):
         redraw_cuts(
             self.partition.running, cuts, np.exp(point["concentration_log__"]), rate, self.rng
         )
-        return point | {"cut": cuts[:-1].astype(point["cut"].dtype)}, []
+        return point | {"cut": cuts[:-1].astype(point["cut"].dtype)}, [{}]
 
 
 def sample_cuts(model: pm.Model, partition: Partition, sampling: Sampling) -> Groups:

@@ -1,0 +1,90 @@
+"""Simulation-based calibration: if a sampler is right, the truth's rank among its draws is uniform.
+
+`branching` draws its truths from the exact form, so its ranks also show what the quick sampler's
+Gaussian steps cost. Writes docs/images/calibration.png.
+"""
+
+import numpy as np
+from common import IMAGES
+from matplotlib.figure import Figure
+from scipy.stats import binom, chisquare
+
+import fpa_bayes as fpa
+from fpa_bayes.core.weights import normalise, tvd
+from fpa_bayes.inference.branching.exact import draw_prior
+from fpa_bayes.inference.branching.layout import Layout
+from fpa_bayes.inference.branching.model import Branching
+from fpa_bayes.inference.branching.prior import FIRMNESS, VARIANCES, step_prior
+from fpa_bayes.inference.sampling import Sampling
+from fpa_bayes.inference.segments.partition import LOG_SD, Partition
+from fpa_bayes.progress import track
+
+RUNS, DRAWS, THINNING, BINS = 1000, 99, 4, 10
+
+
+def branching(rng):
+    data = fpa.simulate(positions=40, forks=0, samples=20, seed=int(rng.integers(2**31)))[0]
+    data, layout = data.drop_dims("rollout"), Layout.of(data)
+    factors = rng.gamma(FIRMNESS, 1 / FIRMNESS, len(VARIANCES))
+    theta, after = draw_prior(layout, normalise(step_prior(data, layout) * factors), rng)
+    branches = np.stack([after, after], axis=1)
+    branches[layout.step_row, layout.step_slot] = theta[:-1]
+    truth = (branches * data["branch_prob"].fillna(0).values[..., None]).sum(1)
+    counts = rng.multinomial(data["counts"].sum("outcome"), normalise(branches))
+    sampling = Sampling(1, DRAWS * THINNING, int(rng.integers(2**31)))
+    posterior = Branching().sample(data.assign(counts=data["counts"].copy(data=counts)), sampling)
+    curves = np.concatenate([truth[None], posterior["posterior"]["outcome_prob"][0, ::THINNING]])
+    # Choosing an outcome by the data leaves the ranks uniform.
+    leader = counts.sum((0, 1)).argmax()
+    return {
+        "leading outcome, first position": curves[:, 0, leader],
+        "leading outcome, middle": curves[:, 20, leader],
+        "outcome A, middle": curves[:, 20, 0],
+        "TVD from first to last": tvd(curves[:, 0], curves[:, -1]),
+    }
+
+
+def segments(rng):
+    empty = Partition(np.zeros((30, 3)), np.array([30]))
+    rate, alpha = rng.beta(*empty.rate_prior), rng.lognormal(empty.log_median, LOG_SD, 3)
+    cuts = rng.random(29) < rate
+    counts = rng.multinomial(10, rng.dirichlet(alpha, 30)[np.r_[0, cuts.cumsum()]])
+    partition = Partition(counts, np.array(fpa.changepoints(counts)))
+    drawn = partition.sample(DRAWS * THINNING, rng)
+    cuts, alpha, rate = (
+        np.concatenate([[truth], draws[::THINNING]])
+        for truth, draws in zip((cuts, alpha, rate), drawn, strict=True)
+    )
+    return {
+        "number of cuts": cuts.sum(1),
+        "place of the first cut": np.where(cuts.any(1), cuts.argmax(1), 29),
+        "rate of cuts": rate,
+        "concentration": alpha.sum(1),
+    }
+
+
+def rank(values, rng):
+    """Of the first value among the others, with ties broken at random."""
+    return (values[1:] < values[0]).sum() + rng.integers((values[1:] == values[0]).sum() + 1)
+
+
+def main():
+    figure, rng = Figure((11, 4.6), layout="constrained"), np.random.default_rng(0)
+    for axes, run in zip(figure.subplots(2, 4, sharey=True), (branching, segments), strict=True):
+        runs = [run(rng) for _ in track(range(RUNS), run.__name__, RUNS)]
+        axes[0].set_ylabel(f"{run.__name__}\nsimulations")
+        for ax, name in zip(axes, runs[0], strict=True):
+            ranks = np.array([rank(each[name], rng) for each in runs])
+            heights = ax.hist(ranks, BINS, (0, DRAWS + 1), color="#0072b2", edgecolor="white")[0]
+            ax.axhspan(*binom.ppf([0.005, 0.995], RUNS, 1 / BINS), color="black", alpha=0.13, lw=0)
+            ax.set(xlabel="rank of the truth")
+            ax.set_title(name, fontsize="medium")
+            ax.spines[["top", "right"]].set_visible(False)
+            inside = np.mean((ranks >= 5) & (ranks < 95))
+            p_value = chisquare(heights)[1]
+            print(f"{run.__name__}, {name}: 90% covers {inside:.3f}, uniform p={p_value:.2g}")
+    figure.savefig(IMAGES / "calibration.png", dpi=110)
+
+
+if __name__ == "__main__":
+    main()
