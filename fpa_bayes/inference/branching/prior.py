@@ -21,10 +21,10 @@ from fpa_bayes.inference.lengths import LENGTH_OFFSET, Lengths
 VARIANCES = np.array([1e-4, 1e-3, 0.005, 0.025, 0.1, 0.35, 0.9])
 # Each class's factor has a Gamma prior with this shape and rate.
 FIRMNESS = 3.0
-# Large steps cluster, so the prior widens where the outcomes around a step differ, and where they
-# are in doubt. This reads the data that the model then sees again, so it was set by the error on
-# held-out rollouts, and not by likelihood.
-_WIDENING, _BY_CHANGE, _BY_DOUBT = 0.4, 6.0, 1.0
+# The widening was set by the error on held-out rollouts, and not by likelihood. Its constant makes
+# up for the sampler's caution about rare outcomes. The rest lets large steps cluster, by reading
+# the outcomes around a step; that helps from token to token, and does harm between sentences.
+_WIDENING, _BY_CHANGE, _BY_DOUBT = 0.8, 6.0, 1.0
 _REACH_IN_GAPS = 12
 FEATURES = ("is_rest", "log_length", "length_shift", "names_outcome", "log_skipped")
 
@@ -46,9 +46,8 @@ class StepPrior:
 
 def step_prior(data: xr.Dataset, layout: Layout) -> np.ndarray:
     features = step_features(data, layout)
-    return StepPrior().probabilities(
-        layout.step_slot == FREE, features, _widening(data)[layout.step_row]
-    )
+    widening = _WIDENING + _unrest(data) * (layout.skipped == 0)
+    return StepPrior().probabilities(layout.step_slot == FREE, features, widening[layout.step_row])
 
 
 def step_features(data: xr.Dataset, layout: Layout) -> np.ndarray:
@@ -71,8 +70,8 @@ def step_features(data: xr.Dataset, layout: Layout) -> np.ndarray:
     return np.column_stack([features[name] for name in FEATURES]).astype(float)
 
 
-def _widening(data: xr.Dataset) -> np.ndarray:
-    """(position), from the rollouts before it and those after it."""
+def _unrest(data: xr.Dataset) -> np.ndarray:
+    """(position): how far earlier and later outcomes differ and are in doubt; typically 0."""
     counts = (data["counts"].to_numpy() * (branch_weights(data) > 0)[..., None]).sum(1, dtype=float)
     positions = data["position"].to_numpy().astype(float)
     sides = decayed_sums(positions, counts, _REACH_IN_GAPS * mean_gap(positions[counts.any(1)]))
@@ -82,4 +81,4 @@ def _widening(data: xr.Dataset) -> np.ndarray:
     doubt = 1.05 - (both**2).sum(1)
     by_chance = sum(0.5 / (each.sum(1) + 1) for each in sides)
     change = np.sqrt(np.clip(((before - after) ** 2).sum(1) / doubt - by_chance, 0, 0.25))
-    return _WIDENING + _BY_CHANGE * change + _BY_DOUBT * np.log(doubt / 0.4)
+    return _BY_CHANGE * (change - 0.07) + _BY_DOUBT * np.log(doubt / 0.4)
