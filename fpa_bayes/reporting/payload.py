@@ -40,7 +40,7 @@ def payload(analysis: Analysis) -> dict[str, Any]:
         "models": [_model(each) for each in analysis.models],
         "branches": _branches(found),
         "examples": _examples(found),
-        "focus": found.focus,
+        "focus": found.focus if len(found.forks) or len(found.decisive_alternatives) else 0,
     }
 
 

@@ -8,7 +8,15 @@ from fpa_bayes.core.weights import tvd
 from fpa_bayes.inference.summaries import settled
 from fpa_bayes.reporting.analysis import Analysis
 from fpa_bayes.reporting.findings import Findings
-from fpa_bayes.reporting.text import counted, level_name, percent, quoted, span, visible
+from fpa_bayes.reporting.text import (
+    counted,
+    level_name,
+    percent,
+    percent_between,
+    quoted,
+    span,
+    visible,
+)
 
 _LONGEST_OUTCOME = 40
 _CONTEXT = 40
@@ -137,18 +145,20 @@ def _final_answer(found: Findings) -> Iterator[str]:
     if end.position is None:
         yield f"The answer is not settled by the last position, where {answer} is under {keeps}."
     else:
-        latest = "never" if end.high is None else end.high
+        level, latest = level_name(found.level), "never" if end.high is None else end.high
+        doubt = (
+            f"at least {level} sure"
+            if end.low == latest
+            else f"{level} interval {end.low} to {latest}"
+        )
         yield (
             f"The final answer, {answer}, is settled from token {end.position} on "
-            f"({level_name(found.level)} interval {end.low} to {latest}): it stays above {keeps}."
+            f"({doubt}): it stays above {keeps}."
         )
     correct = found.data.attrs.get("correct_answer")
     if correct in found.outcomes:
         curve = found.curve[["mean", "low", "high"]].sel(outcome=correct).to_dataarray()
-        first, last = (
-            f"{percent(mean)} ({100 * low:.0f}–{high:.0%})"
-            for mean, low, high in curve.to_numpy().T[[0, -1]]
-        )
+        first, last = (percent_between(*ends) for ends in curve.to_numpy().T[[0, -1]])
         yield (
             f"The correct answer, {_name(correct)}, has probability {first} at the first position "
             f"and {last} at the last."

@@ -28,6 +28,12 @@ def percent(share: float) -> str:
     return "<1%" if share < 0.005 else ">99%" if share > 0.995 else f"{share:.0%}"
 
 
+def percent_between(share: float, low: float, high: float) -> str:
+    """With its interval, unless all of that lies under 1% or over 99%."""
+    is_extreme = high < 0.005 or low > 0.995
+    return percent(share) + ("" if is_extreme else f" ({100 * low:.0f}–{high:.0%})")
+
+
 def decimal(value: float, digits: int = 2) -> str:
     return "–" if math.isnan(value) else f"{value:.{digits}f}"
 

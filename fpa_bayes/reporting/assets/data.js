@@ -52,7 +52,7 @@ function percent(share) {
 }
 
 const whole = (share) => (Number.isNaN(share) ? "–" : `${Math.round(100 * share)}%`);
-const range = (low, high) => `(${Math.round(100 * low)}–${whole(high)})`;
+const range = (low, high) => (high < 0.005 || low > 0.995 ? "" : `(${Math.round(100 * low)}–${whole(high)})`);
 const sized = ([size, low, high]) => `${size.toFixed(2)} (${low.toFixed(2)}–${high.toFixed(2)})`;
 const span = (first, last) => (first === last ? `${first}` : `${first}–${last}`);
 
