@@ -121,8 +121,9 @@ class Collector:
             arrived.append(rollout)
             (self._write if self._is_stored else self._tried.append)(rollout)
 
+        keys = spread_sample(wanted(), total, self._run.settings.seed)
         sampler, started = self._sampler(self._engine, keep), time.monotonic()
-        sampler.sample(spread_sample(wanted(), total, self._run.settings.seed), self.ledger.unread)
+        sampler.sample(keys, self.ledger.unread)
         tried = [rollout for rollout in arrived if rollout.outcome is not None]
         expected = estimate(tried, total, time.monotonic() - started)
         print(expected, file=sys.stderr)

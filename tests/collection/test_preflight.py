@@ -1,7 +1,10 @@
 import re
+from types import SimpleNamespace
 
 import pytest
 
+from fpa_bayes.collection import collector
+from fpa_bayes.collection.preflight import spread_sample
 from fpa_bayes.errors import FpaError
 from tests.collection.fakes import FakeEngine
 
@@ -19,6 +22,19 @@ def test_a_dry_run_forecasts_the_real_one_and_stores_nothing(toy, out, capsys):
     assert "tokens/s" in capsys.readouterr().err
     assert toy(samples=200, dry_run=True).rollouts == 0
     assert toy(samples=210, dry_run=True).rollouts == 90
+
+
+def test_the_expected_time_counts_generating_alone(toy, monkeypatch):
+    engine, picked = FakeEngine(), []
+
+    def slow_sample(*arguments):
+        picked.append(1000)
+        return spread_sample(*arguments)
+
+    clock = SimpleNamespace(monotonic=lambda: sum(picked) + len(engine.requests))
+    monkeypatch.setattr(collector, "time", clock)
+    monkeypatch.setattr(collector, "spread_sample", slow_sample)
+    assert toy(samples=64, positions=[0], dry_run=True, engine=engine).seconds == 64
 
 
 def test_the_preflights_rollouts_count_toward_the_run(toy):
