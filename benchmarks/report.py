@@ -3,7 +3,6 @@
 python benchmarks/report.py
 """
 
-import os
 import shutil
 import statistics
 import subprocess
@@ -27,6 +26,10 @@ UNTIL_PAINTED = """async ([selector, key]) => {
     await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
     return performance.now() - start;
 }"""
+# A process inherits the peak memory of its parent, so a small one stands between.
+LAUNCHER = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, capture_output=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 ACTIONS = {
     "next token": [("#response", "ArrowRight")],
     "next fork": [("#response", "n")],
@@ -39,11 +42,8 @@ def run_fit(source, out, *options):
     """The peak memory of `fpa fit` in a process of its own, in MB."""
     main = "from fpa_bayes.cli.app import main; main()"
     command = [sys.executable, "-c", main, "fit", source, "--out", out, *options]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"fpa fit {source} failed")
-    return usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    peak = subprocess.check_output([sys.executable, "-c", LAUNCHER, *command])
+    return int(peak) / (1e6 if sys.platform == "darwin" else 1e3)
 
 
 def in_browser(browser, report):
