@@ -2,6 +2,7 @@ from . import datasets as datasets
 from .budget.forecasting import forecast as forecast
 from .budget.replaying import replay as replay
 from .collection.api import collect as collect
+from .collection.outcomes.again import reextract as reextract
 from .collection.outcomes.choice import extract_choice as extract_choice
 from .core.costs import MultinomialCost as MultinomialCost
 from .core.pelt import changepoints as changepoints

@@ -15,7 +15,7 @@ from fpa_bayes.inference.fitting import prepared
 
 # Replays on the even rows of the "Forking Fast" release cost this multiple of the plan that a pilot
 # makes: the median, and the range that held four in five. See `benchmarks/precision.py`.
-_MEDIAN, _LOW, _HIGH = 1.0, 0.5, 2.0
+_MEDIAN, _LOW, _HIGH = 1.0, 0.3, 2.0
 
 
 @dataclass(frozen=True)

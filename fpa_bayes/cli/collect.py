@@ -65,7 +65,15 @@ def collect(
     read_cut_off: Annotated[
         bool, _option("Look for an answer in cut-off rollouts too.", None, "--read-cut-off")
     ] = False,
-    samples: Annotated[int, _option("Rollouts for each branch or position.", "S")] = 20,
+    samples: Annotated[
+        int | None, _option("Rollouts for each branch or position. Default: 20.", "S")
+    ] = None,
+    budget: Annotated[
+        int | None, _option("Spend this many tokens, where they cut error.", "TOKENS")
+    ] = None,
+    precision: Annotated[
+        float | None, _option("Go on until every 90% interval is within ± this.", "ERROR")
+    ] = None,
     design: Annotated[
         str, _option("per-branch: S for each branch. mixture: S for each position.", "NAME")
     ] = "per-branch",
@@ -127,6 +135,8 @@ def collect(
             ask_model=ask_model,
             read_cut_off=read_cut_off,
             samples=samples,
+            budget=budget,
+            precision=precision,
             design=design,
             grid=grid,
             every=every,

@@ -8,6 +8,7 @@ from typing import Any
 
 import xarray as xr
 
+from fpa_bayes.budget.goal import Goal
 from fpa_bayes.collection.collector import open_collector
 from fpa_bayes.collection.designs import EvenPlan
 from fpa_bayes.collection.engines.base import Engine, Messages
@@ -21,6 +22,8 @@ from fpa_bayes.collection.settings import make_settings
 from fpa_bayes.data.runs import read_run
 from fpa_bayes.errors import FpaError, require_choice
 
+_DEFAULT_SAMPLES = 20
+
 
 def collect(
     prompt: str | Messages | None = None,
@@ -33,7 +36,9 @@ def collect(
     outcome: Outcome = None,
     ask_model: bool = False,
     read_cut_off: bool = False,
-    samples: int = 20,
+    samples: int | None = None,
+    budget: int | None = None,
+    precision: float | None = None,
     design: str = "per-branch",
     grid: str = "token",
     every: int = 1,
@@ -62,10 +67,13 @@ def collect(
     Give a `prompt`, as text or a list of chat messages, for a Dataset. Or give `questions`, a JSON
     Lines file or a list of its objects, for a DataTree. With `dry_run`, only the preflight runs
     and its `Estimate` is returned. With `load=False` the rollouts stay on disk, and nothing is
-    returned. docs/collecting.md describes every setting.
+    returned.
+
+    `samples` is the paper's even design, and 20 by default. A `budget` of tokens or a `precision`
+    makes the run adaptive instead. docs/collecting.md describes every setting.
     """
     require_choice("design", design, ("per-branch", "mixture"))
-    plan = EvenPlan(samples, every, () if positions is None else tuple(positions))
+    plan = _plan(samples, every, positions, budget, precision)
     fields = {"choices": choices, "answer": answer, "base_path": base_path, "force": force}
     asked = _questions(prompt, questions, fields)
     choice = EngineChoice(engine, _several(server), engine_options or {}, in_flight, timeout)
@@ -89,13 +97,44 @@ def collect(
     )
     run = Run(asked, settings, folder, outcome, questions is not None, _shard(shard, len(asked)))
     with open_collector(run, partial(choice.start, settings.model)) as collector:
-        lots = plan.lots(collector.questions, settings, collector.ledger.ordered)
-        if dry_run:
-            return collector.preflight(lots, check=check)
-        if lots:
-            collector.preflight(lots, check=check)
-        collector.order(lots, plan.record())
-    return read_run(run.folder) if load else None
+        if isinstance(plan, Goal):
+            # Imported here so that an even run does not wait for the models.
+            from fpa_bayes.collection.adaptive import LiveSource
+
+            source = LiveSource(collector, run, plan, check)
+            if dry_run:
+                return source.dry_run()
+            ending = {"stopped_by": source.collect().reason}
+        else:
+            lots, ending = plan.lots(collector.questions, settings, collector.ledger.ordered), {}
+            if dry_run:
+                return collector.preflight(lots, check=check)
+            if lots:
+                collector.preflight(lots, check=check)
+            collector.order(lots, plan.record())
+    if not load:
+        return None
+    data = read_run(run.folder)
+    data.attrs |= ending
+    return data
+
+
+def _plan(
+    samples: int | None,
+    every: int,
+    positions: Iterable[int] | None,
+    budget: int | None,
+    precision: float | None,
+) -> EvenPlan | Goal:
+    if budget is None and precision is None:
+        chosen = () if positions is None else tuple(positions)
+        return EvenPlan(_DEFAULT_SAMPLES if samples is None else samples, every, chosen)
+    if samples is not None or every != 1 or positions is not None:
+        raise FpaError(
+            "a budget or precision picks the rollouts itself, so it can't go with samples, every "
+            "or positions; drop those, or run them afterwards on the same folder"
+        )
+    return Goal.of(budget, precision)
 
 
 def _several(value: str | Sequence[str]) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from fpa_bayes.collection.outcomes.reasoning import open_reasoning
 from fpa_bayes.collection.text import encode_continuation
 
 ASKING_ROOM = 64
-_ANSWER_TOKENS = 24
+ANSWER_TOKENS = 24
 
 
 def ask(
@@ -17,7 +17,7 @@ def ask(
 ) -> Request:
     """Add the start of an answer to `said`: the prompt and `response`, without an end token."""
     cue = encode_continuation(tokenizer, f"{open_reasoning(response) or ''}\n\n{reader.cue}")
-    return Request(said + cue, _ANSWER_TOKENS, 0.0, tag=tag)
+    return Request(said + cue, ANSWER_TOKENS, 0.0, tag=tag)
 
 
 def answer_in(reply: Completion, reader: Reader) -> str:

@@ -8,11 +8,9 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from fpa_bayes.collection import folder as storage
-from fpa_bayes.collection.designs import lots_up_to
 from fpa_bayes.collection.engines.base import Engine
 from fpa_bayes.collection.ledger import Ledger
 from fpa_bayes.collection.meter import Meter
@@ -79,20 +77,6 @@ class Collector:
         if not self._is_stored:
             self.questions = prepare(run.own_questions, readers, run.settings, self._engine)
 
-    def buy(
-        self, targets: Mapping[str, np.ndarray], plan: Mapping[str, Any] | None = None
-    ) -> dict[str, xr.Dataset]:
-        """Bring branches up to `targets`, and return every question's dataset.
-
-        A question's target is an array of rollout counts (position, branch), shaped like its
-        `branch_prob`. `plan` is stored with the order, and joins the datasets' settings.
-        """
-        self.order(self.lots_up_to(targets), plan)
-        return self.datasets()
-
-    def lots_up_to(self, targets: Mapping[str, np.ndarray]) -> list[Lot]:
-        return lots_up_to(self.questions, targets, self.ledger.ordered)
-
     def order(self, lots: Sequence[Lot], plan: Mapping[str, Any] | None = None) -> None:
         """Finish any order that was interrupted, then journal one for `lots` and generate it."""
         self._generate_owed()
@@ -102,10 +86,13 @@ class Collector:
                 self._write(self._tried.pop(0))
             self._generate_owed()
 
-    def preflight(self, lots: Sequence[Lot], *, check: bool = True) -> Estimate:
+    def preflight(
+        self, lots: Sequence[Lot], *, check: bool = True, budget: int | None = None
+    ) -> Estimate:
         """Try a few of the rollouts that `order(lots)` would buy, and print what all would cost.
 
         They count toward that order. With `check`, a new run stops if most gave no outcome.
+        With a `budget`, the lots are only its beginning, and the estimate is for all of it.
         """
 
         def wanted() -> Iterator[Key]:
@@ -126,6 +113,8 @@ class Collector:
         sampler.sample(keys, self.ledger.unread)
         tried = [rollout for rollout in arrived if rollout.outcome is not None]
         expected = estimate(tried, total, time.monotonic() - started)
+        if budget is not None:
+            expected = expected.scaled_to(budget - self.ledger.tokens)
         print(expected, file=sys.stderr)
         if check and not self._is_stored:
             tightest = min(self.questions, key=lambda question: question.max_tokens)

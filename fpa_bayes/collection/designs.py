@@ -1,7 +1,7 @@
-"""Which rollouts to order: the even designs, and any table of targets."""
+"""Which rollouts the even designs order."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,25 +74,6 @@ class EvenPlan:
         weight = np.array([[branch.prob for branch in point.branches if not branch.is_forced]])
         drawn = draw_branches(weight, self.samples, np.random.default_rng(seed))[:, 0]
         return (*drawn[have[~forced].sum() :].tolist(), *_in_turn(forced * (self.samples - have)))
-
-
-def lots_up_to(
-    questions: Sequence[PreparedQuestion], targets: Mapping[str, np.ndarray], ordered: Counter[Cell]
-) -> list[Lot]:
-    """What brings each branch up to its target count."""
-    if unknown := targets.keys() - {question.name for question in questions}:
-        raise FpaError(f"this run has no question {min(unknown)!r}")
-    lots = []
-    for question in questions:
-        if (target := targets.get(question.name)) is None:
-            continue
-        for point, counts in zip(question.grid, np.asarray(target, np.int64), strict=True):
-            width = len(point.branches)
-            if counts[width:].any():
-                raise FpaError(f"position {point.position} has only {width} branches")
-            if branches := _in_turn(counts[:width] - _have(question, point, ordered)):
-                lots.append(Lot(question.name, point.position, branches))
-    return lots
 
 
 def _have(question: PreparedQuestion, point: Position, ordered: Counter[Cell]) -> np.ndarray:

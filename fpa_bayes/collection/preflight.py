@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fpa_bayes.collection.engines.base import CUT_OFF
 from fpa_bayes.collection.meter import clock
@@ -26,6 +26,15 @@ class Estimate:
     tried: int = 0
     unparseable: float = 0.0
     cut_off: float = 0.0
+
+    def scaled_to(self, tokens: int) -> "Estimate":
+        scale = max(tokens / max(self.tokens, 1), 1)
+        return replace(
+            self,
+            rollouts=round(scale * self.rollouts),
+            tokens=round(scale * self.tokens),
+            seconds=scale * self.seconds,
+        )
 
     def __str__(self) -> str:
         if not self.rollouts:

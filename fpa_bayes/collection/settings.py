@@ -16,7 +16,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     model: Text
-    design: Literal["per-branch", "mixture", "adaptive"] = "per-branch"
+    design: Literal["per-branch", "mixture"] = "per-branch"
     grid: Literal["token", "sentence"] = "token"
     threshold: float = Field(0.05, ge=0.01, le=1)
     temperature: float = Field(1.0, ge=0.01)

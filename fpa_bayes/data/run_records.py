@@ -22,7 +22,7 @@ class Manifest(Record):
     """A folder with `shards` holds no rollouts itself, only a run folder for each shard."""
 
     format_version: int
-    design: Literal["mixture", "per-branch", "adaptive"]
+    design: Literal["mixture", "per-branch"]
     settings: dict[str, Any]
     many_questions: bool
     questions_digest: str

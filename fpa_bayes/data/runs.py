@@ -124,7 +124,7 @@ def question_dataset(
     return build_dataset(
         pd.DataFrame(cells.values()),
         pd.DataFrame({"branch": rows, **columns}, dtype=object),
-        design=manifest.design,
+        design=plan.get("design", manifest.design),
         outcomes=question.outcomes,
         base_tokens=question.base_tokens,
         base_token_ids=question.base_token_ids,

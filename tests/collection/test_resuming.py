@@ -9,19 +9,14 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fpa_bayes as fpa
 from fpa_bayes.collection.api import collect
-from fpa_bayes.collection.collector import open_collector
 from fpa_bayes.collection.engines.base import FAILED, Completion
 from fpa_bayes.collection.folder import sole_writer
-from fpa_bayes.collection.questions import make_question
-from fpa_bayes.collection.run import Run
-from fpa_bayes.collection.settings import Settings
 from fpa_bayes.data.journal import Rollout, read_journal
 from fpa_bayes.errors import FpaError, FpaWarning
 from tests.collection.fakes import CHOICES, FakeEngine, rollout_table
@@ -243,26 +238,3 @@ def test_an_engine_that_keeps_failing_stops_the_run(toy, out):
         toy(samples=100, engine=engine)
     assert len(engine.requests) < 200
     assert_resumes(toy, out, samples=100)
-
-
-def test_buying_in_rounds(out):
-    question = make_question({"id": "q", "prompt": "Way?", "choices": CHOICES}, "")
-    run = Run([question], Settings(model="toy", design="adaptive"), out)
-    with open_collector(run, lambda _: FakeEngine()) as collector:
-        empty = collector.datasets()["q"]
-        assert empty.sizes["rollout"] == 0
-        first = np.isfinite(empty["branch_prob"].values).astype(int)
-        assert collector.buy({"q": first}, {"round": 0})["q"].sizes["rollout"] == 9
-    second = first.copy()
-    second[1, 1] = 30
-    with open_collector(run, lambda _: interrupt_after(10)) as collector:
-        with pytest.raises(FpaError, match="only 1 branches"):
-            collector.buy({"q": np.ones_like(first)})
-        with pytest.raises(KeyboardInterrupt):
-            collector.buy({"q": second}, {"round": 1})
-    with open_collector(run, lambda _: FakeEngine()) as collector:
-        data = collector.buy({})["q"]
-        assert collector.ledger.plans == [{"round": 0}, {"round": 1}]
-        assert collector.ledger.tokens == data["generated_tokens"].sum()
-    np.testing.assert_array_equal(data["counts"].sum("outcome"), second)
-    assert data.attrs["design"] == "adaptive"

@@ -197,3 +197,16 @@ def test_collecting_and_resuming(engine, reference, tmp_path):
     assert data.attrs["base_answer"] in ("A", "B")
     with pytest.raises(FpaError, match="context is too short"):
         collect(CONVERSATION, **run | {"max_tokens": 10_000, "out": tmp_path / "long"})
+
+
+def test_collecting_on_a_budget(engine, tmp_path):
+    options = {"choices": ["9.11", "9.9"], "max_tokens": 12, "check": False}
+    data = collect(CONVERSATION, engine=engine, budget=300, out=tmp_path, **options)
+    assert (data.attrs["design"], data.attrs["stopped_by"]) == ("adaptive", "budget")
+    assert 290 <= data["generated_tokens"].sum() <= 309
+
+
+@pytest.mark.parametrize("engine", ["vllm", "server"], indirect=True)
+def test_a_request_that_vllm_refuses_is_a_plain_error(engine):
+    with pytest.raises(FpaError, match="refused"):
+        list(engine.generate([Request((1, 2, 3), 0, 1.0)]))
