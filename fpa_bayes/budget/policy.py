@@ -76,7 +76,7 @@ def plan_round(
         cost = sum(extra @ outlook.tokens for extra, outlook in zip(extras, outlooks, strict=True))
         extras = [extra * min(1, max(left - first_cost, 0) / max(cost, 1)) for extra in extras]
 
-    purchases = _in_order(outlooks, first, extras, rng)
+    purchases = _in_order(outlooks, first, extras, rng, long_first=not any(spent))
     if len(purchases):
         return Round(purchases, limit)
     if goal.precision is None:
@@ -147,10 +147,12 @@ def _in_order(
     first: Sequence[np.ndarray],
     extras: Sequence[np.ndarray],
     rng: np.random.Generator,
+    long_first: bool,
 ) -> np.ndarray:
     """The first pass, taking turns among questions, and then the shortest rollouts first.
 
     Near the end of a budget few rollouts may be in flight, and long ones use it up in fewer waves.
+    A new run starts with the long ones, which show soonest if answers can't be read.
     """
     purchases, keys = [], []
     for question, (outlook, sure, extra) in enumerate(zip(outlooks, first, extras, strict=True)):
@@ -159,5 +161,6 @@ def _in_order(
         columns = (np.full(len(branch), question), outlook.row[branch], outlook.slot[branch])
         purchases.append(np.column_stack(columns))
         turns = np.arange(sure.sum()) - _FIRST_PASS_POSITIONS
-        keys.append(np.concatenate([turns, outlook.tokens[planned]]))
+        lengths = outlook.tokens[planned]
+        keys.append(np.concatenate([turns, 1 / (1 + lengths) if long_first else lengths]))
     return np.concatenate(purchases)[np.argsort(np.concatenate(keys), kind="stable")]

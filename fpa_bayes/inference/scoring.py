@@ -15,6 +15,7 @@ from fpa_bayes.inference.result import curve_draws, data_of, interval, level_of
 
 # Coverage is counted where the reference lies in this range: at 0 or 1 an interval has no say.
 UNDECIDED = (0.05, 0.95)
+_BLOCK = 2000
 
 type Reference = xr.Dataset | xr.DataArray
 
@@ -36,8 +37,9 @@ def score(
     curve, variance = reference_curve(fit, reference)
     rows = data.get_index("position").get_indexer(curve["position"].to_numpy())
     truth, noise = curve.to_numpy(), variance.to_numpy()
-    draws = curve_draws(fit)[:, rows]
-    draws = np.pad(draws, [(0, 0), (0, 0), (0, truth.shape[1] - draws.shape[2])])
+    draws = curve_draws(fit)
+    if truth.shape != draws.shape[1:]:
+        draws = np.pad(draws[:, rows], [(0, 0), (0, 0), (0, truth.shape[1] - draws.shape[2])])
     raw = outcome_curve(data).reindex(outcome=curve["outcome"], fill_value=0).to_numpy()[rows]
     errors = Errors.of(draws, truth, noise, level, np.random.default_rng(seed))
     draws_tvd = np.array([tvd(draw, truth).mean() for draw in draws])
@@ -78,16 +80,19 @@ class Errors:
         """Of `draws` (draw, position, outcome), against a `truth` of variance `noise`."""
         mean = draws.mean(0, dtype=float)
         undecided = (truth > UNDECIDED[0]) & (truth < UNDECIDED[1])
-        open_draws = draws[:, undecided]
-        jitter = rng.standard_normal(open_draws.shape, np.float32)
-        jitter *= np.sqrt(noise[undecided], dtype=np.float32)
-        below, above = interval(open_draws + jitter, level)
-        return cls(
-            tvd(mean, truth),
-            ((mean - truth) ** 2 - noise).sum(1),
-            (below <= truth[undecided]) & (truth[undecided] <= above),
-            np.ptp(interval(open_draws, level), axis=0),
-        )
+        covered, width = [], []
+        # In blocks of positions, so that a long path's draws are never copied whole.
+        for start in range(0, len(truth), _BLOCK):
+            block = slice(start, start + _BLOCK)
+            chosen = undecided[block]
+            values, open_draws = truth[block][chosen], draws[:, block][:, chosen]
+            jitter = rng.standard_normal(open_draws.shape, np.float32)
+            jitter *= np.sqrt(noise[block][chosen], dtype=np.float32)
+            below, above = interval(open_draws + jitter, level)
+            covered.append((below <= values) & (values <= above))
+            width.append(np.ptp(interval(open_draws, level), axis=0))
+        squared = ((mean - truth) ** 2 - noise).sum(1)
+        return cls(tvd(mean, truth), squared, np.concatenate(covered), np.concatenate(width))
 
 
 def complete_curve(reference: xr.Dataset) -> xr.DataArray:

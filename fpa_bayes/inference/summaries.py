@@ -45,9 +45,15 @@ def curve_summary(
     )
 
 
-def curve_table(fit: xr.DataTree, *, level: float | None = None) -> pd.DataFrame:
+def curve_table(
+    fit: xr.DataTree, *, level: float | None = None, min_size: float = 0.1
+) -> pd.DataFrame:
     """`curve_summary` with a row for each position and outcome, as in `curve.csv`."""
-    table = curve_summary(fit, level=level).to_dataframe(["position", "outcome"]).reset_index()
+    table = (
+        curve_summary(fit, level=level, min_size=min_size)
+        .to_dataframe(["position", "outcome"])
+        .reset_index()
+    )
     columns = ["position", "token", "outcome", "mean", "low", "high", "raw", "rollouts"]
     return table.rename(columns={"base_text": "token"})[[*columns, "fork_probability"]]
 

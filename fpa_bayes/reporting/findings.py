@@ -61,8 +61,7 @@ class Findings:
 
     @cached_property
     def curve_table(self) -> pd.DataFrame:
-        chance = np.repeat(self.curve["fork_probability"].to_numpy(), len(self.outcomes))
-        return curve_table(self.fit, level=self.level).assign(fork_probability=chance)
+        return curve_table(self.fit, level=self.level, min_size=self.min_size)
 
     @cached_property
     def forks(self) -> pd.DataFrame:

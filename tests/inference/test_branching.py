@@ -52,3 +52,11 @@ def test_on_row_39_it_converges_and_finds_token_271(row39):
     assert az.rhat(some).quantile(0.95) <= 1.05
     assert az.ess(some).quantile(0.05) >= 200
     assert fpa.score(fit, rest)["rmse"] < fpa.score(fpa.fit(seen, "pooled"), rest)["rmse"]
+
+
+def test_a_finished_response_ends_at_its_own_answer():
+    summary = fpa.curve_summary(fpa.fit(fpa.datasets.example()))
+    assert summary["low"].sel(outcome="B")[-2:].min() > 0.99
+    # Stray tokens lead to "Other" until the answer is written, and no longer.
+    other = summary.sel(outcome="Other", position=slice(20, 33))
+    assert other["mean"].mean() == pytest.approx(other["raw"].mean(), abs=0.015)

@@ -11,8 +11,13 @@ from fpa_bayes.data.schema import base_slots, branch_weights, has_branch_probs
 
 # What a step is, where it is not the branch in a slot.
 REST, FREE = -1, -2
-# Unkept tokens with less probability than this move the value too little to be worth a step.
+# Over the last tokens, stray outcomes fade to nothing, faster than independent steps could take
+# them. There the unkept tokens' step has the weight √(p² + _FADE·p(1 − p)), and not p.
+_FADE, _LAST_TOKENS = 0.15, 16
+# A lighter step than this moves the value too little to be worth having.
 _LEAST_REST = 0.02
+# What the end of a finished response, whose outcome is certain, counts for.
+_CERTAIN_ROLLOUTS = 100_000
 
 
 @dataclass(frozen=True)
@@ -44,9 +49,15 @@ class Layout:
         else:
             kept, is_step, base_counts = np.ones(len(rows)), weight < 0, counts.sum(1)
 
+        base_prob = weight[rows, base_slot] * kept
+        fade = _FADE * (
+            data["position"].to_numpy() >= data.sizes.get("token", np.inf) - _LAST_TOKENS
+        )
+        rest = np.sqrt((1 - kept) ** 2 + fade * (1 - kept) * kept)
+        rest = np.minimum(rest, 1 - kept + base_prob)
         # Two more slots after the branches; as indices they are FREE and REST.
-        present = np.column_stack([is_step, skipped > 0, 1 - kept > _LEAST_REST])
-        prob = np.column_stack([weight * kept[:, None], np.ones(len(rows)), 1 - kept])
+        present = np.column_stack([is_step, skipped > 0, rest > _LEAST_REST])
+        prob = np.column_stack([weight * kept[:, None], np.ones(len(rows)), rest])
         row, slot = np.nonzero(present)
         slot = np.where(slot < weight.shape[1], slot, slot - present.shape[1])
         node = rows + np.cumsum(skipped > 0) - (skipped > 0)
@@ -56,6 +67,7 @@ class Layout:
 
         node_counts = np.zeros((nodes, counts.shape[2]))
         node_counts[node] = base_counts
+        node_counts[-1] += _CERTAIN_ROLLOUTS * _known_end(data, node_counts[-1])
         is_branch, branch = slot >= 0, np.maximum(slot, 0)
         step_counts = counts[row, branch] * is_branch[:, None].astype(float)
         path = Path(
@@ -95,3 +107,11 @@ class Layout:
 
     def _place(self, steps: np.ndarray) -> np.ndarray:
         return steps - self.path.first_step[self.node[self.step_row[steps]]]
+
+
+def _known_end(data: xr.Dataset, seen: np.ndarray) -> np.ndarray:
+    """(outcome): the base path's own, if its last token is on the grid and no rollout disagrees."""
+    answer = data["outcome"].to_numpy() == data.attrs.get("base_answer")
+    is_last = data["position"].values[-1] == data.sizes.get("token", 0) - 1
+    is_finished = data.attrs.get("base_finish_reason") == "stop" and has_branch_probs(data)
+    return answer & bool(is_last and is_finished and not seen[~answer].any())

@@ -52,13 +52,15 @@ def _convergence(groups: Groups, curve: np.ndarray) -> Check:
 
 def _predictive_fit(seen: Observations, curve: np.ndarray, rng: np.random.Generator) -> Check:
     """The share of positions whose counts lie further from the curve than 95% of replicates do."""
-    curve = curve[np.linspace(0, len(curve) - 1, _REPLICATES).astype(int)]
+    picked = np.linspace(0, len(curve) - 1, _REPLICATES).astype(int)
     expected = np.sqrt(seen.counts.sum(1, keepdims=True) * curve.mean(0))
 
     def distance(counts: np.ndarray) -> np.ndarray:
         return ((np.sqrt(counts) - expected) ** 2).sum(-1)[..., seen.sampled]
 
-    as_far = (distance(replicate(seen, curve, rng)) >= distance(seen.counts) - 1e-9).sum(0)
+    observed, as_far = distance(seen.counts) - 1e-9, np.zeros(len(seen.sampled))
+    for draw in picked:
+        as_far += distance(replicate(seen, curve[draw], rng)) >= observed
     share = ((as_far + 1) / (_REPLICATES + 1) <= 0.05).mean()
     error = np.sqrt(0.05 * 0.95 / len(seen.sampled))
     return judge(
