@@ -14,13 +14,13 @@ from fpa_bayes.data.schema import base_slots, has_branch_probs, questions, setti
 from fpa_bayes.errors import FpaError
 
 
-def replay(
-    data: xr.Dataset | xr.DataTree,
+def replay[T: (xr.Dataset, xr.DataTree)](
+    data: T,
     budget: float | None = None,
     *,
     precision: float | None = None,
     seed: int = 0,
-) -> xr.Dataset | xr.DataTree:
+) -> T:
     """What an adaptive run would have seen: the policy of `collect`, fed from recorded rollouts.
 
     It spends `budget` generated tokens, or stops once no 90% interval has a half-width above
@@ -36,7 +36,7 @@ def replay(
         bought[name] = recording.result().assign_attrs(
             stopped_by=stop.reason, settings=json.dumps(record)
         )
-    if "" in bought:
+    if isinstance(data, xr.Dataset):
         return bought[""]
     tree = build_tree(bought)
     tree.attrs["stopped_by"] = stop.reason

@@ -165,6 +165,8 @@ def collect(
         raise typer.Exit(_INTERRUPTED) from None
     if not dry_run:
         print(f"The rollouts are in {out}. Next: fpa fit {shlex.quote(str(out))} --out results")
+        if budget is not None and precision is None:
+            print(f"What a precision would cost: fpa forecast {shlex.quote(str(out))}")
 
 
 def _outcome(kind: str | None, pattern: str | None) -> Any:

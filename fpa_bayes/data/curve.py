@@ -20,7 +20,9 @@ def outcome_curve(data: xr.Dataset, *, weight_by_logprob: bool = False) -> xr.Da
     counts = data["counts"].to_numpy()
     share = normalise(_probability_mass(data) if weight_by_logprob else counts)
     weight = sampled_weights(counts.sum(-1), branch_weights(data), is_mixture(data))
-    return _labelled(data, np.einsum("pb,pbk->pk", weight, share), weight.any(1), "outcome_prob")
+    return _labelled(
+        data, np.einsum("pb,pbk->pk", weight, share), weight.sum(1) > 0, "outcome_prob"
+    )
 
 
 def outcome_variance(data: xr.Dataset, *, ddof: int = 0) -> xr.DataArray:
@@ -37,7 +39,7 @@ def outcome_variance(data: xr.Dataset, *, ddof: int = 0) -> xr.DataArray:
     weight = sampled_weights(rollouts, weight, mixture=False)
     scale = weight**2 / np.maximum(rollouts - ddof, 1)
     variance = np.einsum("pb,pbk->pk", scale, share * (1 - share))
-    return _labelled(data, variance, weight.any(1), "variance")
+    return _labelled(data, variance, weight.sum(1) > 0, "variance")
 
 
 def position_counts(data: xr.Dataset) -> xr.DataArray:

@@ -70,9 +70,11 @@ def with_rollouts(data: xr.Dataset, rollouts: Rollouts, design: str | None = Non
         **rollouts.extras,
     }
     result = data.drop_dims("rollout", errors="ignore").assign(
-        counts=(COUNT_DIMS, rollouts.counts(shape)),
-        generated_tokens=(BRANCH_DIMS, tokens),
-        **{_PREFIX + name: ("rollout", values) for name, values in columns.items()},
+        {
+            "counts": (COUNT_DIMS, rollouts.counts(shape)),
+            "generated_tokens": (BRANCH_DIMS, tokens),
+            **{_PREFIX + name: ("rollout", values) for name, values in columns.items()},
+        }
     )
     return result.assign_attrs(design=design or data.attrs["design"])
 

@@ -28,7 +28,7 @@ BRANCH_DEFAULTS: dict[str, Any] = {
 _MOST_TOTAL_PROBABILITY = 1.05
 
 
-def validate(data: xr.Dataset) -> xr.Dataset:
+def validate(data: xr.Dataset | xr.DataTree) -> xr.Dataset:
     """`data` with its dims in order and optional variables filled in, or an `FpaError`."""
     if isinstance(data, xr.DataTree):
         names = ", ".join(list(data.children)[:5])

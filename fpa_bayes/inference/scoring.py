@@ -100,7 +100,7 @@ def complete_curve(reference: xr.Dataset) -> xr.DataArray:
     curve = outcome_curve(reference)
     if is_mixture(reference):
         return curve
-    missing = (branch_weights(reference) > 0) & ~reference["counts"].any("outcome")
+    missing = ~reference["counts"].any("outcome") & (branch_weights(reference) > 0)
     return curve.where(~missing.any("branch"))
 
 

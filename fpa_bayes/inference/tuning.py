@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -32,7 +33,11 @@ class Grid:
     bandwidth: float | Sequence[float] | None = None
 
     def axes(self, seen: Observations) -> dict[str, np.ndarray]:
-        defaults = {"cost": COSTS, "penalty": PENALTIES, "bandwidth": _bandwidths(seen)}
+        defaults: dict[str, Any] = {
+            "cost": COSTS,
+            "penalty": PENALTIES,
+            "bandwidth": _bandwidths(seen),
+        }
         given = {name: getattr(self, name) for name in defaults}
         axes = {k: np.atleast_1d(defaults[k] if v is None else v) for k, v in given.items()}
         for cost in axes["cost"].tolist():

@@ -7,7 +7,7 @@ from pathlib import Path
 import xarray as xr
 
 from fpa_bayes.data.loading import is_run, load, question_files
-from fpa_bayes.data.schema import questions
+from fpa_bayes.data.schema import questions, validate
 from fpa_bayes.errors import FpaError
 
 type Rollouts = xr.Dataset | xr.DataTree
@@ -23,15 +23,14 @@ class Question:
     source: Path | xr.Dataset
 
     def load(self) -> xr.Dataset:
-        return questions(load(self.source))[""] if isinstance(self.source, Path) else self.source
+        return validate(load(self.source)) if isinstance(self.source, Path) else self.source
 
 
 def read_questions(stores: Stores) -> Iterator[tuple[Question, xr.Dataset]]:
     """Each question once. Files are grouped by their folder; a mapping's keys name its groups."""
-    if isinstance(stores, xr.Dataset | xr.DataTree):
-        stores = {"questions": stores}
     if isinstance(stores, Mapping):
-        for group, rollouts in stores.items():
+        groups = {"questions": stores} if isinstance(stores, xr.Dataset | xr.DataTree) else stores
+        for group, rollouts in groups.items():
             for name, data in questions(rollouts).items():
                 yield Question(str(group), name or "question", data), data
         return

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import cycle
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
@@ -175,7 +175,8 @@ def _series(ax: Axes, x: xr.DataArray, y: xr.DataArray, method: str) -> None:
 def _with_band(ax: Axes, x: xr.DataArray, y: xr.DataArray, **style: Any) -> Line2D:
     value, low, high = y.transpose("statistic", ...).to_numpy()
     known = ~np.isnan(value)
-    at, step = x.to_numpy()[known], "mid" if "drawstyle" in style else None
+    at = x.to_numpy()[known]
+    step: Literal["mid"] | None = "mid" if "drawstyle" in style else None
     ax.fill_between(at, low[known], high[known], color=style["color"], alpha=0.15, lw=0, step=step)
     return ax.plot(at, value[known], **style)[0]
 

@@ -47,7 +47,8 @@ def study(
     """
     sweep = Sweep(*(tuple(sorted(set(values))) for values in (samples, strides, budgets)))
     seeds, out = list(dict.fromkeys(seeds)), Path(out).expanduser()
-    for seed in seeds or [None]:
+    require_whole("the number of seeds", len(seeds))
+    for seed in seeds:
         require_whole("a seed", seed, least=0)
     if not jobs:
         raise FpaError("jobs is 0; give the number of workers, or -1 for one on each core")
@@ -135,7 +136,7 @@ def _fingerprint(data: xr.Dataset, sweep: Sweep, seed: int) -> str:
 def _showcase_question(showcase: str | Path | xr.Dataset) -> Question:
     if isinstance(showcase, xr.Dataset):
         return Question("", "the chosen question", validate(showcase))
-    return Question("", Path(showcase).name, validate(load(showcase)))  # type: ignore[arg-type]
+    return Question("", Path(showcase).name, validate(load(showcase)))
 
 
 def _refuse_to_replace_others(out: Path) -> None:

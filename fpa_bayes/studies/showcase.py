@@ -1,6 +1,7 @@
 """The paper's first figure: one question from all of its rollouts, and from a few."""
 
 import warnings
+from contextlib import suppress
 
 import numpy as np
 import xarray as xr
@@ -31,12 +32,9 @@ def showcase(data: xr.Dataset, name: str, seed: int) -> xr.Dataset:
             f"{design}, the paper's model": (few, _fitted(few, "pooled", seed)),
             f"{design}, branching": (few, _fitted(few, "branching", seed)),
         }
-        try:
+        # Rollouts without lengths can't be replayed.
+        with suppress(FpaError):
             bought = replay(data, int(few["generated_tokens"].sum()), seed=seed)
-        except FpaError:
-            pass
-        else:
-            assert isinstance(bought, xr.Dataset)
             panels["The same tokens, adaptive"] = (bought, _fitted(bought, "branching", seed))
     curves = np.array([curve for _, curve in panels.values()])
     return xr.Dataset(

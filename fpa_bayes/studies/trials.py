@@ -54,7 +54,6 @@ def _cheap_runs(
     for samples in sweep.budgets:
         with suppress(FpaError):
             bought = replay(halves.first, halves.cost_of(samples), seed=seed)
-            assert isinstance(bought, xr.Dataset)
             yield samples, 1, [ADAPTIVE], bought
 
 

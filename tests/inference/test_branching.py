@@ -59,4 +59,4 @@ def test_a_finished_response_ends_at_its_own_answer():
     assert summary["low"].sel(outcome="B")[-2:].min() > 0.99
     # Stray tokens lead to "Other" until the answer is written, and no longer.
     other = summary.sel(outcome="Other", position=slice(20, 33))
-    assert other["mean"].mean() == pytest.approx(other["raw"].mean(), abs=0.015)
+    assert abs((other["mean"] - other["raw"]).mean()) < 0.015

@@ -41,8 +41,7 @@ def with_replays(named: Mapping[str, Question], plan: Plan) -> dict[str, Questio
     if not plan.is_adaptive or not named:
         return dict(named)
     recorded = {name: question.recorded for name, question in named.items()}
-    data = recorded[""] if "" in recorded else build_tree(recorded)
-    kept = replay(data, budget=plan.budget, precision=plan.precision, seed=plan.seed)
+    kept = replay(build_tree(recorded), plan.budget, precision=plan.precision, seed=plan.seed)
     pairs = zip(named.items(), questions(kept).values(), strict=True)
     return {name: replace(question, replayed=seen) for (name, question), seen in pairs}
 
