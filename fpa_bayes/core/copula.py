@@ -54,12 +54,18 @@ def draw_paths(
     draws = np.empty((len(classes), len(targets.node), outcomes), np.float32)
     gammas = np.empty(outcomes)
     for draw in range(len(classes)):
-        mean, variance, z = draw_targets(path, variances[classes[draw]], targets, rng)
+        d = variances[classes[draw]]
+        mean, variance, z = draw_targets(path, d, targets, rng)
         for t in range(len(mean)):
             clipped = 0.0
             for k in range(outcomes):
                 clipped += max(mean[t, k], 0.0)
-            rollouts, total = 1 / (variance[t] * clipped), 0.0
+            precision, first = 1 / variance[t], path.first_step[targets.node[t]]
+            for s in range(first, path.first_step[targets.node[t] + 1]):
+                # A step's rollouts count n/(1 − d) on its node's scale, but n on the step's own.
+                if targets.weight[t, s - first] == 1:
+                    precision -= path.rollouts[s] * d[s] / (1 - d[s])
+            rollouts, total = precision / clipped, 0.0
             for k in range(outcomes):
                 shape = max(mean[t, k], 0.0) * rollouts + _PRIOR_ROLLOUTS / outcomes
                 gammas[k] = max(gamma_quantile(shape, z[t, k], table), 1e-20)

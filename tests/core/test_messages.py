@@ -127,3 +127,12 @@ def test_decayed_sums_match_the_direct_ones():
     up_to, after = decayed_sums(positions, values, 3.0)
     np.testing.assert_allclose(up_to, np.exp(-abs(distance) / 3) * (distance >= 0) @ values)
     np.testing.assert_allclose(after, np.exp(-abs(distance) / 3) * (distance < 0) @ values)
+
+
+def test_a_branch_far_from_its_node_is_as_sure_as_its_own_rollouts():
+    base, own = np.array([[0.9, 0.1]]), np.array([[0.4, 0.6]])
+    path = Path(np.array([0, 1]), np.array([1e4]), base, np.array([0.3]), np.array([40.0]), own)
+    branch, classes = Targets(np.array([0]), np.ones((1, 1))), np.zeros((4000, 1), np.int8)
+    rng = np.random.default_rng(0)
+    draws = draw_paths(path, np.array([0.9]), quantile_table(), rng, branch, classes)
+    assert kstest(draws[:, 0, 0], beta(16.35, 24.26).cdf).pvalue > 0.01
