@@ -1,7 +1,7 @@
 """The quick `branching` sampler beside NUTS on its exact form, on short paths."""
 
 import numpy as np
-from common import ROW_39, timed
+from common import timed
 
 import fpa_bayes as fpa
 from fpa_bayes.inference.result import curve_draws, interval
@@ -12,8 +12,6 @@ def cases():
     yield "a jump of .4, 8 tokens, S=20", fpa.simulate(positions=8, forks=[3], seed=1)[0]
     sentences = {"positions": [0, 15, 32, 50, 71], "forks": [32], "design": "per-branch", "seed": 2}
     yield "a jump of .4, 5 sentences, S=20", fpa.simulate(**sentences)[0]
-    row_39 = fpa.thin(fpa.load(ROW_39), 20).sel(position=slice(268, 275))
-    yield "Llama row 39, tokens 268–275, S=20", row_39.drop_sel(outcome="Other")
 
 
 def main():

@@ -1,7 +1,7 @@
 """Stopping at a precision: its coverage, and how well a pilot forecasts its cost.
 
-The pilot costs what S=1 does. Runs buy from the first half of the recorded rollouts, so some run
-out; the forecast is checked on the others.
+Each run goes on from a pilot that costs what S=1 does. It buys from the first half of the recorded
+rollouts, which may run out; the forecast is checked where they don't.
 """
 
 import numpy as np
@@ -9,6 +9,9 @@ import pandas as pd
 from common import stores
 
 import fpa_bayes as fpa
+from fpa_bayes.budget.goal import Goal
+from fpa_bayes.budget.replaying import Recording, Recordings
+from fpa_bayes.budget.spending import spend
 from fpa_bayes.progress import silenced, track
 from fpa_bayes.studies.halves import Halves
 
@@ -17,11 +20,14 @@ RUNS = {"llama": 0.05, "deepseek": 0.1}
 
 def replayed(path, precision):
     halves = Halves.of(fpa.load(path))
-    forecast = fpa.forecast(fpa.replay(halves.first, max(halves.cost_of(1), 6000)), precision)
-    bought = fpa.replay(halves.first, precision=precision)
-    tokens = int(bought["generated_tokens"].sum())
+    recording = Recording(halves.first)
+    source = Recordings([recording])
+    spend(source, Goal(budget=max(halves.cost_of(1), 6000)), seed=0)
+    forecast = fpa.forecast(recording.result(), precision)
+    stop = spend(source, Goal(precision=precision), seed=0)
+    bought, tokens = recording.result(), stop.tokens
     return halves.measure(fpa.fit(bought)["posterior"]["outcome_prob"], 0) | {
-        "reached": bought.attrs["stopped_by"] == "precision",
+        "reached": stop.reason == "precision",
         "tokens": tokens,
         "ratio": tokens / forecast.tokens,
         "in_range": forecast.low <= tokens <= forecast.high,

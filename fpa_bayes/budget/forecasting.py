@@ -13,9 +13,9 @@ from fpa_bayes.data.schema import questions
 from fpa_bayes.errors import FpaError
 from fpa_bayes.inference.fitting import prepared
 
-# Replays on the even rows of the "Forking Fast" release cost this multiple of the plan that a pilot
-# makes: the median, and the range that held four in five. See `benchmarks/precision.py`.
-_MEDIAN, _LOW, _HIGH = 1.0, 0.3, 2.0
+# Replays of the "Forking Fast" release cost about what a pilot's plan does, and most lie between
+# these multiples of it. `benchmarks/precision.py` checks that.
+_LOW, _HIGH = 0.2, 2.5
 
 
 @dataclass(frozen=True)
@@ -54,5 +54,5 @@ def forecast(
         more += for_precision(outlook, half_width, precision) @ outlook.tokens
         spent += int(data["generated_tokens"].sum())
         widest = max(widest, float(half_width.max()))
-    tokens, low, high = (round(spent + factor * more) for factor in (_MEDIAN, _LOW, _HIGH))
+    tokens, low, high = (round(spent + factor * more) for factor in (1, _LOW, _HIGH))
     return Forecast(precision, widest, spent, tokens, low, high)

@@ -28,8 +28,8 @@ def replay[T: (xr.Dataset, xr.DataTree)](
     attribute `stopped_by` says what ended it: "budget", "precision", "cap" or "rollouts".
     """
     goal = Goal.of(budget, precision)
-    named = {name: _Recording(each) for name, each in questions(data).items()}
-    stop = spend(_Recordings(list(named.values())), goal, seed)
+    named = {name: Recording(each) for name, each in questions(data).items()}
+    stop = spend(Recordings(list(named.values())), goal, seed)
     bought = {}
     for name, recording in named.items():
         record = settings(recording.data) | {"replayed": asdict(goal)}
@@ -43,7 +43,7 @@ def replay[T: (xr.Dataset, xr.DataTree)](
     return tree
 
 
-class _Recording:
+class Recording:
     """One question's rollouts, handed out in their recorded order."""
 
     def __init__(self, data: xr.Dataset) -> None:
@@ -81,8 +81,10 @@ class _Recording:
         return with_rollouts(self.data, (rollouts or self.rollouts).take(self.taken), design)
 
 
-class _Recordings:
-    def __init__(self, recordings: list[_Recording]) -> None:
+class Recordings:
+    """Recorded questions as the policy's source of rollouts."""
+
+    def __init__(self, recordings: list[Recording]) -> None:
         self.recordings = recordings
 
     @property

@@ -49,6 +49,10 @@ def error_against_tokens(results: xr.Dataset) -> Figure:
                     where = (tokens.sel(stride=stride), rmse.sel(statistic="value"))
                     ax.plot(*where, ".", color=_COLOURS[method], markersize=3, alpha=0.45)
         _logarithmic(ax, "Generated tokens a question", "Error (rmse)")
+        # An interval may reach zero, which would stretch a log scale without end.
+        errors = group["rmse"].sel(statistic="value")
+        if (errors > 0).any():
+            ax.set_ylim(bottom=0.7 * errors.where(errors > 0).min().item())
         ax.legend(frameon=False, fontsize="small", loc="lower left")
     return figure
 
@@ -123,6 +127,8 @@ def ablations(results: xr.Dataset) -> Figure:
                 dots = ax.plot(value, y, "os"[index], color=PALETTE[4 + index], markersize=4)[0]
                 entries.append((dots, f"N={stride}"))
             _title(ax, f"{name}: {where}")
+            if runs[part].isnull().all():
+                ax.text(0.5, 0.5, "none in the reference", ha="center", transform=ax.transAxes)
             ax.set(xlabel="rmse", xlim=(0, None), ylim=(len(methods) - 0.5, -0.5))
             ax.set_yticks(range(len(methods)), [NAMES.get(method, method) for method in methods])
             ax.spines[["top", "right"]].set_visible(False)
