@@ -1,6 +1,8 @@
 """vLLM in this process."""
 
-from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
+import sys
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import count, islice
 from typing import Any
 
@@ -25,6 +27,18 @@ _REQUIRED = {"logprobs_mode": "processed_logprobs"}
 type _Submission = tuple[Request, Mapping[str, Any]]
 
 
+@contextmanager
+def _numba_unseen() -> Iterator[None]:
+    """On a CPU, vLLM starts by scanning every loaded module, and trips over one of numba's."""
+    name = "llvmlite.binding.ffi"
+    module = sys.modules.pop(name, None)
+    try:
+        yield
+    finally:
+        if module:
+            sys.modules[name] = module
+
+
 class VllmEngine:
     """Steps vLLM's own engine, since `LLM.generate` returns nothing until all has finished."""
 
@@ -46,7 +60,8 @@ class VllmEngine:
     def load(cls, name: str, options: Mapping[str, Any], in_flight: int | None) -> "VllmEngine":
         """`options` go to `vllm.LLM`: tensor_parallel_size, max_model_len and so on."""
         try:
-            llm = LLM(model=name, **{**_DEFAULTS, **options, **_REQUIRED})
+            with _numba_unseen():
+                llm = LLM(model=name, **{**_DEFAULTS, **options, **_REQUIRED})
         except (OSError, ValueError, TypeError, RuntimeError, VLLMValidationError) as error:
             raise FpaError(f"vLLM could not load {name!r}: {error}") from error
         return cls(name, llm, in_flight)

@@ -83,6 +83,8 @@ def engine(request):
         choice = EngineChoice(servers=(running_server(),))
     else:
         pytest.importorskip(request.param)
+        # As in a notebook, where a fit may have loaded numba before the engine starts.
+        fpa.changepoints([0, 1])
         options = VLLM_ON_A_CPU if request.param == "vllm" else {"device": "cpu"}
         choice = EngineChoice(request.param, options=options)
     with ExitStack() as resources:
@@ -208,5 +210,5 @@ def test_collecting_on_a_budget(engine, tmp_path):
 
 @pytest.mark.parametrize("engine", ["vllm", "server"], indirect=True)
 def test_a_request_that_vllm_refuses_is_a_plain_error(engine):
-    with pytest.raises(FpaError, match="refused"):
+    with pytest.raises(FpaError, match="max_tokens must be at least 1"):
         list(engine.generate([Request((1, 2, 3), 0, 1.0)]))
