@@ -4,6 +4,7 @@ import sys
 import warnings
 from collections import Counter, defaultdict
 from dataclasses import asdict, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,6 @@ class LiveSource:
             goal = replace(goal, budget=goal.budget * len(run.own_questions) // len(run.questions))
         self._collector, self._run, self._goal, self._check = collector, run, goal, check
         self._round: int | None = None
-        self._room = [UNLIMITED * (branch_weights(data) > 0) for data in self.bought()]
 
     def collect(self) -> Stop:
         # What was ordered before an interruption comes first, so that the policy sees whole waves.
@@ -62,6 +62,10 @@ class LiveSource:
 
     def room(self) -> list[np.ndarray]:
         return self._room
+
+    @cached_property
+    def _room(self) -> list[np.ndarray]:
+        return [UNLIMITED * (branch_weights(data) > 0) for data in self.bought()]
 
     def longest(self) -> list[int]:
         asking = ANSWER_TOKENS if self._run.settings.ask_model else 0

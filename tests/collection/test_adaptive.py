@@ -8,8 +8,6 @@ import pytest
 import fpa_bayes as fpa
 from tests.collection.fakes import CHOICES, TRUE_SHARE_OF_A, FakeEngine, rollout_table
 
-pytestmark = pytest.mark.filterwarnings("ignore::fpa_bayes.FpaWarning")
-
 
 def tokens(data):
     return int(data["generated_tokens"].sum())
@@ -35,6 +33,7 @@ def test_live_it_buys_what_replay_does(adaptive, toy, tmp_path):
     assert sorted(rollout_table(adaptive(budget=1000))) == sorted(rollout_table(replayed))
 
 
+@pytest.mark.filterwarnings("error:.*is unfinished")
 @pytest.mark.parametrize("goal", [{"budget": 1500}, {"precision": 0.07}])
 @pytest.mark.parametrize("share", [0.2, 0.55, 0.9])
 def test_resuming_in_the_middle_of_a_round_ends_as_an_unbroken_run(adaptive, tmp_path, goal, share):
