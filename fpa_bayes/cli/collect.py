@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Argument
 from typer.core import TyperCommand
 
+from fpa_bayes.cli.options import option
 from fpa_bayes.errors import FpaError
 
 _LISTS = ("--choices", "--positions")
@@ -24,97 +25,93 @@ class CollectCommand(TyperCommand):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         spread: list[str] = []
-        option = None
+        listing = None
         for number, word in enumerate(args):
             if word == "--":
                 spread += args[number:]
                 break
             if word.startswith("--"):
                 name = word.partition("=")[0]
-                option = name if name in _LISTS else None
-            elif option and spread[-1] != option:
-                spread.append(option)
+                listing = name if name in _LISTS else None
+            elif listing and spread[-1] != listing:
+                spread.append(listing)
             spread.append(word)
         return super().parse_args(ctx, spread)
-
-
-def _option(text: str, metavar: str | None = None, *names: str) -> Any:
-    return Option(*names, help=text, metavar=metavar)
 
 
 def collect(
     prompt: Annotated[str | None, Argument(help="The question to put to the model.")] = None,
     questions: Annotated[
-        Path | None, _option("A JSON Lines file of prompts or conversations.", "FILE")
+        Path | None, option("A JSON Lines file of prompts or conversations.", "FILE")
     ] = None,
-    model: Annotated[str | None, _option("A Hugging Face name, or a folder.", "NAME")] = None,
-    out: Annotated[Path, _option("The run's folder, to start or resume.", "FOLDER")] = Path("run"),
+    model: Annotated[str | None, option("A Hugging Face name, or a folder.", "NAME")] = None,
+    out: Annotated[Path, option("The run's folder, to start or resume.", "FOLDER")] = Path("run"),
     choices: Annotated[
-        list[str] | None, _option("The options of a multiple choice.", "TEXT...")
+        list[str] | None, option("The options of a multiple choice.", "TEXT...")
     ] = None,
-    answer: Annotated[str | None, _option("The correct answer, if known.", "TEXT")] = None,
+    answer: Annotated[str | None, option("The correct answer, if known.", "TEXT")] = None,
     outcome: Annotated[
-        str | None, _option("choice, math, text, or your function as FILE.py:NAME.", "KIND")
+        str | None, option("choice, math, text, or your function as FILE.py:NAME.", "KIND")
     ] = None,
     regex: Annotated[
-        str | None, _option("Take the outcome from this pattern's last match.", "PATTERN")
+        str | None, option("Take the outcome from this pattern's last match.", "PATTERN")
     ] = None,
     ask_model: Annotated[
-        bool, _option("Ask the model for an answer that is unclear.", None, "--ask-model")
+        bool, option("Ask the model for an answer that is unclear.", None, "--ask-model")
     ] = False,
     read_cut_off: Annotated[
-        bool, _option("Look for an answer in cut-off rollouts too.", None, "--read-cut-off")
+        bool, option("Look for an answer in cut-off rollouts too.", None, "--read-cut-off")
     ] = False,
     samples: Annotated[
-        int | None, _option("Rollouts for each branch or position. Default: 20.", "S")
+        int | None, option("Rollouts for each branch or position. Default: 20.", "S")
     ] = None,
     budget: Annotated[
-        int | None, _option("Spend this many tokens, where they cut error.", "TOKENS")
+        int | None, option("Spend this many tokens, where they cut error.", "TOKENS")
     ] = None,
     precision: Annotated[
-        float | None, _option("Go on until every 90% interval is within ± this.", "ERROR")
+        float | None, option("Go on until every 90% interval is within ± this.", "ERROR")
     ] = None,
     design: Annotated[
-        str, _option("per-branch: S for each branch. mixture: S for each position.", "NAME")
+        str, option("per-branch: S for each branch. mixture: S for each position.", "NAME")
     ] = "per-branch",
-    grid: Annotated[str, _option("A position at each token or sentence.", "UNIT")] = "token",
-    every: Annotated[int, _option("Sample every N-th position.", "N")] = 1,
+    grid: Annotated[str, option("A position at each token or sentence.", "UNIT")] = "token",
+    every: Annotated[int, option("Sample every N-th position.", "N")] = 1,
     positions: Annotated[
-        list[str] | None, _option("Sample only these, such as 3 10-14.", "T...")
+        list[str] | None, option("Sample only these, such as 3 10-14.", "T...")
     ] = None,
     force: Annotated[
-        list[str] | None, _option("Add your own branch at a position. Repeatable.", "T=TEXT")
+        list[str] | None, option("Add your own branch at a position. Repeatable.", "T=TEXT")
     ] = None,
     base_path: Annotated[
-        str | None, _option("A response to analyse in place of the greedy one.", "TEXT")
+        str | None, option("A response to analyse in place of the greedy one.", "TEXT")
     ] = None,
-    threshold: Annotated[float, _option("The least probability of a branch.", "P")] = 0.05,
-    temperature: Annotated[float, _option("Of the rollouts.", "T")] = 1.0,
+    threshold: Annotated[float, option("The least probability of a branch.", "P")] = 0.05,
+    temperature: Annotated[float, option("Of the rollouts.", "T")] = 1.0,
     max_tokens: Annotated[
-        int | None, _option("The longest response. Default: 4096, or what fits.", "N")
+        int | None, option("The longest response. Default: 4096, or what fits.", "N")
     ] = None,
     stop: Annotated[
-        list[str] | None, _option("End a response at this text. Repeatable.", "TEXT")
+        list[str] | None, option("End a response at this text. Repeatable.", "TEXT")
     ] = None,
     plain: Annotated[
-        bool, _option("Continue the prompt as plain text, with no chat template.", None, "--plain")
+        bool, option("Continue the prompt as plain text, with no chat template.", None, "--plain")
     ] = False,
-    instruct: Annotated[bool, _option("Add the options and how to answer to the prompt.")] = True,
-    seed: Annotated[int, _option("Every rollout's seed follows from this.", "N")] = 0,
+    instruct: Annotated[bool, option("Add the options and how to answer to the prompt.")] = True,
+    seed: Annotated[int, option("Every rollout's seed follows from this.", "N")] = 0,
     engine: Annotated[
-        str | None, _option("vllm or torch. Default: the best one installed.", "NAME")
+        str | None, option("vllm or torch. Default: the best one installed.", "NAME")
     ] = None,
     server: Annotated[
-        list[str] | None, _option("A vLLM server; its key is $VLLM_API_KEY. Repeatable.", "URL")
+        list[str] | None, option("A vLLM server; its key is $VLLM_API_KEY. Repeatable.", "URL")
     ] = None,
     engine_option: Annotated[
-        list[str] | None, _option("Such as tensor_parallel_size=4. Repeatable.", "NAME=VALUE")
+        list[str] | None, option("Such as tensor_parallel_size=4. Repeatable.", "NAME=VALUE")
     ] = None,
-    in_flight: Annotated[int | None, _option("The most rollouts under way at once.", "N")] = None,
-    timeout: Annotated[float, _option("How long to wait for a server.", "SECONDS")] = 3600.0,
-    shard: Annotated[str | None, _option("Collect part I of N of the questions.", "I/N")] = None,
-    check: Annotated[bool, _option("Stop if most of the preflight gives no outcome.")] = True,
-    dry_run: Annotated[bool, _option("Stop after the preflight.", None, "--dry-run")] = False,
+    in_flight: Annotated[int | None, option("The most rollouts under way at once.", "N")] = None,
+    timeout: Annotated[float, option("How long to wait for a server.", "SECONDS")] = 3600.0,
+    shard: Annotated[str | None, option("Collect part I of N of the questions.", "I/N")] = None,
+    check: Annotated[bool, option("Stop if most of the preflight gives no outcome.")] = True,
+    dry_run: Annotated[bool, option("Stop after the preflight.", None, "--dry-run")] = False,
 ) -> None:
     """Collect rollouts from a model. Run the same command again to resume."""
     from fpa_bayes.collection import api

@@ -1,15 +1,12 @@
 """`fpa fit`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
+from fpa_bayes.cli.options import option
 from fpa_bayes.errors import FpaError
-
-
-def _option(text: str, metavar: str) -> Any:
-    return Option(help=text, metavar=metavar)
 
 
 def fit(
@@ -17,45 +14,45 @@ def fit(
         Path,
         Argument(metavar="INPUT", help="A file of rollouts, a run's folder or a folder of files."),
     ],
-    out: Annotated[Path, _option("Where the results go.", "FOLDER")] = Path("results"),
+    out: Annotated[Path, option("Where the results go.", "FOLDER")] = Path("results"),
     model: Annotated[
-        str, _option("branching, segments, pooled, raw, or a .py file with build(data).", "NAME")
+        str, option("branching, segments, pooled, raw, or a .py file with build(data).", "NAME")
     ] = "branching",
     samples: Annotated[
-        int | None, _option("Fit S rollouts a position, and score against the rest.", "S")
+        int | None, option("Fit S rollouts a position, and score against the rest.", "S")
     ] = None,
-    stride: Annotated[int, _option("With --samples, use every N-th position.", "N")] = 1,
+    stride: Annotated[int, option("With --samples, use every N-th position.", "N")] = 1,
     budget: Annotated[
-        int | None, _option("Fit what an adaptive run of this many tokens would see.", "TOKENS")
+        int | None, option("Fit what an adaptive run of this many tokens would see.", "TOKENS")
     ] = None,
     precision: Annotated[
-        float | None, _option("Fit what an adaptive run to this precision would see.", "ERROR")
+        float | None, option("Fit what an adaptive run to this precision would see.", "ERROR")
     ] = None,
-    reference: Annotated[Path | None, _option("Other rollouts to score against.", "PATH")] = None,
-    level: Annotated[float, _option("Of every credible interval.", "P")] = 0.9,
-    min_size: Annotated[float, _option("The least jump that counts as a fork.", "TVD")] = 0.1,
-    min_probability: Annotated[float, _option("The least probability of a fork.", "P")] = 0.9,
+    reference: Annotated[Path | None, option("Other rollouts to score against.", "PATH")] = None,
+    level: Annotated[float, option("Of every credible interval.", "P")] = 0.9,
+    min_size: Annotated[float, option("The least jump that counts as a fork.", "TVD")] = 0.1,
+    min_probability: Annotated[float, option("The least probability of a fork.", "P")] = 0.9,
     cost: Annotated[
-        str | None, _option("PELT's cost: multinomial or l2. Default: tuned.", "NAME")
+        str | None, option("PELT's cost: multinomial or l2. Default: tuned.", "NAME")
     ] = None,
-    penalty: Annotated[float | None, _option("PELT's penalty. Default: tuned.", "X")] = None,
+    penalty: Annotated[float | None, option("PELT's penalty. Default: tuned.", "X")] = None,
     bandwidth: Annotated[
-        float | None, _option("The kernel's width. Default: tuned.", "TOKENS")
+        float | None, option("The kernel's width. Default: tuned.", "TOKENS")
     ] = None,
-    sampler: Annotated[str, _option("auto, the model's quick one, or nuts.", "NAME")] = "auto",
+    sampler: Annotated[str, option("auto, the model's quick one, or nuts.", "NAME")] = "auto",
     draws: Annotated[
-        int | None, _option("For each of 4 chains. Default: 250, or what fits.", "N")
+        int | None, option("For each of 4 chains. Default: 250, or what fits.", "N")
     ] = None,
     column: Annotated[
-        list[str] | None, _option("A table's name for a column. Repeatable.", "OURS=THEIRS")
+        list[str] | None, option("A table's name for a column. Repeatable.", "OURS=THEIRS")
     ] = None,
     design: Annotated[
-        str | None, _option("How a table was sampled: mixture, per-branch or adaptive.", "NAME")
+        str | None, option("How a table was sampled: mixture, per-branch or adaptive.", "NAME")
     ] = None,
     jobs: Annotated[
-        int | None, _option("Questions to fit at once. Default: one a core, up to 8.", "N")
+        int | None, option("Questions to fit at once. Default: one a core, up to 8.", "N")
     ] = None,
-    seed: Annotated[int, _option("Of the thinning and the fit.", "N")] = 0,
+    seed: Annotated[int, option("Of the thinning and the fit.", "N")] = 0,
 ) -> None:
     """Find the forks in recorded rollouts, and write a report."""
     from fpa_bayes.cli.fitting.plan import Plan

@@ -10,13 +10,11 @@ from scipy.special import gammaln, softmax
 from fpa_bayes.core.weights import tvd
 from fpa_bayes.data.schema import base_slots, has_branch_probs
 from fpa_bayes.errors import require_fraction
-from fpa_bayes.inference.branching.prior import VARIANCES
+from fpa_bayes.inference.branching.prior import PRECISIONS, floored
 from fpa_bayes.inference.result import curve_draws, data_of, interval, level_of
 from fpa_bayes.inference.sampling import dirichlet
 
 _DRAWS = 250
-# The share of a uniform distribution mixed in, so that a branch can end where the curve never does.
-_FLOOR = 0.01
 # Of each class of d against the one below. It is mild, so that a branch's own counts soon decide.
 _CLASS_ODDS = 0.7
 
@@ -62,16 +60,14 @@ class BranchDraws:
 
 def _shrunk(centre: np.ndarray, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Posterior draws of θ ~ Dirichlet(centre·(1/d − 1)), with d among the classes of steps."""
-    precisions = 1 / VARIANCES - 1
-    centre = (1 - _FLOOR) * centre + _FLOOR / centre.shape[-1]
-    alpha = centre.mean(0, dtype=float)[:, None] * precisions[:, None]
+    centre = floored(centre)
+    alpha = centre.mean(0, dtype=float)[:, None] * PRECISIONS[:, None]
     evidence = (gammaln(alpha + counts[:, None]) - gammaln(alpha)).sum(-1)
-    evidence += gammaln(precisions) - gammaln(precisions + counts.sum(1, keepdims=True))
-    cumulative = softmax(evidence + np.log(_CLASS_ODDS) * np.arange(len(VARIANCES)), axis=1).cumsum(
-        1
-    )
+    evidence += gammaln(PRECISIONS) - gammaln(PRECISIONS + counts.sum(1, keepdims=True))
+    evidence += np.log(_CLASS_ODDS) * np.arange(len(PRECISIONS))
+    cumulative = softmax(evidence, axis=1).cumsum(1)
     classes = (rng.random((*centre.shape[:2], 1)) > cumulative[:, :-1]).sum(-1)
-    return dirichlet(centre * precisions[classes, None] + counts, rng)
+    return dirichlet(centre * PRECISIONS[classes, None] + counts, rng)
 
 
 def branch_outcomes(fit: xr.DataTree, *, level: float | None = None) -> xr.Dataset:

@@ -19,15 +19,12 @@ from pymc.logprob.transforms import SimplexTransform
 from fpa_bayes.core.weights import normalise
 from fpa_bayes.errors import FpaError
 from fpa_bayes.inference.branching.layout import Layout
-from fpa_bayes.inference.branching.prior import FIRMNESS, VARIANCES, step_prior
+from fpa_bayes.inference.branching.prior import FIRMNESS, PRECISIONS, VARIANCES, floored, step_prior
 from fpa_bayes.inference.graphs import coords
 from fpa_bayes.inference.sampling import LEAST_PROBABILITY
 
-# The share of a uniform distribution mixed into y, so that an outcome it lacks can still appear.
-FLOOR = 0.01
 # Its graph grows with the square of the path's length.
 _MOST_POSITIONS = 2000
-_PRECISIONS = 1 / VARIANCES - 1
 
 
 class _RowsOnSimplex(SimplexTransform):
@@ -50,10 +47,10 @@ def exact_model(data: xr.Dataset) -> pm.Model:
 
     def logp(theta: Any, factor: Any, _start: Any) -> Any:
         after = floored(mixing[layout.step_node] @ theta)
-        alpha = after[:, None, :] * _PRECISIONS[:, None]
+        alpha = after[:, None, :] * PRECISIONS[:, None]
         density = ((alpha - 1) * pt.log(theta[:-1, None, :]) - pt.gammaln(alpha)).sum(-1)
         odds = prior * factor
-        by_class = density + pt.gammaln(_PRECISIONS) + pt.log(odds / odds.sum(1, keepdims=True))
+        by_class = density + pt.gammaln(PRECISIONS) + pt.log(odds / odds.sum(1, keepdims=True))
         end = pm.logp(pm.Dirichlet.dist(np.full(outcomes, 1 / outcomes)), theta[-1])
         return end + (pt.logsumexp(by_class, axis=1).sum() if len(prior) else 0)
 
@@ -91,10 +88,6 @@ def exact_model(data: xr.Dataset) -> pm.Model:
     return model
 
 
-def floored(value: Any) -> Any:
-    return (1 - FLOOR) * value + FLOOR / value.shape[-1]
-
-
 def draw_prior(
     layout: Layout, prior: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -106,7 +99,7 @@ def draw_prior(
     for j in reversed(range(nodes)):
         after[j] = value
         for s in range(path.first_step[j], path.first_step[j + 1]):
-            theta[s] = rng.dirichlet(floored(after[j]) * rng.choice(_PRECISIONS, p=prior[s]))
+            theta[s] = rng.dirichlet(floored(after[j]) * rng.choice(PRECISIONS, p=prior[s]))
             value = np.maximum(value + path.prob[s] * (theta[s] - after[j]), 0)
     return np.maximum(theta, LEAST_PROBABILITY), after
 

@@ -7,6 +7,7 @@ The factors are learned for each question. The weights and tilts were fitted to 
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -19,6 +20,9 @@ from fpa_bayes.inference.branching.layout import FREE, REST, Layout
 from fpa_bayes.inference.lengths import LENGTH_OFFSET, Lengths
 
 VARIANCES = np.array([1e-4, 1e-3, 0.005, 0.025, 0.1, 0.35, 0.9])
+PRECISIONS = 1 / VARIANCES - 1
+# The share of a uniform distribution mixed into a value, so that an outcome it lacks can appear.
+_FLOOR = 0.01
 # Each class's factor has a Gamma prior with this shape and rate.
 FIRMNESS = 3.0
 # The widening was set by the error on held-out rollouts, and not by likelihood. Its constant makes
@@ -42,6 +46,11 @@ class StepPrior:
         weights = np.where(is_free[:, None], self.free_weights, self.branch_weights)
         tilt = np.outer(features @ self.tilts + widening, np.linspace(0, 1, len(VARIANCES)))
         return softmax(np.log(weights) + tilt, axis=1)
+
+
+def floored(value: Any) -> Any:
+    """The mean of a Dirichlet step from `value`, an array or a tensor (…, outcome)."""
+    return (1 - _FLOOR) * value + _FLOOR / value.shape[-1]
 
 
 def step_prior(data: xr.Dataset, layout: Layout) -> np.ndarray:
