@@ -8,7 +8,7 @@ from common import ROW_39, stores, timed
 
 import fpa_bayes as fpa
 from fpa_bayes.data.building import build_tree
-from fpa_bayes.inference.sampling import Sampling
+from fpa_bayes.models.sampling import Sampling
 from fpa_bayes.progress import silenced, track
 from fpa_bayes.studies.aggregating import token_saving
 from fpa_bayes.studies.conditions import METHODS

@@ -10,13 +10,13 @@ from matplotlib.figure import Figure
 from scipy.stats import binom, chisquare
 
 import fpa_bayes as fpa
-from fpa_bayes.core.weights import normalise, tvd
-from fpa_bayes.inference.branching.exact import draw_prior
-from fpa_bayes.inference.branching.layout import Layout
-from fpa_bayes.inference.branching.model import Branching
-from fpa_bayes.inference.branching.prior import FIRMNESS, VARIANCES, step_prior
-from fpa_bayes.inference.sampling import Sampling
-from fpa_bayes.inference.segments.partition import LOG_SD, Partition
+from fpa_bayes.data.weights import normalise, tvd
+from fpa_bayes.models.branching import Branching
+from fpa_bayes.models.cuts.partition import LOG_SD, Partition
+from fpa_bayes.models.sampling import Sampling
+from fpa_bayes.models.steps.exact import draw_prior
+from fpa_bayes.models.steps.layout import Layout
+from fpa_bayes.models.steps.prior import FIRMNESS, VARIANCES, step_prior
 from fpa_bayes.progress import track
 
 RUNS, DRAWS, THINNING, BINS = 1000, 99, 4, 10

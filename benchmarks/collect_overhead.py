@@ -15,7 +15,7 @@ from collections.abc import Collection, Generator, Iterable, Sequence
 from pathlib import Path
 
 import fpa_bayes as fpa
-from fpa_bayes.collection.engines.base import (
+from fpa_bayes.engines.base import (
     STOPPED,
     Completion,
     Messages,

@@ -19,9 +19,9 @@ from typing import Any
 from collect_example import MESSAGES
 
 import fpa_bayes as fpa
-from fpa_bayes.collection.engines.base import Completion, Engine, Request
-from fpa_bayes.collection.engines.choosing import EngineChoice
-from fpa_bayes.collection.engines.vllm_contract import sampling_fields
+from fpa_bayes.engines.base import Completion, Engine, Request
+from fpa_bayes.engines.choosing import EngineChoice
+from fpa_bayes.engines.vllm_contract import sampling_fields
 
 
 class Recording:

@@ -9,9 +9,9 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 import fpa_bayes as fpa
-from fpa_bayes.core.gibbs import sample_classes
-from fpa_bayes.inference.branching.layout import FREE, Layout
-from fpa_bayes.inference.branching.prior import FEATURES, VARIANCES, StepPrior, step_features
+from fpa_bayes.models.kernels.gibbs import sample_classes
+from fpa_bayes.models.steps.layout import FREE, Layout
+from fpa_bayes.models.steps.prior import FEATURES, VARIANCES, StepPrior, step_features
 from fpa_bayes.progress import track
 
 CLASSES = len(VARIANCES)

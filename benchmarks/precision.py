@@ -9,9 +9,9 @@ import pandas as pd
 from common import stores
 
 import fpa_bayes as fpa
-from fpa_bayes.budget.goal import Goal
-from fpa_bayes.budget.replaying import Recording, Recordings
-from fpa_bayes.budget.spending import spend
+from fpa_bayes.collection.budget.goal import Goal
+from fpa_bayes.collection.budget.replaying import Recording, Recordings
+from fpa_bayes.collection.budget.spending import spend
 from fpa_bayes.progress import silenced, track
 from fpa_bayes.studies.halves import Halves
 

@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fpa_bayes.budget.goal import UNLIMITED, Goal, Stop
-from fpa_bayes.budget.policy import plan_round
-from fpa_bayes.budget.spending import Interrupted, spend
 from fpa_bayes.collection.asking import ANSWER_TOKENS
+from fpa_bayes.collection.budget.goal import UNLIMITED, Goal, Stop
+from fpa_bayes.collection.budget.policy import plan_round
+from fpa_bayes.collection.budget.spending import Interrupted, spend
 from fpa_bayes.collection.collector import Collector
 from fpa_bayes.collection.preflight import Estimate
 from fpa_bayes.collection.run import Run
-from fpa_bayes.data.journal import Lot, Order, read_journal
 from fpa_bayes.data.rollouts import rollouts_of, with_rollouts
-from fpa_bayes.data.run_records import JOURNAL_FILE
 from fpa_bayes.data.schema import branch_weights
 from fpa_bayes.errors import FpaWarning
+from fpa_bayes.io.runs.journal import Lot, Order, read_journal
+from fpa_bayes.io.runs.records import JOURNAL_FILE
 from fpa_bayes.progress import silenced
 
 

@@ -8,19 +8,19 @@ from typing import Any
 
 import xarray as xr
 
-from fpa_bayes.budget.goal import Goal
+from fpa_bayes.collection.budget.goal import Goal
 from fpa_bayes.collection.collector import open_collector
 from fpa_bayes.collection.designs import EvenPlan
-from fpa_bayes.collection.engines.base import Engine, Messages
-from fpa_bayes.collection.engines.choosing import EngineChoice
-from fpa_bayes.collection.folder import stored_manifest
-from fpa_bayes.collection.outcomes.reader import Outcome, describe
 from fpa_bayes.collection.preflight import Estimate
 from fpa_bayes.collection.questions import Question, make_question, make_questions, read_questions
 from fpa_bayes.collection.run import Run
 from fpa_bayes.collection.settings import make_settings
-from fpa_bayes.data.runs import read_run
+from fpa_bayes.engines.base import Engine, Messages
+from fpa_bayes.engines.choosing import EngineChoice
 from fpa_bayes.errors import FpaError, require_choice
+from fpa_bayes.io.runs.reading import read_run
+from fpa_bayes.io.runs.writing import stored_manifest
+from fpa_bayes.outcomes.reader import Outcome, describe
 
 _DEFAULT_SAMPLES = 20
 

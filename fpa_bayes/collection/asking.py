@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from fpa_bayes.collection.engines.base import CUT_OFF, Completion, Request, Tokenizer, Tokens
-from fpa_bayes.collection.outcomes.reader import Reader
-from fpa_bayes.collection.outcomes.reasoning import open_reasoning
 from fpa_bayes.collection.text import encode_continuation
+from fpa_bayes.engines.base import CUT_OFF, Completion, Request, Tokenizer, Tokens
+from fpa_bayes.outcomes.reader import Reader
+from fpa_bayes.outcomes.reasoning import open_reasoning
 
 ASKING_ROOM = 64
 ANSWER_TOKENS = 24

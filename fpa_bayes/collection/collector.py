@@ -10,21 +10,21 @@ from typing import Any
 
 import xarray as xr
 
-from fpa_bayes.collection import folder as storage
-from fpa_bayes.collection.engines.base import Engine
 from fpa_bayes.collection.ledger import Ledger
 from fpa_bayes.collection.meter import Meter
-from fpa_bayes.collection.outcomes.reader import Outcome, Reader, make_reader
 from fpa_bayes.collection.preflight import Estimate, check_usable, estimate, spread_sample
 from fpa_bayes.collection.preparing import prepare, room
 from fpa_bayes.collection.questions import Question
 from fpa_bayes.collection.run import Run
 from fpa_bayes.collection.sampling import Sampler
-from fpa_bayes.data.journal import Entry, Key, Lot, Order, Rollout, keys_by_lot, read_journal
-from fpa_bayes.data.loading import naming
-from fpa_bayes.data.run_records import JOURNAL_FILE, read_prepared
-from fpa_bayes.data.runs import question_dataset, run_datasets
+from fpa_bayes.engines.base import Engine
 from fpa_bayes.errors import FpaError
+from fpa_bayes.io.loading import naming
+from fpa_bayes.io.runs import writing as storage
+from fpa_bayes.io.runs.journal import Entry, Key, Lot, Order, Rollout, keys_by_lot, read_journal
+from fpa_bayes.io.runs.reading import question_dataset, run_datasets
+from fpa_bayes.io.runs.records import JOURNAL_FILE, read_prepared
+from fpa_bayes.outcomes.reader import Outcome, Reader, make_reader
 
 
 @contextmanager

@@ -10,11 +10,11 @@ import numpy as np
 from fpa_bayes.collection.ledger import Cell
 from fpa_bayes.collection.preparing import check_on_grid
 from fpa_bayes.collection.settings import Settings
-from fpa_bayes.data.journal import Lot
 from fpa_bayes.data.limits import check_limit
-from fpa_bayes.data.run_records import Position, PreparedQuestion
 from fpa_bayes.data.thinning import draw_branches
 from fpa_bayes.errors import FpaError, require_whole
+from fpa_bayes.io.runs.journal import Lot
+from fpa_bayes.io.runs.records import Position, PreparedQuestion
 
 
 @dataclass(frozen=True)

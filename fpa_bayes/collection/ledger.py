@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from fpa_bayes.data.journal import Entry, Key, Order, Rollout
+from fpa_bayes.io.runs.journal import Entry, Key, Order, Rollout
 
 type Cell = tuple[str, int, int]
 

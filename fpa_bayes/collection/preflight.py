@@ -4,11 +4,11 @@ import random
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from fpa_bayes.collection.engines.base import CUT_OFF
 from fpa_bayes.collection.meter import clock
-from fpa_bayes.data.journal import Key, Rollout
 from fpa_bayes.data.schema import OTHER
+from fpa_bayes.engines.base import CUT_OFF
 from fpa_bayes.errors import FpaError
+from fpa_bayes.io.runs.journal import Key, Rollout
 
 PREFLIGHT_ROLLOUTS = 32
 

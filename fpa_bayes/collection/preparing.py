@@ -6,7 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from fpa_bayes.collection.asking import ASKING_ROOM, answer_in, ask
-from fpa_bayes.collection.engines.base import (
+from fpa_bayes.collection.prompts import Prompt, make_prompt
+from fpa_bayes.collection.questions import Question
+from fpa_bayes.collection.settings import Settings
+from fpa_bayes.collection.text import Pieces, check_round_trip, encode_continuation, sentence_starts
+from fpa_bayes.data.schema import OTHER
+from fpa_bayes.engines.base import (
     CUT_OFF,
     FAILED,
     Engine,
@@ -14,14 +19,9 @@ from fpa_bayes.collection.engines.base import (
     Request,
     Tokens,
 )
-from fpa_bayes.collection.outcomes.reader import Reader
-from fpa_bayes.collection.prompts import Prompt, make_prompt
-from fpa_bayes.collection.questions import Question
-from fpa_bayes.collection.settings import Settings
-from fpa_bayes.collection.text import Pieces, check_round_trip, encode_continuation, sentence_starts
-from fpa_bayes.data.run_records import Branch, Position, PreparedQuestion
-from fpa_bayes.data.schema import OTHER
 from fpa_bayes.errors import FpaError, FpaWarning
+from fpa_bayes.io.runs.records import Branch, Position, PreparedQuestion
+from fpa_bayes.outcomes.reader import Reader
 from fpa_bayes.progress import track
 
 DEFAULT_MAX_TOKENS = 4096

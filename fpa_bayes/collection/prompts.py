@@ -3,13 +3,13 @@
 import re
 from dataclasses import dataclass
 
-from fpa_bayes.collection.engines.base import Tokenizer, Tokens
-from fpa_bayes.collection.outcomes.options import letters
-from fpa_bayes.collection.outcomes.reasoning import opened_by
 from fpa_bayes.collection.questions import Question
 from fpa_bayes.collection.settings import Settings
 from fpa_bayes.collection.text import encode_continuation
+from fpa_bayes.engines.base import Tokenizer, Tokens
 from fpa_bayes.errors import FpaError
+from fpa_bayes.outcomes.options import letters
+from fpa_bayes.outcomes.reasoning import opened_by
 
 _TEMPLATE_TAIL = 12
 

@@ -21,8 +21,8 @@ from pydantic import (
     model_validator,
 )
 
-from fpa_bayes.collection.outcomes.options import letters
 from fpa_bayes.errors import FpaError, FpaWarning
+from fpa_bayes.outcomes.options import letters
 
 type Text = Annotated[str, StringConstraints(min_length=1)]
 type Label = Annotated[

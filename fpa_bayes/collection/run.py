@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fpa_bayes.collection.outcomes.reader import Outcome
 from fpa_bayes.collection.questions import Question, digest
 from fpa_bayes.collection.settings import Settings
-from fpa_bayes.data.run_records import Manifest, shard_folder
 from fpa_bayes.data.schema import FORMAT_VERSION
+from fpa_bayes.io.runs.records import Manifest, shard_folder
+from fpa_bayes.outcomes.reader import Outcome
 
 
 @dataclass(frozen=True)

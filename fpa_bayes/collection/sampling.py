@@ -6,7 +6,11 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 
 from fpa_bayes.collection.asking import answer_in, ask
-from fpa_bayes.collection.engines.base import (
+from fpa_bayes.collection.preparing import ATTEMPTS, before_stop
+from fpa_bayes.collection.settings import Settings
+from fpa_bayes.collection.text import BROKEN
+from fpa_bayes.data.schema import OTHER
+from fpa_bayes.engines.base import (
     CUT_OFF,
     FAILED,
     STOPPED,
@@ -15,14 +19,10 @@ from fpa_bayes.collection.engines.base import (
     Request,
     Tokens,
 )
-from fpa_bayes.collection.outcomes.reader import Reader
-from fpa_bayes.collection.preparing import ATTEMPTS, before_stop
-from fpa_bayes.collection.settings import Settings
-from fpa_bayes.collection.text import BROKEN
-from fpa_bayes.data.journal import Key, Rollout
-from fpa_bayes.data.run_records import Branch, PreparedQuestion
-from fpa_bayes.data.schema import OTHER
 from fpa_bayes.errors import FpaError
+from fpa_bayes.io.runs.journal import Key, Rollout
+from fpa_bayes.io.runs.records import Branch, PreparedQuestion
+from fpa_bayes.outcomes.reader import Reader
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from fpa_bayes.collection.engines.base import Tokenizer, Tokens
+from fpa_bayes.engines.base import Tokenizer, Tokens
 from fpa_bayes.errors import FpaError
 
 BROKEN = "\ufffd"

@@ -3,9 +3,9 @@
 import numpy as np
 import xarray as xr
 
-from fpa_bayes.core.weights import effective_counts, normalise, sampled_weights
 from fpa_bayes.data.rollouts import rollouts_of
 from fpa_bayes.data.schema import branch_weights, is_mixture, validate
+from fpa_bayes.data.weights import effective_counts, normalise, sampled_weights
 from fpa_bayes.errors import FpaError
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fpa_bayes.core.weights import normalise
 from fpa_bayes.data.limits import check_shape
+from fpa_bayes.data.weights import normalise
 from fpa_bayes.errors import FpaError, require_choice
 
 FORMAT_VERSION = 1

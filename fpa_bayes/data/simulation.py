@@ -8,11 +8,11 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from fpa_bayes.core.weights import normalise
 from fpa_bayes.data.building import build_dataset
 from fpa_bayes.data.rollouts import Rollouts, with_rollouts
 from fpa_bayes.data.schema import DESIGNS, branch_weights
 from fpa_bayes.data.thinning import draw_branches
+from fpa_bayes.data.weights import normalise
 from fpa_bayes.errors import FpaError, require_choice, require_fraction, require_whole
 
 _SHARE_WITH_ALTERNATIVE = 0.35

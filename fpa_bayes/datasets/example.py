@@ -5,7 +5,7 @@ from typing import cast
 
 import xarray as xr
 
-from fpa_bayes.data.netcdf import read_netcdf
+from fpa_bayes.io.netcdf import read_netcdf
 
 
 def example() -> xr.Dataset:

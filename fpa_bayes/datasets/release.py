@@ -5,8 +5,8 @@ from pathlib import Path
 import pooch
 import xarray as xr
 
-from fpa_bayes.data import loading
 from fpa_bayes.errors import FpaError
+from fpa_bayes.io import loading
 
 COMMIT = "d32fed8d4162a4888291c4b3a38b059727c85a41"
 URL = f"https://raw.githubusercontent.com/ericb-goodfire/forking-fast/{COMMIT}/data/"

@@ -9,8 +9,8 @@ import xarray as xr
 
 from fpa_bayes.errors import FpaError, FpaWarning, require_whole
 from fpa_bayes.inference.fitting import MODELS, Builder, fit, model_name, prepared
-from fpa_bayes.inference.observations import Observations
 from fpa_bayes.inference.result import curve_draws
+from fpa_bayes.models.observations import Observations
 from fpa_bayes.progress import track
 
 _DRAWS = 100

@@ -8,19 +8,19 @@ import xarray as xr
 
 from fpa_bayes.data.building import build_tree
 from fpa_bayes.data.curve import position_counts
+from fpa_bayes.data.rare import pool_rare_outcomes
 from fpa_bayes.data.schema import questions, validate
 from fpa_bayes.errors import FpaError, require_choice, require_fraction
-from fpa_bayes.inference import predictive
-from fpa_bayes.inference.branching.model import Branching
 from fpa_bayes.inference.checks.table import run_checks
-from fpa_bayes.inference.model import Model
-from fpa_bayes.inference.observations import Observations
-from fpa_bayes.inference.pooled import Pooled
-from fpa_bayes.inference.rare import pool_rare_outcomes
-from fpa_bayes.inference.raw import Raw
 from fpa_bayes.inference.result import assemble
-from fpa_bayes.inference.sampling import CURVE_DIMS, DEFAULT_CHAINS, Groups, Sampling
-from fpa_bayes.inference.segments.model import Segments
+from fpa_bayes.models import predictive
+from fpa_bayes.models.base import Model
+from fpa_bayes.models.branching import Branching
+from fpa_bayes.models.observations import Observations
+from fpa_bayes.models.pooled import Pooled
+from fpa_bayes.models.raw import Raw
+from fpa_bayes.models.sampling import CURVE_DIMS, DEFAULT_CHAINS, Groups, Sampling
+from fpa_bayes.models.segments import Segments
 from fpa_bayes.progress import track
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ def fit(
         chosen = _built_in(model, options)
     groups = (chosen.sample_with_pymc if sampler == "nuts" else chosen.sample)(subject, sampling)
     if prior:
-        from fpa_bayes.inference.nuts import sample_prior
+        from fpa_bayes.models.nuts import sample_prior
 
         groups["prior"] = sample_prior(chosen.build(subject, seed)[0], sampling)
     groups |= _predictive_groups(subject, groups, sampling, log_likelihood, posterior_predictive)

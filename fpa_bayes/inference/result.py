@@ -2,20 +2,16 @@
 
 import json
 from importlib.metadata import version
-from pathlib import Path
 
 import numpy as np
 import xarray as xr
 
 from fpa_bayes.data.building import storable
 from fpa_bayes.data.curve import position_counts
-from fpa_bayes.data.loading import naming
-from fpa_bayes.data.netcdf import read_tree
 from fpa_bayes.data.rollouts import rank_within, rollouts_of
 from fpa_bayes.data.schema import BRANCH_DIMS, FORMAT_VERSION, is_mixture
 from fpa_bayes.errors import FpaError, require_fraction
-from fpa_bayes.files import atomic_path
-from fpa_bayes.inference.sampling import CURVE_DIMS, DRAW_DIMS, Groups
+from fpa_bayes.models.sampling import CURVE_DIMS, DRAW_DIMS, Groups
 
 _LIBRARIES = ("fpa-bayes", "numpy", "numba", "xarray", "pymc", "arviz")
 _VERSIONS = json.dumps({library: version(library) for library in _LIBRARIES})
@@ -123,29 +119,3 @@ def interval(draws: np.ndarray, level: float) -> np.ndarray:
     above = np.minimum(below + 1, len(draws) - 1)
     ends = ordered[..., below] + (where - below) * (ordered[..., above] - ordered[..., below])
     return np.moveaxis(ends, -1, 0)
-
-
-def save_fit(fit: xr.DataTree, path: str | Path) -> None:
-    """Write a fit to netCDF, completely or not at all, and never over a file of rollouts."""
-    refuse_to_replace_rollouts(Path(path))
-    with atomic_path(path) as scratch:
-        fit.to_netcdf(scratch, engine="h5netcdf")
-
-
-def refuse_to_replace_rollouts(path: Path) -> None:
-    if path.exists() and path.stat().st_size:
-        try:
-            load_fit(path)
-        except FpaError:
-            raise FpaError(
-                f"{path} exists and is not a fit; it may hold rollouts, so write elsewhere"
-            ) from None
-
-
-def load_fit(path: str | Path) -> xr.DataTree:
-    """Read a fit that `save_fit` or `fpa fit` wrote."""
-    with naming(Path(path)):
-        tree = read_tree(Path(path))
-        if not any("outcome_prob" in node for node in tree.subtree):
-            raise FpaError("this is not a fit; open rollouts with fpa.load")
-    return tree

@@ -10,14 +10,14 @@ import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from fpa_bayes.inference.observations import Observations
-from fpa_bayes.inference.predictive import replicate
+from fpa_bayes.analysis.comparison import Analysis
+from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.inference.result import curve_draws
-from fpa_bayes.inference.sampling import CURVE_DIMS, DRAW_DIMS
+from fpa_bayes.models.observations import Observations
+from fpa_bayes.models.predictive import replicate
+from fpa_bayes.models.sampling import CURVE_DIMS, DRAW_DIMS
 from fpa_bayes.reporting import prose
-from fpa_bayes.reporting.analysis import Analysis
 from fpa_bayes.reporting.figures import data_uri, new_figure
-from fpa_bayes.reporting.findings import Findings
 from fpa_bayes.reporting.outcomes import INK, outcome_colours
 from fpa_bayes.reporting.plots.tuning import plot_tuning
 from fpa_bayes.reporting.text import level_name, quoted

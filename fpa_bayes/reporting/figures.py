@@ -6,7 +6,7 @@ import warnings
 
 from matplotlib.figure import Figure
 
-from fpa_bayes.reporting.analysis import Analysis
+from fpa_bayes.analysis.comparison import Analysis
 from fpa_bayes.reporting.plots.axes import LITERAL, WIDTH
 from fpa_bayes.reporting.plots.curves import draw_curve
 from fpa_bayes.reporting.plots.marks import mark_forks

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fpa_bayes.files import atomic_path, write_csv
-from fpa_bayes.reporting.analysis import Analysis
-from fpa_bayes.reporting.findings import Findings
+from fpa_bayes.analysis.comparison import Analysis
+from fpa_bayes.analysis.findings import Findings
+from fpa_bayes.analysis.tokens import joined, token_rows
+from fpa_bayes.io.files import atomic_path, write_csv
 from fpa_bayes.reporting.listings import Listing
 from fpa_bayes.reporting.outcomes import RARE_COLOUR, outcome_colours
-from fpa_bayes.reporting.tables import joined, token_rows
 from fpa_bayes.reporting.templating import environment
 from fpa_bayes.reporting.text import decimal, level_name, quoted, span, visible, with_interval
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from fpa_bayes.inference.summaries import segment_table
-from fpa_bayes.reporting.analysis import Analysis
-from fpa_bayes.reporting.findings import Findings
+from fpa_bayes.analysis.comparison import Analysis
+from fpa_bayes.analysis.findings import Findings
+from fpa_bayes.analysis.summaries import segment_table
 from fpa_bayes.reporting.text import (
     decimal,
     level_name,

@@ -11,20 +11,20 @@ from pathlib import Path
 
 import xarray as xr
 
+from fpa_bayes.analysis.comparison import Analysis
+from fpa_bayes.analysis.findings import MIN_PROBABILITY, MIN_SIZE, Findings
+from fpa_bayes.analysis.scoring import Reference
+from fpa_bayes.analysis.tokens import named_fits
 from fpa_bayes.data.schema import settings
 from fpa_bayes.errors import FpaError
-from fpa_bayes.files import atomic_path, csv_text
-from fpa_bayes.inference.scoring import Reference
+from fpa_bayes.io.files import atomic_path, csv_text
 from fpa_bayes.progress import track
 from fpa_bayes.reporting import listings, prose
-from fpa_bayes.reporting.analysis import Analysis
 from fpa_bayes.reporting.diagnostic_plots import diagnostic_pictures
-from fpa_bayes.reporting.findings import MIN_PROBABILITY, MIN_SIZE, Findings
 from fpa_bayes.reporting.folder import INDEX_FILES, question_folders, require_replaceable
 from fpa_bayes.reporting.index import Entry, write_index
 from fpa_bayes.reporting.outcomes import RARE_COLOUR, choices_of, outcome_colours, outcome_names
 from fpa_bayes.reporting.payload import payload
-from fpa_bayes.reporting.tables import named_fits
 from fpa_bayes.reporting.templating import environment
 from fpa_bayes.reporting.text import level_name
 

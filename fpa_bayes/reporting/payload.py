@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fpa_bayes.analysis.branches import branch_outcomes
+from fpa_bayes.analysis.comparison import Analysis
+from fpa_bayes.analysis.findings import Findings
+from fpa_bayes.analysis.forking import text_between
 from fpa_bayes.data.schema import base_slots, has_branch_probs
-from fpa_bayes.inference.branches import branch_outcomes
-from fpa_bayes.inference.forking import text_between
-from fpa_bayes.reporting.analysis import Analysis
-from fpa_bayes.reporting.findings import Findings
 from fpa_bayes.reporting.outcomes import RARE_COLOUR, outcome_colours
 from fpa_bayes.reporting.text import level_name, quoted, visible
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from fpa_bayes.core.weights import tvd
-from fpa_bayes.inference.summaries import settled
-from fpa_bayes.reporting.analysis import Analysis
-from fpa_bayes.reporting.findings import Findings
+from fpa_bayes.analysis.comparison import Analysis
+from fpa_bayes.analysis.findings import Findings
+from fpa_bayes.analysis.summaries import settled
+from fpa_bayes.data.weights import tvd
 from fpa_bayes.reporting.text import (
     counted,
     level_name,

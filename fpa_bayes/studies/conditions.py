@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from fpa_bayes.errors import FpaError, require_whole
-from fpa_bayes.inference.branching.model import Branching
-from fpa_bayes.inference.model import Model
-from fpa_bayes.inference.pooled import Pooled
-from fpa_bayes.inference.raw import Raw
+from fpa_bayes.models.base import Model
+from fpa_bayes.models.branching import Branching
+from fpa_bayes.models.pooled import Pooled
+from fpa_bayes.models.raw import Raw
 
 ADAPTIVE = "adaptive"
 SWEPT: dict[str, Model] = {"raw": Raw(), "pooled": Pooled(), "branching": Branching()}

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from fpa_bayes.core.weights import tvd
+from fpa_bayes.analysis.scoring import Errors, complete_curve
 from fpa_bayes.data.curve import outcome_curve, outcome_variance
 from fpa_bayes.data.rollouts import rank_within, rollouts_of, with_rollouts
 from fpa_bayes.data.schema import branch_weights, is_mixture
+from fpa_bayes.data.weights import tvd
 from fpa_bayes.errors import FpaError
 from fpa_bayes.inference.fitting import prepared
-from fpa_bayes.inference.scoring import Errors, complete_curve
 
 LEVEL = 0.9
 # A reference's step is a fork above this size and this many standard errors.

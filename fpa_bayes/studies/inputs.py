@@ -6,9 +6,9 @@ from pathlib import Path
 
 import xarray as xr
 
-from fpa_bayes.data.loading import is_run, load, question_files
 from fpa_bayes.data.schema import questions, validate
 from fpa_bayes.errors import FpaError
+from fpa_bayes.io.loading import is_run, load, question_files
 
 type Rollouts = xr.Dataset | xr.DataTree
 type Stores = str | Path | Sequence[str | Path] | Rollouts | Mapping[str, Rollouts]

@@ -8,7 +8,7 @@ import xarray as xr
 from jinja2 import PackageLoader
 from matplotlib.figure import Figure
 
-from fpa_bayes.files import atomic_path
+from fpa_bayes.io.files import atomic_path
 from fpa_bayes.reporting.figures import data_uri, png
 from fpa_bayes.reporting.templating import environment
 from fpa_bayes.reporting.text import counted, visible, with_interval

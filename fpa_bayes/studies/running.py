@@ -10,12 +10,12 @@ import joblib
 import pandas as pd
 import xarray as xr
 
-from fpa_bayes.data.loading import load
-from fpa_bayes.data.netcdf import read_tree
 from fpa_bayes.data.rollouts import rollouts_of
 from fpa_bayes.data.schema import FORMAT_VERSION, validate
 from fpa_bayes.errors import FpaError, require_whole
-from fpa_bayes.files import atomic_path, write_csv
+from fpa_bayes.io.files import atomic_path, write_csv
+from fpa_bayes.io.loading import load
+from fpa_bayes.io.netcdf import read_tree
 from fpa_bayes.progress import track
 from fpa_bayes.studies.aggregating import aggregate, figure_table
 from fpa_bayes.studies.conditions import Sweep

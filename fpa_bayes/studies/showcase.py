@@ -6,13 +6,13 @@ from contextlib import suppress
 import numpy as np
 import xarray as xr
 
-from fpa_bayes.budget.replaying import replay
-from fpa_bayes.core.weights import tvd
+from fpa_bayes.analysis.summaries import curve_summary
+from fpa_bayes.collection.budget.replaying import replay
 from fpa_bayes.data.curve import outcome_curve
 from fpa_bayes.data.thinning import thin
+from fpa_bayes.data.weights import tvd
 from fpa_bayes.errors import FpaError, FpaWarning
 from fpa_bayes.inference.fitting import fit, prepared
-from fpa_bayes.inference.summaries import curve_summary
 
 _SAMPLES, _STRIDE = 20, 2
 

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fpa_bayes.budget.replaying import replay
-from fpa_bayes.core.weights import effective_counts, normalise, tvd
+from fpa_bayes.collection.budget.replaying import replay
 from fpa_bayes.data.curve import outcome_curve, outcome_variance
 from fpa_bayes.data.rollouts import rollouts_of, with_rollouts
 from fpa_bayes.data.schema import branch_weights, is_mixture
 from fpa_bayes.data.thinning import thin
+from fpa_bayes.data.weights import effective_counts, normalise, tvd
 from fpa_bayes.errors import FpaError, FpaWarning
-from fpa_bayes.inference.sampling import Sampling
+from fpa_bayes.models.sampling import Sampling
 from fpa_bayes.progress import silenced
 from fpa_bayes.studies.conditions import ADAPTIVE, METHODS, Sweep
 from fpa_bayes.studies.halves import Halves

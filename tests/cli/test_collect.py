@@ -3,9 +3,9 @@ import json
 import pytest
 
 import fpa_bayes as fpa
-from fpa_bayes.collection.engines.choosing import EngineChoice
-from tests.collection.fakes import FakeEngine
-from tests.collection.mock_server import MockServer
+from fpa_bayes.engines.choosing import EngineChoice
+from tests.engines.fakes import FakeEngine
+from tests.engines.mock_server import MockServer
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
 import pytest
 
 from fpa_bayes.collection.api import collect
-from fpa_bayes.collection.engines import connection
-from tests.collection.fakes import CHOICES, FakeEngine
+from fpa_bayes.engines import connection
+from tests.engines.fakes import CHOICES, FakeEngine
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fpa_bayes as fpa
-from tests.collection.fakes import CHOICES, TRUE_SHARE_OF_A, FakeEngine, rollout_table
+from tests.engines.fakes import CHOICES, TRUE_SHARE_OF_A, FakeEngine, rollout_table
 
 
 def tokens(data):

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import fpa_bayes as fpa
-from fpa_bayes.collection.engines.base import FAILED, Completion
-from fpa_bayes.collection.outcomes.again import reextract
+from fpa_bayes.engines.base import FAILED, Completion
 from fpa_bayes.errors import FpaError, FpaWarning
-from tests.collection.fakes import (
+from fpa_bayes.outcomes.again import reextract
+from tests.engines.fakes import (
     BOS,
     EOS,
     TRUE_SHARE_OF_A,
@@ -266,6 +266,6 @@ def test_a_mistake_is_named_and_nothing_is_stored(toy, out, settings, message):
     ("engine", "extra"), [("vllm", "vllm"), ("torch", "torch"), (None, "torch")]
 )
 def test_a_missing_extra_gets_the_install_command(toy, monkeypatch, engine, extra):
-    monkeypatch.setattr("fpa_bayes.collection.engines.choosing.find_spec", lambda name: None)
+    monkeypatch.setattr("fpa_bayes.engines.choosing.find_spec", lambda name: None)
     with pytest.raises(FpaError, match=rf'pip install "fpa-bayes\[{extra}\]"'):
         toy(engine=engine, model="any")

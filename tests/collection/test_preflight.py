@@ -6,7 +6,7 @@ import pytest
 from fpa_bayes.collection import collector
 from fpa_bayes.collection.preflight import spread_sample
 from fpa_bayes.errors import FpaError
-from tests.collection.fakes import FakeEngine
+from tests.engines.fakes import FakeEngine
 
 RAMBLING = {" and on": {" and on": 1.0}, "I think": {" right": 1.0}}
 pytestmark = pytest.mark.filterwarnings("ignore:the base path")

@@ -15,12 +15,12 @@ from hypothesis import strategies as st
 
 import fpa_bayes as fpa
 from fpa_bayes.collection.api import collect
-from fpa_bayes.collection.engines.base import FAILED, Completion
-from fpa_bayes.collection.folder import sole_writer
-from fpa_bayes.data.journal import Rollout, read_journal
+from fpa_bayes.engines.base import FAILED, Completion
 from fpa_bayes.errors import FpaError, FpaWarning
-from tests.collection.fakes import CHOICES, FakeEngine, rollout_table
-from tests.collection.mock_server import MockServer
+from fpa_bayes.io.runs.journal import Rollout, read_journal
+from fpa_bayes.io.runs.writing import sole_writer
+from tests.engines.fakes import CHOICES, FakeEngine, rollout_table
+from tests.engines.mock_server import MockServer
 
 
 def journalled(out):

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from fpa_bayes.collection.text import Pieces, encode_continuation, sentence_starts
 from fpa_bayes.errors import FpaError
-from tests.collection.fakes import BOS, FakeEngine, FakeTokenizer
+from tests.engines.fakes import BOS, FakeEngine, FakeTokenizer
 
 
 class SpacePrefixing(FakeTokenizer):

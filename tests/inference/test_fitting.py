@@ -9,7 +9,7 @@ from scipy.stats import multinomial
 
 import fpa_bayes as fpa
 from fpa_bayes.data.building import build_dataset, build_tree
-from fpa_bayes.inference.sampling import Sampling
+from fpa_bayes.models.sampling import Sampling
 
 MODELS = ["raw", "pooled", "segments", "branching"]
 pytestmark = pytest.mark.filterwarnings(

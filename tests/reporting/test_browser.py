@@ -5,7 +5,7 @@ import pytest
 
 import fpa_bayes as fpa
 from fpa_bayes.data.building import build_tree
-from fpa_bayes.files import csv_text
+from fpa_bayes.io.files import csv_text
 from fpa_bayes.reporting.outcomes import outcome_colours
 from tests.reporting.support import FORKS, OUTCOMES, PROMPT, TOKENS
 

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import fpa_bayes as fpa
+from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.data.building import build_tree
 from fpa_bayes.reporting.diagnostic_plots import predictive_shares
-from fpa_bayes.reporting.findings import Findings
 
 
 def quick(fit, path=None, **options):

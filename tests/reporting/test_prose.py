@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import fpa_bayes as fpa
+from fpa_bayes.analysis.comparison import Analysis
+from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.reporting import prose
-from fpa_bayes.reporting.analysis import Analysis
-from fpa_bayes.reporting.findings import Findings
 from fpa_bayes.reporting.text import percent, percent_between, quoted, visible
 
 

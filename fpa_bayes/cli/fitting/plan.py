@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from fpa_bayes.analysis.findings import MIN_PROBABILITY, MIN_SIZE
 from fpa_bayes.cli.fitting.own_model import load_builder
-from fpa_bayes.core.pelt import COSTS
 from fpa_bayes.errors import FpaError, require_choice, require_fraction, require_whole
 from fpa_bayes.inference.fitting import DEFAULT_MODEL, MODELS, SAMPLERS, Builder
-from fpa_bayes.reporting.findings import MIN_PROBABILITY, MIN_SIZE
+from fpa_bayes.models.kernels.pelt import COSTS
 
 _LEAST = {"samples": 1, "stride": 1, "budget": 1, "draws": 4, "jobs": 1, "seed": 0}
 

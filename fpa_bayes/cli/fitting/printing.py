@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from fpa_bayes.analysis.comparison import Analysis
 from fpa_bayes.reporting import prose
-from fpa_bayes.reporting.analysis import Analysis
 from fpa_bayes.reporting.index import Entry, index_listing
 from fpa_bayes.reporting.listings import (
     Listing,

@@ -8,20 +8,20 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from fpa_bayes.budget.replaying import replay
+from fpa_bayes.analysis.comparison import Analysis
+from fpa_bayes.analysis.findings import Findings
+from fpa_bayes.analysis.scoring import complete_curve
 from fpa_bayes.cli.fitting.plan import Plan
+from fpa_bayes.collection.budget.replaying import replay
 from fpa_bayes.data.building import build_tree
 from fpa_bayes.data.curve import position_counts
 from fpa_bayes.data.schema import questions
 from fpa_bayes.data.thinning import left_out, thin
 from fpa_bayes.errors import FpaError
-from fpa_bayes.files import write_csv
 from fpa_bayes.inference.fitting import fit
-from fpa_bayes.inference.result import save_fit
-from fpa_bayes.inference.scoring import complete_curve
-from fpa_bayes.reporting.analysis import Analysis
+from fpa_bayes.io.files import write_csv
+from fpa_bayes.io.fits import save_fit
 from fpa_bayes.reporting.figures import overview, png
-from fpa_bayes.reporting.findings import Findings
 from fpa_bayes.reporting.page import render
 from fpa_bayes.reporting.text import counted
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import xarray as xr
 
 from fpa_bayes.cli.fitting.question import Question
-from fpa_bayes.data.loading import is_run, load, question_files
 from fpa_bayes.data.schema import DESIGNS, questions
 from fpa_bayes.errors import FpaError, FpaWarning, require_choice
+from fpa_bayes.io.loading import is_run, load, question_files
 from fpa_bayes.progress import track
 from fpa_bayes.reporting.folder import earlier_results
 

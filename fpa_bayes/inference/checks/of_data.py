@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from fpa_bayes.core.weights import normalise
 from fpa_bayes.data.rollouts import rank_within, rollouts_of
 from fpa_bayes.data.schema import OTHER, base_slots, branch_weights, has_branch_probs, is_mixture
+from fpa_bayes.data.weights import normalise
 from fpa_bayes.inference.checks.record import Check, judge
 
 _NEARLY_CERTAIN = 0.98

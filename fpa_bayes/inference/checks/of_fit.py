@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from fpa_bayes.core.convergence import rhat_and_ess
+from fpa_bayes.inference.checks.convergence import rhat_and_ess
 from fpa_bayes.inference.checks.record import Check, judge
-from fpa_bayes.inference.observations import Observations
-from fpa_bayes.inference.predictive import replicate
-from fpa_bayes.inference.sampling import Groups
+from fpa_bayes.models.observations import Observations
+from fpa_bayes.models.predictive import replicate
+from fpa_bayes.models.sampling import Groups
 
 _REPLICATES = 39
 

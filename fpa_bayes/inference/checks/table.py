@@ -11,7 +11,7 @@ from fpa_bayes.errors import FpaWarning
 from fpa_bayes.inference.checks.of_data import data_checks
 from fpa_bayes.inference.checks.of_fit import fit_checks
 from fpa_bayes.inference.result import require_fit
-from fpa_bayes.inference.sampling import Groups
+from fpa_bayes.models.sampling import Groups
 
 
 def run_checks(data: xr.Dataset, groups: Groups, rng: np.random.Generator) -> xr.Dataset:

@@ -8,7 +8,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from fpa_bayes.reporting.findings import Findings
+from fpa_bayes.analysis.findings import Findings
 
 type Style = dict[str, Any]
 

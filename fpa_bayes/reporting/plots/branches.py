@@ -4,10 +4,10 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
+from fpa_bayes.analysis.branches import branch_outcomes
+from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.data.schema import base_slots, has_branch_probs
 from fpa_bayes.errors import FpaError
-from fpa_bayes.inference.branches import branch_outcomes
-from fpa_bayes.reporting.findings import Findings
 from fpa_bayes.reporting.outcomes import INK, outcome_colours
 from fpa_bayes.reporting.plots.axes import LITERAL, axes_or_new, legend
 from fpa_bayes.reporting.plots.marks import outcome_entries

@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from fpa_bayes.analysis.comparison import Analysis
+from fpa_bayes.analysis.findings import MIN_PROBABILITY, MIN_SIZE, Findings
+from fpa_bayes.analysis.scoring import Reference
 from fpa_bayes.errors import require_choice
-from fpa_bayes.inference.scoring import Reference
-from fpa_bayes.reporting.analysis import Analysis
-from fpa_bayes.reporting.findings import MIN_PROBABILITY, MIN_SIZE, Findings
 from fpa_bayes.reporting.outcomes import INK, RARE_COLOUR, outcome_colours
 from fpa_bayes.reporting.plots.axes import Style, axes_or_new, edges, frame, held, legend
 from fpa_bayes.reporting.plots.marks import mark_forks, outcome_entries

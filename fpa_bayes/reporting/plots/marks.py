@@ -6,7 +6,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from fpa_bayes.reporting.findings import Findings
+from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.reporting.outcomes import INK, RARE_COLOUR, outcome_names
 from fpa_bayes.reporting.plots.axes import LITERAL, Style
 from fpa_bayes.reporting.text import quoted, span

@@ -6,8 +6,8 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter
 
+from fpa_bayes.analysis.findings import MIN_PROBABILITY, MIN_SIZE, Findings
 from fpa_bayes.data.schema import base_slots
-from fpa_bayes.reporting.findings import MIN_PROBABILITY, MIN_SIZE, Findings
 from fpa_bayes.reporting.outcomes import INK
 from fpa_bayes.reporting.plots.axes import axes_or_new, edges, frame, legend
 from fpa_bayes.reporting.plots.marks import mark_forks

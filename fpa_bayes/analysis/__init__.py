@@ -1,0 +1,1 @@
+"""What is read from fits: forks, importance, contrasts, summaries and scores."""

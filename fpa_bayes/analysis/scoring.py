@@ -1,0 +1,134 @@
+"""How close a fit comes to a reference."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fpa_bayes.data.curve import outcome_curve, outcome_variance
+from fpa_bayes.data.rare import keep_outcomes
+from fpa_bayes.data.schema import OTHER, branch_weights, is_mixture, validate
+from fpa_bayes.data.weights import tvd
+from fpa_bayes.errors import FpaError
+from fpa_bayes.inference.result import curve_draws, data_of, interval, level_of
+
+# Coverage is counted where the reference lies in this range: at 0 or 1 an interval has no say.
+UNDECIDED = (0.05, 0.95)
+_BLOCK = 2000
+
+type Reference = xr.Dataset | xr.DataArray
+
+
+def score(
+    fit: xr.DataTree, reference: Reference, *, level: float | None = None, seed: int = 0
+) -> pd.Series:
+    """Score a fit against other rollouts, or against a known curve, at the positions they share.
+
+    tvd: of the posterior mean, averaged over positions; the paper's figure.
+    raw_tvd: the same for the raw curve, at the positions that were sampled.
+    draws_tvd, draws_tvd_low, draws_tvd_high: the median and interval of the draws' TVD. It is
+        larger than `tvd`, because a draw adds its own error to the mean's.
+    rmse: of the posterior mean, less the reference's own noise.
+    coverage, width: of the intervals where the reference is between .05 and .95, which holds for
+        `undecided` values. Coverage allows for the reference's noise.
+    """
+    level, data = level_of(fit, level), data_of(fit)
+    curve, variance = reference_curve(fit, reference)
+    rows = data.get_index("position").get_indexer(curve["position"].to_numpy())
+    truth, noise = curve.to_numpy(), variance.to_numpy()
+    draws = curve_draws(fit)
+    if truth.shape != draws.shape[1:]:
+        draws = np.pad(draws[:, rows], [(0, 0), (0, 0), (0, truth.shape[1] - draws.shape[2])])
+    raw = outcome_curve(data).reindex(outcome=curve["outcome"], fill_value=0).to_numpy()[rows]
+    errors = Errors.of(draws, truth, noise, level, np.random.default_rng(seed))
+    draws_tvd = np.array([tvd(draw, truth).mean() for draw in draws])
+    low, high = interval(draws_tvd, level)
+    return pd.Series(
+        {
+            "tvd": errors.tvd.mean(),
+            "raw_tvd": pd.Series(tvd(raw, truth)).mean(),
+            "draws_tvd": np.median(draws_tvd),
+            "draws_tvd_low": low,
+            "draws_tvd_high": high,
+            "rmse": np.sqrt(max(errors.squared.mean(), 0)),
+            "coverage": pd.Series(errors.covered).mean(),
+            "width": pd.Series(errors.width).mean(),
+            "undecided": len(errors.covered),
+            "level": level,
+        },
+        dtype=float,
+    )
+
+
+@dataclass(frozen=True)
+class Errors:
+    tvd: np.ndarray  # (position)
+    squared: np.ndarray  # (position), less the reference's own noise
+    covered: np.ndarray  # (undecided value)
+    width: np.ndarray  # (undecided value)
+
+    @classmethod
+    def of(
+        cls,
+        draws: np.ndarray,
+        truth: np.ndarray,
+        noise: np.ndarray,
+        level: float,
+        rng: np.random.Generator,
+    ) -> "Errors":
+        """Of `draws` (draw, position, outcome), against a `truth` of variance `noise`."""
+        mean = draws.mean(0, dtype=float)
+        undecided = (truth > UNDECIDED[0]) & (truth < UNDECIDED[1])
+        covered, width = [], []
+        # In blocks of positions, so that a long path's draws are never copied whole.
+        for start in range(0, len(truth), _BLOCK):
+            block = slice(start, start + _BLOCK)
+            chosen = undecided[block]
+            values, open_draws = truth[block][chosen], draws[:, block][:, chosen]
+            jitter = rng.standard_normal(open_draws.shape, np.float32)
+            jitter *= np.sqrt(noise[block][chosen], dtype=np.float32)
+            below, above = interval(open_draws + jitter, level)
+            covered.append((below <= values) & (values <= above))
+            width.append(np.ptp(interval(open_draws, level), axis=0))
+        squared = ((mean - truth) ** 2 - noise).sum(1)
+        return cls(tvd(mean, truth), squared, np.concatenate(covered), np.concatenate(width))
+
+
+def complete_curve(reference: xr.Dataset) -> xr.DataArray:
+    """The raw curve, NaN where a branch has no rollouts and so the curve would be another."""
+    curve = outcome_curve(reference)
+    if is_mixture(reference):
+        return curve
+    missing = ~reference["counts"].any("outcome") & (branch_weights(reference) > 0)
+    return curve.where(~missing.any("branch"))
+
+
+def reference_curve(fit: xr.DataTree, reference: Reference) -> tuple[xr.DataArray, xr.DataArray]:
+    """A reference's curve and its variance, at the fit's positions where it is known.
+
+    The fit's outcomes come first, then any that only the reference has.
+    """
+    data = data_of(fit)
+    outcomes = data["outcome"].values.tolist()
+    if isinstance(reference, xr.DataArray):
+        if set(reference.dims) != {"position", "outcome"}:
+            raise FpaError("a reference curve must have the dims position and outcome")
+        curve = reference.transpose("position", "outcome")
+        if "pooled_outcomes" in data.attrs:
+            kept = curve.reindex(outcome=outcomes, fill_value=0)
+            curve = kept + (curve.sum("outcome") - kept.sum("outcome")) * (kept["outcome"] == OTHER)
+        variance = 0 * curve
+    else:
+        reference = validate(reference)
+        if "pooled_outcomes" in data.attrs:
+            reference = keep_outcomes(reference, outcomes[:-1])
+        curve, variance = complete_curve(reference), outcome_variance(reference, ddof=1)
+    known = np.intersect1d(curve.dropna("position")["position"], data["position"])
+    if not len(known):
+        raise FpaError("the reference covers none of the fit's positions")
+    outcomes = list(dict.fromkeys([*outcomes, *curve["outcome"].values.tolist()]))
+    return (
+        curve.reindex(position=known, outcome=outcomes, fill_value=0),
+        variance.reindex(position=known, outcome=outcomes, fill_value=0),
+    )

@@ -1,0 +1,89 @@
+"""One table of every token of every question, for probing studies."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fpa_bayes.analysis.findings import MIN_PROBABILITY, MIN_SIZE, Findings
+from fpa_bayes.data.schema import NO_ID, base_slots
+from fpa_bayes.errors import FpaError
+
+_STATISTICS = ("mean", "low", "high")
+
+
+def token_table(
+    fits: xr.DataTree,
+    *,
+    level: float | None = None,
+    min_size: float = MIN_SIZE,
+    min_probability: float = MIN_PROBABILITY,
+) -> pd.DataFrame:
+    """A row for each token of a fit, or of every fit in a tree.
+
+    A token has the figures of its `position`: itself or, on a sparser grid, the last one before it.
+    The curve is in `mean_A`, `low_A`, `high_A` and so on. Where the questions' outcomes differ, the
+    columns are numbered instead, and `outcome_1` says what `mean_1` is of.
+    """
+    return joined(
+        {
+            name: token_rows(Findings.of(fit, level, min_size, min_probability))
+            for name, fit in named_fits(fits).items()
+        }
+    )
+
+
+def named_fits(fits: xr.DataTree) -> dict[str, xr.DataTree]:
+    """The fits of a tree by name, or a single fit under the name ""."""
+    if isinstance(fits, xr.DataTree) and fits.children:
+        if all("posterior" in child.children for child in fits.children.values()):
+            return dict(fits.children)
+        if "posterior" in fits.children:
+            return {"": fits}
+    raise FpaError("expected a result from fpa.fit: one question's, or a tree of them")
+
+
+def token_rows(found: Findings) -> pd.DataFrame:
+    """One question's part of the table, with numbered outcomes."""
+    data, curve = found.data, found.curve
+    if "base_token" in data:
+        index, text = np.arange(data.sizes["token"]), data["base_token"].to_numpy()
+        ids = data["base_token_id"].to_numpy() if "base_token_id" in data else NO_ID
+    else:
+        index, text = found.positions, curve["base_text"].to_numpy()
+        ids = data["branch_token_id"].to_numpy()[np.arange(len(index)), base_slots(data)]
+    in_fork = np.zeros(found.ends[-1], bool)
+    for first, last in found.forks[["span_start", "span_end"]].to_numpy():
+        in_fork[first : last + 1] = True
+
+    mean, correct = curve["mean"].to_numpy(), data.attrs.get("correct_answer")
+    is_correct = np.array(found.outcomes) == correct
+    by_position = {
+        "position": pd.array(found.positions, "Int64"),
+        "rollouts": pd.array(curve["rollouts"].to_numpy(), "Int64"),
+        "step": curve["step"].to_numpy(),
+        "fork_probability": curve["fork_probability"].to_numpy(),
+        "correct_probability": np.nan if correct is None else mean[:, is_correct].sum(1),
+    }
+    for k, outcome in enumerate(found.outcomes):
+        by_position[f"outcome_{k + 1}"] = outcome
+        by_position |= {f"{name}_{k + 1}": curve[name].to_numpy()[:, k] for name in _STATISTICS}
+    rows = np.searchsorted(found.positions, index, side="right") - 1
+    tokens = {"token_index": index, "token_id": ids, "token": text, "in_fork": in_fork[index]}
+    figures = pd.DataFrame(by_position).reindex(rows).reset_index(drop=True)
+    return pd.concat([pd.DataFrame(tokens), figures], axis=1)
+
+
+def joined(parts: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """The `token_rows` of each question as one table."""
+    table = pd.concat(parts, names=["question", None]).reset_index(0).reset_index(drop=True)
+    outcomes = table.filter(regex=r"^outcome_\d+$")[table["position"].notna()].drop_duplicates()
+    if len(outcomes) > 1:
+        return table
+    names = {
+        f"{statistic}_{k + 1}": f"{statistic}_{outcome}"
+        for k, outcome in enumerate(outcomes.iloc[0])
+        for statistic in _STATISTICS
+    }
+    return table.drop(columns=outcomes.columns).rename(columns=names)

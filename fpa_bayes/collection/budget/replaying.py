@@ -1,0 +1,105 @@
+"""The policy, run on recorded rollouts."""
+
+import json
+from dataclasses import asdict, replace
+
+import numpy as np
+import xarray as xr
+
+from fpa_bayes.collection.budget.goal import Goal
+from fpa_bayes.collection.budget.spending import spend
+from fpa_bayes.data.building import build_tree
+from fpa_bayes.data.rollouts import Queues, Rollouts, rank_within, rollouts_of, with_rollouts
+from fpa_bayes.data.schema import base_slots, has_branch_probs, questions, settings
+from fpa_bayes.errors import FpaError
+
+
+def replay[T: (xr.Dataset, xr.DataTree)](
+    data: T,
+    budget: float | None = None,
+    *,
+    precision: float | None = None,
+    seed: int = 0,
+) -> T:
+    """What an adaptive run would have seen: the policy of `collect`, fed from recorded rollouts.
+
+    It spends `budget` generated tokens, or stops once no 90% interval has a half-width above
+    `precision`; with both, the budget is a cap. The questions of a tree share one budget. The
+    attribute `stopped_by` says what ended it: "budget", "precision", "cap" or "rollouts".
+    """
+    goal = Goal.of(budget, precision)
+    named = {name: Recording(each) for name, each in questions(data).items()}
+    stop = spend(Recordings(list(named.values())), goal, seed)
+    bought = {}
+    for name, recording in named.items():
+        record = settings(recording.data) | {"replayed": asdict(goal)}
+        bought[name] = recording.result().assign_attrs(
+            stopped_by=stop.reason, settings=json.dumps(record)
+        )
+    if isinstance(data, xr.Dataset):
+        return bought[""]
+    tree = build_tree(bought)
+    tree.attrs["stopped_by"] = stop.reason
+    return tree
+
+
+class Recording:
+    """One question's rollouts, handed out in their recorded order."""
+
+    def __init__(self, data: xr.Dataset) -> None:
+        self.data, self.rollouts = data, rollouts_of(data)
+        if not len(self.rollouts):
+            raise FpaError("there are no rollouts at all")
+        if not self.rollouts.length.any():
+            raise FpaError("replay counts tokens, and these rollouts have no lengths")
+        self.shape = data["branch_prob"].shape
+        slot = self.rollouts.slot
+        if not has_branch_probs(data):
+            # Without probabilities there is no choice of branch: a position has one queue.
+            slot = np.where(
+                data["is_forced"].values[self.rollouts.row, slot],
+                slot,
+                base_slots(data)[self.rollouts.row],
+            )
+        self.queues = Queues(
+            self.rollouts.row * self.shape[1] + slot, self.shape[0] * self.shape[1]
+        )
+        self.room = self.queues.sizes.copy()
+        self.taken, self.tokens = np.empty(0, np.int64), 0
+        self.longest = int(settings(data).get("max_tokens") or self.rollouts.length.max())
+
+    def buy(self, row: np.ndarray, slot: np.ndarray) -> None:
+        cells = row * self.shape[1] + slot
+        new = self.queues.index(cells, (self.queues.sizes - self.room)[cells] + rank_within(cells))
+        np.subtract.at(self.room, cells, 1)
+        self.taken = np.concatenate([self.taken, new])
+        self.tokens += int(self.rollouts.length[new].sum())
+        self.longest = int(self.rollouts.length[new].max(initial=self.longest))
+
+    def result(self, rollouts: Rollouts | None = None) -> xr.Dataset:
+        design = "adaptive" if has_branch_probs(self.data) else "mixture"
+        return with_rollouts(self.data, (rollouts or self.rollouts).take(self.taken), design)
+
+
+class Recordings:
+    """Recorded questions as the policy's source of rollouts."""
+
+    def __init__(self, recordings: list[Recording]) -> None:
+        self.recordings = recordings
+
+    @property
+    def tokens(self) -> int:
+        return sum(each.tokens for each in self.recordings)
+
+    def bought(self) -> list[xr.Dataset]:
+        return [each.result(replace(each.rollouts, extras={})) for each in self.recordings]
+
+    def room(self) -> list[np.ndarray]:
+        return [each.room.reshape(each.shape) for each in self.recordings]
+
+    def longest(self) -> list[int]:
+        return [each.longest for each in self.recordings]
+
+    def buy(self, purchases: np.ndarray, round_number: int) -> None:
+        for question in np.unique(purchases[:, 0]):
+            self.recordings[question].buy(*purchases[purchases[:, 0] == question, 1:].T)

@@ -1,0 +1,48 @@
+"""A Hugging Face tokenizer behind the engines' interface."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fpa_bayes.engines.base import Messages, Tokens
+from fpa_bayes.errors import FpaError
+
+_CONTEXT_TOKENS = 4
+
+
+class LocalTokenizer:
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+
+    def encode(self, text: str, *, special_tokens: bool = False) -> Tokens:
+        return tuple(self._tokenizer.encode(text, add_special_tokens=special_tokens))
+
+    def encode_chat(self, messages: Messages) -> Tokens:
+        from jinja2 import TemplateError
+
+        if getattr(self._tokenizer, "chat_template", True) is None:
+            raise FpaError("the model has no chat template; pass --plain (chat=False in Python)")
+        try:
+            return tuple(
+                self._tokenizer.apply_chat_template(
+                    list(messages), add_generation_prompt=True, tokenize=True, return_dict=False
+                )
+            )
+        except TemplateError as error:
+            raise FpaError(f"the model's chat template refuses the conversation: {error}") from None
+
+    def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
+        return [self._tokenizer.decode(list(ids), skip_special_tokens=False) for ids in sequences]
+
+    def continuation(self, prefix: Tokens, token_ids: Sequence[int]) -> str:
+        """The text that `token_ids` add. Decoded alone, they could lose a leading space."""
+        context = prefix[-_CONTEXT_TOKENS:]
+        before, after = self.decode([context, (*context, *token_ids)])
+        if not after.startswith(before):
+            return self.decode([token_ids])[0]
+        return after[len(before) :]
+
+
+def end_token_ids(*settings: int | Sequence[int] | None) -> frozenset[int]:
+    """The end tokens in `eos_token_id` settings, each of which may be missing, one or a list."""
+    lists = ([each] if isinstance(each, int) else each or () for each in settings)
+    return frozenset(token for tokens in lists for token in tokens)

@@ -1,0 +1,1 @@
+"""Reading and writing: tables, netCDF, other tools' layouts, run folders and fits."""

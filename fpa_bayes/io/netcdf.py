@@ -1,0 +1,201 @@
+"""Rollouts in netCDF files."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import h5netcdf
+import h5py
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fpa_bayes.data.building import build_tree
+from fpa_bayes.data.limits import check_limit, check_shapes
+from fpa_bayes.data.schema import FORMAT_VERSION, check_format_version, questions, validate
+from fpa_bayes.errors import FpaError
+from fpa_bayes.io.files import atomic_path
+
+_CODED = ("rollout_outcome", "rollout_finish_reason")
+_BYTES_OF_A_STRING = 64
+
+
+def save(data: xr.Dataset | xr.DataTree, path: str | Path, *, overwrite: bool = False) -> None:
+    """Write one question or a tree of them to netCDF, completely or not at all.
+
+    An existing file is replaced only if `data` has all of its rollouts, or with `overwrite`.
+    """
+    path = Path(path).expanduser()
+    if path.suffix.lower() != ".nc":
+        raise FpaError(f"{path}: save writes netCDF, so the name must end in .nc")
+    named = questions(data)
+    if isinstance(data, xr.DataTree) and not _is_flat(data):
+        raise FpaError("a tree to save must have its questions as its children, and no deeper")
+    if not overwrite and path.exists() and path.stat().st_size and not _all_kept(path, named):
+        raise FpaError(
+            f"{path} holds something that these rollouts would not replace; choose another name, "
+            "or pass overwrite=True"
+        )
+    with atomic_path(path) as scratch:
+        try:
+            packed = {name: _pack(question) for name, question in named.items()}
+            tree = xr.DataTree(packed[""]) if "" in packed else build_tree(packed)
+            tree.to_netcdf(scratch, engine="h5netcdf")
+            # A file that `load` would refuse must not pass for a saved one.
+            _check_limits(scratch)
+        except (TypeError, ValueError, h5netcdf.CompatibilityError) as error:
+            raise FpaError(f"{path}: these rollouts can't be saved: {error}") from None
+
+
+def read_netcdf(path: Path) -> xr.Dataset | xr.DataTree:
+    with _damage_named():
+        with h5py.File(path) as file:
+            names = _names(file)
+        if "posterior" in names and "posterior/counts" not in names:
+            raise FpaError("this is a fit, not rollouts; open it with fpa.load_fit")
+        _check_limits(path)
+        tree = read_tree(path)
+        if not tree.children:
+            return _unpack(tree.to_dataset())
+        return build_tree({k: _unpack(node.to_dataset()) for k, node in tree.children.items()})
+
+
+def read_tree(path: Path) -> xr.DataTree:
+    """All of a file that this library wrote, in memory, after a look at its version."""
+    with _damage_named():
+        with h5py.File(path) as file:
+            _variables(file)
+        return xr.load_datatree(path, engine="h5netcdf")
+
+
+@contextmanager
+def _damage_named() -> Iterator[None]:
+    try:
+        yield
+    except (FpaError, FileNotFoundError, PermissionError):
+        raise
+    except (OSError, ValueError, LookupError, TypeError, RuntimeError) as error:
+        raise FpaError(f"it is cut off, damaged or not netCDF-4 ({error})") from None
+
+
+def _is_flat(tree: xr.DataTree) -> bool:
+    return tree.depth == 1 and "counts" not in tree.data_vars
+
+
+def _check_limits(path: Path) -> None:
+    """Of a file of rollouts. This uses h5py, since xarray unpacks strings on opening."""
+    with h5py.File(path) as file:
+        variables = _variables(file)
+        check_limit("questions", sum(name == "counts" for name, _ in variables))
+        check_shapes([v.shape for name, v in variables if name == "counts" and v.ndim == 3])
+        check_limit("rollouts", sum(v.size for name, v in variables if name == "rollout"))
+        size = sum(_unpacked_size(variable) for _, variable in variables)
+        check_limit("bytes", size)
+        for _, variable in variables:
+            if variable.dtype.kind == "O":
+                # xarray pads strings to the longest, at 4 bytes a character.
+                size += 4 * max(map(len, np.ravel(variable[()])), default=0) * variable.size
+                check_limit("bytes", size)
+
+
+def _names(file: h5py.File) -> list[str]:
+    """The path of everything in the file, none of which may lead elsewhere."""
+    links: dict[str, object] = {}
+    file.visititems_links(links.__setitem__)
+    for name, link in links.items():
+        if not isinstance(link, h5py.HardLink):
+            raise FpaError(f"{name} is a link; everything must be stored in the file itself")
+    return list(links)
+
+
+def _variables(file: h5py.File) -> list[tuple[str, h5py.Dataset]]:
+    """Each variable with its name, in a file of a known version that leads nowhere else."""
+    # netCDF libraries write a single number as an array of one.
+    check_format_version({"format_version": np.ravel(file.attrs.get("format_version"))[0]})
+    items = {name: file[name] for name in _names(file)}
+    groups = [item for item in items.values() if isinstance(item, h5py.Group)]
+    if len({file, *groups}) <= len(groups):
+        raise FpaError("a group is linked into the file twice")
+    variables = {name: item for name, item in items.items() if isinstance(item, h5py.Dataset)}
+    for name, variable in variables.items():
+        if variable.external or variable.is_virtual:
+            raise FpaError(f"{name} is a link; everything must be stored in the file itself")
+    return [(name.rpartition("/")[2], variable) for name, variable in variables.items()]
+
+
+def _unpacked_size(variable: h5py.Dataset) -> int:
+    # A dimension without coordinates is stored as a variable that is never read.
+    if b"not a netCDF variable" in np.bytes_(variable.attrs.get("NAME", b"")):
+        return 0
+    each = _BYTES_OF_A_STRING if variable.dtype.kind == "O" else variable.dtype.itemsize
+    return each * max(math.prod(variable.shape), math.prod(variable.chunks or ()))
+
+
+def _pack(data: xr.Dataset) -> xr.Dataset:
+    """Store the rollouts' strings compactly: netCDF pads and cannot compress plain ones."""
+    data = data.drop_encoding().assign_attrs(format_version=FORMAT_VERSION)
+    for name in _CODED:
+        if name in data:
+            codes, labels = pd.factorize(data[name].fillna("").to_numpy().astype(object))
+            data[name] = ("rollout", codes.astype(np.int32))
+            data[f"{name}_labels"] = (f"{name}_label", labels.astype(str))
+    if "rollout_text" in data:
+        known = data["rollout_text"].fillna("").to_numpy()
+        check_limit("bytes", sum(map(len, known)))
+        texts = [text.encode("utf-8", "surrogatepass") for text in known]
+        data = data.drop_vars("rollout_text").assign(
+            rollout_text_size=("rollout", np.array([len(text) for text in texts], np.int64)),
+            rollout_text_utf8=("text_byte", np.frombuffer(b"".join(texts), np.uint8)),
+        )
+    for variable in data.data_vars.values():
+        if variable.dtype.kind in "biuf" and variable.size:
+            variable.encoding = {"zlib": True, "complevel": 2}
+    return data
+
+
+def _unpack(data: xr.Dataset) -> xr.Dataset:
+    for name in _CODED:
+        if f"{name}_labels" in data:
+            labels = data[f"{name}_labels"].to_numpy().astype(object)
+            # As unsigned numbers, negative codes are out of range and don't count from the end.
+            data = data.assign({name: ("rollout", labels[data[name].to_numpy().astype(np.uint32)])})
+            data = data.drop_vars(f"{name}_labels")
+    if "rollout_text_utf8" in data:
+        content = data["rollout_text_utf8"].to_numpy().tobytes()
+        sizes = data["rollout_text_size"].to_numpy()
+        if (sizes < 0).any() or sizes.sum() != len(content):
+            raise FpaError("rollout_text_size disagrees with rollout_text_utf8")
+        texts = [
+            content[end - size : end].decode("utf-8", "surrogatepass")
+            for size, end in zip(sizes, sizes.cumsum(), strict=True)
+        ]
+        data = data.drop_vars(["rollout_text_utf8", "rollout_text_size"])
+        data["rollout_text"] = ("rollout", np.array(texts, object))
+    as_objects = {k: v.astype(object) for k, v in data.data_vars.items() if v.dtype.kind == "U"}
+    data = validate(data.assign(as_objects).drop_encoding())
+    check_limit("tokens before a position", int(data["position"][-1]))
+    return data
+
+
+def _all_kept(path: Path, named: dict[str, xr.Dataset]) -> bool:
+    try:
+        stored = questions(read_netcdf(path))
+    except FpaError:
+        return False
+    return all(name in named and _contains(named[name], old) for name, old in stored.items())
+
+
+def _contains(new: xr.Dataset, old: xr.Dataset) -> bool:
+    columns = [name for name, values in old.data_vars.items() if values.dims == ("rollout",)]
+    same_question = new.attrs.get("question") == old.attrs.get("question")
+    if not columns or not same_question or any(name not in new for name in columns):
+        return new.equals(old)
+
+    def rows(data: xr.Dataset) -> Counter[tuple[object, ...]]:
+        return Counter(
+            zip(*(data[name].fillna(0).values.tolist() for name in columns), strict=True)
+        )
+
+    return rows(old) <= rows(new) and bool(old["position"].isin(new["position"]).all())

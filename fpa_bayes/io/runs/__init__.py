@@ -1,0 +1,1 @@
+"""The run folder: its records, its journal, and reading and writing it."""

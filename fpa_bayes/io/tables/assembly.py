@@ -1,0 +1,183 @@
+"""A typed table as one dataset for each question."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fpa_bayes.data.building import build_dataset, build_tree
+from fpa_bayes.data.limits import check_limit, check_shapes
+from fpa_bayes.data.schema import DESIGNS, OTHER
+from fpa_bayes.errors import FpaError
+from fpa_bayes.io.tables.branches import find_branches, infer_design
+from fpa_bayes.io.tables.cells import shown, trimmed
+from fpa_bayes.io.tables.columns import NAMES, REQUIRED
+from fpa_bayes.io.tables.labels import outcome_labels, sort_key
+from fpa_bayes.io.tables.parsing import Table, first_fault
+
+_ROLLOUT_COLUMNS = ("length", "logprob", "finish_reason", "text")
+
+
+@dataclass(frozen=True)
+class _Question:
+    """Everything about a question that is known before memory is spent on its arrays."""
+
+    rows: pd.DataFrame
+    branches: pd.DataFrame
+    labels: list[str]
+    design: str
+    empty_outcomes: int
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        widths = self.branches["position"].value_counts()
+        return len(widths), int(widths.max()), len(self.labels)
+
+
+def assemble(
+    table: Table, design: str | None, outcomes: Sequence[str], notes: list[str]
+) -> xr.Dataset | xr.DataTree:
+    """The table's questions. What the user should know about them is added to `notes`."""
+    blank = _blank_columns(table.rows)
+    if missed := [name for name in blank if name not in _ROLLOUT_COLUMNS]:
+        notes.append(f"no row has a value for {' or '.join(missed)}, so that was left out")
+    named = {
+        name: _question(_filled(rows), table, design, outcomes, notes)
+        for name, rows in _by_question(table.rows.drop(columns=blank)).items()
+    }
+    check_shapes([question.shape for question in named.values()])
+    if not any(question.branches["rollouts"].any() for question in named.values()):
+        raise FpaError("every count is 0, so there are no rollouts at all")
+    if empty := sum(question.empty_outcomes for question in named.values()):
+        were = "outcome was" if empty == 1 else "outcomes were"
+        notes.append(f"{empty} empty {were} counted as {OTHER}")
+    built = {}
+    for name, question in named.items():
+        try:
+            built[name] = _dataset(question, name)
+        except FpaError as error:
+            raise FpaError(f"question {shown(name)}: {error}" if name else str(error)) from None
+    return build_tree(built) if len(built) > 1 else built.popitem()[1]
+
+
+def _is_empty(column: pd.Series) -> pd.Series:
+    return column == "" if isinstance(column.dtype, pd.CategoricalDtype) else column.isna()
+
+
+def _blank_columns(rows: pd.DataFrame) -> list[str]:
+    optional = [name for name in NAMES if name in rows and name not in (*REQUIRED, "count")]
+    return [name for name in optional if _is_empty(rows[name]).all()]
+
+
+def _by_question(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    if "question" not in rows:
+        return {"": rows}
+    spellings = [trimmed(text) for text in rows["question"].cat.categories]
+    names = pd.Index(sorted(set(spellings), key=sort_key), object)
+    check_limit("questions", len(names) - 1)
+    codes = names.get_indexer(spellings)[rows["question"].cat.codes]
+    first_fault(rows, codes == names.get_loc(""), "question is empty")
+    return {names[code]: part for code, part in rows.groupby(codes)}
+
+
+def _filled(rows: pd.DataFrame) -> pd.DataFrame:
+    """One question's rows, without the columns it has no use for and with no gap in the others."""
+    rows = rows.drop(columns=_blank_columns(rows))
+    if "count" not in rows:
+        rows = rows.assign(count=1.0)
+    for name in ("position", "count", "token_prob", "length"):
+        if name in rows:
+            needed = rows["count"] > 0 if name == "length" else True
+            first_fault(rows, rows[name].isna() & needed, f"{name} is empty")
+    return rows.fillna({name: 0 for name in ("is_base", "is_forced") if name in rows})
+
+
+def _question(
+    rows: pd.DataFrame, table: Table, design: str | None, outcomes: Sequence[str], notes: list[str]
+) -> _Question:
+    codes, spellings = pd.factorize(rows["outcome"])
+    declared = outcomes or table.declared
+    label_of = outcome_labels(list(spellings), declared, table.decimal_comma, notes)
+    found = [label_of[spelling] for spelling in spellings]
+    empty = int(rows["count"].to_numpy()[np.array([not label for label in found])[codes]].sum())
+    present = {*outcomes, *found, OTHER if empty else ""} - {""}
+    labels = [label for label in dict.fromkeys(declared) if label in present]
+    labels += sorted(present - set(labels), key=sort_key)
+    check_limit("outcomes", len(labels))
+    outcome = pd.Index(labels, object).get_indexer([label or OTHER for label in found])[codes]
+    branches, branch = find_branches(rows)
+    design = _design(rows, branches, design or _stated_design(rows), notes)
+    return _Question(rows.assign(outcome=outcome, branch=branch), branches, labels, design, empty)
+
+
+def _stated_design(rows: pd.DataFrame) -> str | None:
+    if "design" not in rows:
+        return None
+    stated = rows["design"].cat.remove_unused_categories().map(lambda text: text.strip().lower())
+    first_fault(
+        rows,
+        ~stated.isin(DESIGNS),
+        lambda row: f"design is {shown(row['design'])}; choose from {', '.join(DESIGNS)}",
+    )
+    first_fault(rows, stated != stated.iloc[0], "design differs from the question's first row")
+    return stated.iloc[0]
+
+
+def _design(
+    rows: pd.DataFrame, branches: pd.DataFrame, stated: str | None, notes: list[str]
+) -> str:
+    kept = branches[~branches["is_forced"]]
+    if "token_prob" in rows:
+        if not {"token", "token_id", "branch_slot"} & set(rows) and not kept["position"].is_unique:
+            notes.append("there is no token column, so branches were told apart by token_prob")
+        if unweighted := int(kept.loc[kept["prob"] == 0, "rollouts"].sum()):
+            notes.append(f"{unweighted} rollouts have a token_prob of 0, and so no weight")
+        return stated or infer_design(branches)
+    if kept["position"].is_unique or stated == "mixture":
+        return stated or "mixture"
+    if stated:
+        raise FpaError(f"the design {stated!r} weights branches, so it needs a token_prob column")
+    notes.append(
+        "there is no token_prob column, so each position's rollouts were summed over its tokens; "
+        "that is right only if the tokens were sampled from the model"
+    )
+    return "mixture"
+
+
+def _dataset(question: _Question, name: str) -> xr.Dataset:
+    return build_dataset(
+        question.branches,
+        _rollouts(question),
+        design=question.design,
+        outcomes=question.labels,
+        question=name or None,
+        has_branch_probs=int("token_prob" in question.rows),
+        **_base_path(question),
+    )
+
+
+def _rollouts(question: _Question) -> pd.DataFrame:
+    """One row for each rollout, in an order that owes nothing to the order of the table.
+
+    `thin` and `replay` take the first rollouts as a fair sample, and a table may be sorted.
+    """
+    names = [name for name in ("branch", "outcome", *_ROLLOUT_COLUMNS) if name in question.rows]
+    rows = question.rows[[*names, "count"]].sort_values(names)
+    order = np.repeat(np.arange(len(rows), dtype=np.int32), rows["count"].to_numpy(np.int64))
+    np.random.default_rng(0).shuffle(order)
+    rows["outcome"] = pd.Categorical.from_codes(rows["outcome"], pd.Index(question.labels, object))
+    return pd.DataFrame({name: rows[name].array.take(order) for name in names}, copy=False)
+
+
+def _base_path(question: _Question) -> dict[str, Any]:
+    """The response's pieces, if the table has the base token of every position from 0 on."""
+    branches = question.branches
+    if "token" not in question.rows:
+        return {}
+    base = branches[branches["is_base"]]
+    if len(base) != branches["position"].max() + 1:
+        return {}
+    return {"base_tokens": base["token"].tolist(), "base_token_ids": base["token_id"].tolist()}

@@ -1,0 +1,113 @@
+"""A question's branches and design, from its rows."""
+
+import numpy as np
+import pandas as pd
+
+from fpa_bayes.data.schema import NO_ID
+from fpa_bayes.io.tables.cells import shown
+from fpa_bayes.io.tables.parsing import first_fault
+
+BRANCH_COLUMNS = ("branch_slot", "token", "token_id", "is_forced", "token_prob", "is_base")
+# Two requests for one token's probability differ a little, and so do two roundings of it.
+_SAME_PROBABILITY = 0.005
+
+
+def find_branches(rows: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
+    """The table of branches that `build_dataset` takes, and each row's place in it.
+
+    The table also has each branch's number of `rollouts`. Its order doesn't depend on the rows'.
+    """
+    groups = rows.groupby(_identity(rows), sort=True)
+    branch = groups.ngroup().to_numpy()
+    _, first = np.unique(branch, return_index=True)
+    heads = rows.iloc[first].reset_index(drop=True)
+    branches = pd.DataFrame(
+        {
+            "position": heads["position"].astype(np.int64),
+            "token_id": heads["token_id"].fillna(NO_ID) if "token_id" in rows else NO_ID,
+            "is_forced": heads["is_forced"] == 1 if "is_forced" in rows else False,
+            "rollouts": groups["count"].sum().to_numpy(),
+        }
+    ).astype({"token_id": np.int64})
+    tokens = heads["token"] if "token" in rows else [""] * len(heads)
+    branches["token"] = [
+        f"#{token_id}" if token_id != NO_ID and "token" not in rows else token
+        for token, token_id in zip(tokens, branches["token_id"], strict=True)
+    ]
+    if "token_prob" in rows:
+        _check_agreement(rows, heads, branch, "token_prob", _SAME_PROBABILITY)
+        branches["prob"] = groups["token_prob"].max().to_numpy()
+    else:
+        branches["prob"] = _shares(branches)
+    if "is_base" in rows:
+        _check_agreement(rows, heads, branch, "is_base", 0)
+        _check_one_base(heads)
+        branches["is_base"] = heads["is_base"] == 1
+    elif any(name in rows for name in BRANCH_COLUMNS):
+        kept = branches[~branches["is_forced"]]
+        branches["is_base"] = branches.index.isin(kept.groupby("position")["prob"].idxmax())
+    return branches, branch
+
+
+def infer_design(branches: pd.DataFrame) -> str:
+    """The design of branches with probabilities. A mixture can't be told from an adaptive run."""
+    sizes = branches.loc[~branches["is_forced"], ["position", "rollouts"]]
+    sampled = sizes.groupby("position")["rollouts"].transform("sum") > 0
+    return "per-branch" if sizes.loc[sampled, "rollouts"].nunique() == 1 else "adaptive"
+
+
+def _identity(rows: pd.DataFrame) -> list[pd.Series]:
+    """What tells one branch from another."""
+    keys = [rows["position"]]
+    keys += [rows[name].fillna(-1) for name in ("branch_slot", "token_id") if name in rows]
+    named = np.zeros(len(rows), bool)
+    if "token" in rows:
+        token = rows["token"].cat
+        keys.append(token.codes)
+        # Many different tokens are half a character, and all of those look alike.
+        legible = [bool(text) and "\ufffd" not in text for text in token.categories]
+        named |= np.array(legible)[token.codes]
+    if "token_id" in rows:
+        named |= rows["token_id"].notna().to_numpy()
+    keys += [rows[name].mask(named, 0) for name in ("token_prob", "is_base") if name in rows]
+    if "is_forced" in rows:
+        keys.append(rows["is_forced"])
+    return [key.rename(None) for key in keys]
+
+
+def _shares(branches: pd.DataFrame) -> pd.Series:
+    """Each branch's share of its position's rollouts, and equal shares where there are none."""
+    by = [branches["position"], branches["is_forced"]]
+    weight = branches["rollouts"] + (branches["rollouts"].groupby(by).transform("sum") == 0)
+    return (weight / weight.groupby(by).transform("sum")).mask(branches["is_forced"], 0)
+
+
+def _check_agreement(
+    rows: pd.DataFrame, heads: pd.DataFrame, branch: np.ndarray, name: str, tolerance: float
+) -> None:
+    values = rows[name].groupby(branch)
+    spread = (values.max() - values.min()).to_numpy()
+    differs = (spread > tolerance)[branch] & (rows[name] != heads[name].to_numpy()[branch])
+    if differs.any():
+        head = heads.iloc[branch[np.argmax(differs)]]
+        first_fault(
+            rows,
+            differs,
+            f"{name} differs from row {int(head['row'])}, which has the same token at position "
+            f"{int(head['position'])}; tell two tokens apart with a token_id column, and two "
+            "questions with a question column",
+        )
+
+
+def _check_one_base(heads: pd.DataFrame) -> None:
+    bases = heads[heads["is_base"] == 1].sort_values("row")
+
+    def problem(second: pd.Series) -> str:
+        first = bases[bases["position"] == second["position"]].iloc[0]
+        token = f", {shown(first['token'])}" if "token" in bases else ""
+        return (
+            f"position {int(first['position'])} has two base tokens; the other is in row "
+            f"{int(first['row'])}{token}"
+        )
+
+    first_fault(bases, bases["position"].duplicated(), problem)

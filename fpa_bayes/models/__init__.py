@@ -1,0 +1,1 @@
+"""The models of the curve: equations, priors and samplers."""

@@ -1,0 +1,85 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import fpa_bayes as fpa
+from fpa_bayes.collection.api import collect
+from fpa_bayes.errors import FpaError, FpaWarning
+from tests.engines.fakes import CHOICES, FakeEngine, rollout_table
+
+
+@pytest.fixture
+def stored(root, tmp_path):
+    return shutil.copytree(root / "tests/stored/run-v1", tmp_path / "run")
+
+
+def keep_lines(folder, keep):
+    journal = folder / "journal.jsonl"
+    lines = journal.read_text().splitlines(keepends=True)
+    journal.write_text("".join(line for line in lines if keep(json.loads(line))))
+
+
+def test_a_version_1_folder_opens(stored, tmp_path):
+    data = fpa.load(stored)
+    assert "".join(data["base_token"].values) == "I think left. The answer is (A).<eos>"
+    assert data["counts"].sel(position=3).values.tolist() == [[2, 0, 0], [0, 2, 0]]
+    np.testing.assert_allclose(data["branch_prob"].sel(position=3), [0.9, 0.1])
+    assert (data.attrs["model"], data.attrs["correct_answer"]) == ("toy", "A")
+    fpa.save(data, tmp_path / "run.nc")
+    assert fpa.load(tmp_path / "run.nc").identical(data)
+
+
+def test_a_version_1_folder_resumes_with_the_same_seeds(stored):
+    whole = fpa.load(stored)
+    keep_lines(stored, lambda line: line["kind"] == "order")
+    data = collect("Way?", choices=CHOICES, answer="A", samples=2, engine=FakeEngine(), out=stored)
+    assert data.identical(whole)
+
+
+def test_a_half_finished_run_does_not_favour_short_rollouts(tmp_path):
+    questions = [{"prompt": f"Way {number}?"} for number in range(3)]
+    run = {"choices": CHOICES, "positions": [0], "samples": 200, "engine": FakeEngine()}
+    whole = collect(questions=questions, out=tmp_path, **run)
+
+    def finished(line):
+        return line["kind"] == "order" or line["key"][0] == "q0001" or line["length"] <= 5
+
+    keep_lines(tmp_path, finished)
+    lines = map(json.loads, (tmp_path / "journal.jsonl").read_text().splitlines()[1:])
+    arrived = [line["outcome"] == "A" for line in lines if line["key"][0] != "q0001"]
+    assert np.mean(arrived) > 0.75, "what has arrived is biased: the true share is 0.61"
+    with pytest.warns(FpaWarning, match="200 of its 600 rollouts are loaded"):
+        tree = fpa.load(tmp_path)
+    assert list(tree.children) == ["q0001"]
+    assert rollout_table(tree["q0001"]) == rollout_table(whole["q0001"])
+
+
+def test_a_run_with_no_finished_position_has_its_grid(stored):
+    keep_lines(stored, lambda line: line["kind"] == "order" or line["key"][1] > 0)
+    with pytest.warns(FpaWarning, match="0 of its 18"):
+        data = fpa.load(stored)
+    assert data.sizes["position"] == 6 and data["counts"].sum() == 0
+
+
+def test_a_doubled_line_counts_once(stored):
+    whole, journal = fpa.load(stored), stored / "journal.jsonl"
+    journal.write_text(journal.read_text() + journal.read_text().splitlines(keepends=True)[-1])
+    assert fpa.load(stored).identical(whole)
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "message"),
+    [
+        ("run.json", '"format_version": 1', '"format_version": 99', "upgrade fpa-bayes"),
+        ("run.json", "}", "", r"run\.json is damaged"),
+        ("questions.jsonl", "grid", "gird", r"questions\.jsonl, line 1 is damaged"),
+        ("questions.jsonl", '"position":5', '"position":9', "belongs to another run"),
+        ("journal.jsonl", '"number":0', '"number":1', "line 1: order 1 stands where order 0"),
+    ],
+)
+def test_damage_is_named(stored, name, old, new, message):
+    (stored / name).write_text((stored / name).read_text().replace(old, new))
+    with pytest.raises(FpaError, match=message):
+        fpa.load(stored)
