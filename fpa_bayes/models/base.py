@@ -1,10 +1,13 @@
-"""What `fit` asks of a built-in model."""
+"""What every model offers: a PyMC model, and draws from its posterior."""
 
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
 import xarray as xr
 
+from fpa_bayes.data.rare import pool_rare_outcomes
+from fpa_bayes.data.schema import branch_weights, validate
+from fpa_bayes.errors import FpaError
 from fpa_bayes.models.sampling import Groups, Sampling
 
 if TYPE_CHECKING:
@@ -12,18 +15,44 @@ if TYPE_CHECKING:
 
 
 class Model(ABC):
-    """A frozen dataclass of a model's options, with two ways to its posterior."""
+    """A frozen dataclass of settings. All methods but `build` take data that are `prepared`."""
+
+    def build(self, data: xr.Dataset, seed: int = 0) -> "pm.Model":
+        """Write the model in PyMC, to inspect, extend or sample.
+
+        Parameters
+        ----------
+        data : xarray.Dataset
+            One question's rollouts.
+        seed : int
+            For models that tune their settings by cross-validation.
+
+        Returns
+        -------
+        pymc.Model
+            Its variable `outcome_prob` is the curve.
+
+        Examples
+        --------
+        >>> model = fpa.Raw().build(fpa.simulate(positions=20)[0])
+        """
+        return self.graph(prepared(validate(data)), seed)
+
+    @abstractmethod
+    def graph(self, data: xr.Dataset, seed: int) -> "pm.Model": ...
 
     @abstractmethod
     def sample(self, data: xr.Dataset, sampling: Sampling) -> Groups:
         """The `posterior` group and any others, from the model's own quick sampler."""
 
-    @abstractmethod
-    def build(self, data: xr.Dataset, seed: int) -> tuple["pm.Model", Groups]:
-        """The PyMC model, and the groups that record how it was tuned."""
-
     def sample_with_pymc(self, data: xr.Dataset, sampling: Sampling) -> Groups:
         from fpa_bayes.models.nuts import sample_posterior
 
-        graph, groups = self.build(data, sampling.seed)
-        return groups | sample_posterior(graph, data, sampling)
+        return sample_posterior(self.graph(data, sampling.seed), data, sampling)
+
+
+def prepared(data: xr.Dataset) -> xr.Dataset:
+    """Checked data as models get them."""
+    if not data["counts"].to_numpy()[branch_weights(data) > 0].any():
+        raise FpaError("there are no rollouts at all, so there is nothing to fit")
+    return pool_rare_outcomes(data)

@@ -35,6 +35,13 @@ _BRANCH_DRAWS_EVERY = 4
 
 @dataclass(frozen=True)
 class Branching(Model):
+    """The default model, in which the curve moves only as far as alternative tokens can take it.
+
+    Examples
+    --------
+    >>> fit = fpa.fit(fpa.simulate(positions=20)[0], fpa.Branching())
+    """
+
     def sample(self, data: xr.Dataset, sampling: Sampling) -> Groups:
         layout = Layout.of(data)
         prior, table = step_prior(data, layout), quantile_table()
@@ -63,7 +70,7 @@ class Branching(Model):
             ),
         }
 
-    def build(self, data: xr.Dataset, seed: int) -> tuple["pm.Model", Groups]:
+    def graph(self, data: xr.Dataset, seed: int) -> "pm.Model":
         from fpa_bayes.models.steps.exact import exact_model
 
-        return exact_model(data), {}
+        return exact_model(data)

@@ -30,10 +30,10 @@ def sample_posterior(model: pm.Model, data: xr.Dataset, sampling: Sampling) -> G
 
 def run_pymc(model: pm.Model, sampling: Sampling, **options: Any) -> Groups:
     if model.continuous_value_vars:
-        options["nuts"] = {"target_accept": _TARGET_ACCEPT}
+        options["nuts"] = {"target_accept": sampling.target_accept or _TARGET_ACCEPT}
     trace = pm.sample(
         sampling.draws,
-        tune=_TUNING_STEPS,
+        tune=_TUNING_STEPS if sampling.tune is None else sampling.tune,
         chains=sampling.chains,
         cores=1,
         random_seed=sampling.seed,

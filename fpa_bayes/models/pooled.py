@@ -25,16 +25,37 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Pooled(Grid, Model):
+    """The paper's model: cut the response into segments, and smooth inside each.
+
+    Cross-validation picks each setting from the list given, or from the paper's.
+
+    Parameters
+    ----------
+    cost : {"multinomial", "l2"} or list, optional
+        How a segment's misfit is measured.
+    penalty : float or list, optional
+        The price of a cut; by default 1, 2, 4, … 2048.
+    bandwidth : float or list, optional
+        The kernel's width in tokens; by default 2, 4, … 128.
+
+    Examples
+    --------
+    >>> fit = fpa.fit(fpa.simulate(positions=20)[0], fpa.Pooled(cost="multinomial"))
+    """
+
     def sample(self, data: xr.Dataset, sampling: Sampling) -> Groups:
         alpha, tuning = self._tuned(Observations.of(data), sampling.seed)
         return {"posterior": exact_posterior(alpha, sampling), "tuning": tuning}
 
-    def build(self, data: xr.Dataset, seed: int) -> tuple["pm.Model", Groups]:
+    def graph(self, data: xr.Dataset, seed: int) -> "pm.Model":
         from fpa_bayes.models.graphs import dirichlet_multinomial
 
         seen = Observations.of(data)
-        alpha, tuning = self._tuned(seen, seed)
-        return dirichlet_multinomial(data, alpha - seen.counts), {"tuning": tuning}
+        return dirichlet_multinomial(data, self._tuned(seen, seed)[0] - seen.counts)
+
+    def sample_with_pymc(self, data: xr.Dataset, sampling: Sampling) -> Groups:
+        tuning = tune(Observations.of(data), self, sampling.seed)
+        return super().sample_with_pymc(data, sampling) | {"tuning": tuning}
 
     def _tuned(self, seen: Observations, seed: int) -> tuple[np.ndarray, xr.Dataset]:
         tuning = tune(seen, self, seed)

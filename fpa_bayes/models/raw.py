@@ -21,14 +21,21 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Raw(Model):
+    """The model without smoothing, in which each position stands on its own rollouts.
+
+    Examples
+    --------
+    >>> fit = fpa.fit(fpa.simulate(positions=20)[0], fpa.Raw())
+    """
+
     def sample(self, data: xr.Dataset, sampling: Sampling) -> Groups:
         return {"posterior": exact_posterior(_concentration(Observations.of(data)), sampling)}
 
-    def build(self, data: xr.Dataset, seed: int) -> tuple["pm.Model", Groups]:
+    def graph(self, data: xr.Dataset, seed: int) -> "pm.Model":
         from fpa_bayes.models.graphs import dirichlet_multinomial
 
         seen = Observations.of(data)
-        return dirichlet_multinomial(data, _concentration(seen) - seen.counts), {}
+        return dirichlet_multinomial(data, _concentration(seen) - seen.counts)
 
 
 def _concentration(seen: Observations) -> np.ndarray:

@@ -25,6 +25,8 @@ class Sampling:
     chains: int
     draws: int  # for each chain
     seed: int
+    tune: int | None = None  # warm-up steps; None leaves it to the sampler
+    target_accept: float | None = None  # for NUTS
 
     @classmethod
     def plan(cls, data: xr.Dataset, chains: int, draws: int | None, seed: int) -> "Sampling":

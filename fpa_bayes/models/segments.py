@@ -27,6 +27,24 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Segments(Grid, Model):
+    """The paper's model with uncertain cuts, which gives the probability of each.
+
+    Cross-validation picks the settings as for `Pooled`, whose cuts the chains start from.
+
+    Parameters
+    ----------
+    cost : {"multinomial", "l2"} or list, optional
+        How a segment's misfit is measured.
+    penalty : float or list, optional
+        The price of a cut; by default 1, 2, 4, … 2048.
+    bandwidth : float or list, optional
+        The kernel's width in tokens; by default 2, 4, … 128.
+
+    Examples
+    --------
+    >>> fit = fpa.fit(fpa.simulate(positions=20)[0], fpa.Segments(bandwidth=8))
+    """
+
     def sample(self, data: xr.Dataset, sampling: Sampling) -> Groups:
         seen, tuning, partition = self._start(data, sampling.seed)
         chains = [
@@ -36,11 +54,11 @@ class Segments(Grid, Model):
         cuts, alpha, rate = map(np.stack, zip(*chains, strict=True))
         return _groups(seen, tuning, cuts, alpha, rate, sampling)
 
-    def build(self, data: xr.Dataset, seed: int) -> tuple["pm.Model", Groups]:
+    def graph(self, data: xr.Dataset, seed: int) -> "pm.Model":
         from fpa_bayes.models.cuts.graph import segments_model
 
         seen, tuning, partition = self._start(data, seed)
-        return segments_model(data, seen, partition, tuning.attrs["bandwidth"]), {"tuning": tuning}
+        return segments_model(data, seen, partition, tuning.attrs["bandwidth"])
 
     def sample_with_pymc(self, data: xr.Dataset, sampling: Sampling) -> Groups:
         from fpa_bayes.models.cuts.graph import sample_cuts, segments_model
