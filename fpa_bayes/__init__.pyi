@@ -30,6 +30,7 @@ from .io.fits import save_fit as save_fit
 from .io.loading import load as load
 from .io.netcdf import save as save
 from .io.tables.export import to_table as to_table
+from .models.branching import Branching as Branching
 from .models.graphs import coords as coords
 from .models.graphs import observe as observe
 from .models.kernels.costs import MultinomialCost as MultinomialCost
