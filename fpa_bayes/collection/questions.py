@@ -4,6 +4,7 @@ import hashlib
 import json
 import warnings
 from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
 from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -44,6 +45,10 @@ _SPELLINGS = {
 _MOST_CHOICES = 702
 
 
+class _Written(str):
+    """A decimal as it was typed: a choice of 9.10 must not become 9.1."""
+
+
 class Message(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -68,6 +73,7 @@ class Question(BaseModel):
     answer: Label | None = Field(None, validation_alias=AliasChoices(*_SPELLINGS["answer"]))
     base_path: Continuation | None = None
     force: dict[NonNegativeInt, tuple[Continuation, ...]] = {}
+    facts: dict[str, bool | float | str] = Field({}, exclude=True)
 
     @field_validator("choices", mode="before")
     @classmethod
@@ -120,6 +126,22 @@ def first_complaint(error: ValidationError) -> str:
     return f"{first['loc'][0]} is {first['input']!r:.60}; {message}" if first["loc"] else message
 
 
+def load_questions(
+    prompt: Any, questions: Any, fields: Mapping[str, Any], answers_are: str | None = None
+) -> list[Question]:
+    """One `prompt`, or many `questions`. `fields` fill in what a question leaves out."""
+    if (prompt is None) == (questions is None):
+        raise FpaError("give either one prompt or a file of --questions")
+    if questions is None:
+        kind = "prompt" if isinstance(prompt, str) else "messages"
+        return [make_question({"id": "the question", kind: prompt, **fields}, "the question")]
+    if isinstance(questions, str | Path):
+        return read_questions(Path(questions).expanduser(), fields)
+    if not questions:
+        raise FpaError("the list of questions is empty")
+    return make_questions({f"question {i}": row for i, row in enumerate(questions, 1)}, fields)
+
+
 def read_questions(path: Path, defaults: Mapping[str, Any]) -> list[Question]:
     """The questions of a JSON Lines file. `defaults` fill in what a line leaves out."""
     try:
@@ -134,8 +156,9 @@ def read_questions(path: Path, defaults: Mapping[str, Any]) -> list[Question]:
         if line.lstrip().startswith("["):
             raise FpaError(f"{where}: this starts a JSON array; put one question on each line")
         try:
-            # A choice of 9.10 must not become 9.1.
-            rows[where] = json.loads(line.strip(), parse_float=str, parse_constant=lambda _: None)
+            rows[where] = json.loads(
+                line.strip(), parse_float=_Written, parse_constant=lambda _: None
+            )
         except json.JSONDecodeError as error:
             raise FpaError(
                 f"{where}: this is not JSON ({error.msg}, column {error.colno}); each line must be "
@@ -149,12 +172,18 @@ def read_questions(path: Path, defaults: Mapping[str, Any]) -> list[Question]:
 def make_questions(rows: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[Question]:
     """A question for each row; the keys of `rows` say where each came from."""
     questions: dict[str, Question] = {}
+    known = [name for names in _SPELLINGS.values() for name in names]
     unknown: set[str] = set()
     for number, (where, row) in enumerate(rows.items(), start=1):
         if not isinstance(row, Mapping):
             raise FpaError(f'{where}: expected one object, such as {{"prompt": "…"}}')
         fields = {str(key).strip().lower(): v for key, v in row.items() if v not in (None, "")}
-        unknown |= fields.keys() - {name for names in _SPELLINGS.values() for name in names}
+        unknown |= fields.keys() - known
+        fields["facts"] = {
+            name: float(value) if isinstance(value, _Written) else value
+            for name, value in fields.items()
+            if name not in known and isinstance(value, str | Real)
+        }
         for names in _SPELLINGS.values():
             if len(given := [repr(name) for name in names if name in fields]) > 1:
                 raise FpaError(f"{where}: {' and '.join(given)} mean the same; keep one")
@@ -167,11 +196,10 @@ def make_questions(rows: Mapping[str, Any], defaults: Mapping[str, Any]) -> list
         if question.id in questions:
             raise FpaError(f"{where}: the id {question.id!r} is used twice; rename one")
         questions[question.id] = question
-    if unknown:
-        note = (
-            f"these fields of the questions are not used: {', '.join(map(repr, sorted(unknown)))}"
-        )
-        warnings.warn(note, FpaWarning, stacklevel=2)
+    for name in sorted(unknown):
+        for meant in get_close_matches(name, known, 1, 0.8):
+            note = f"the questions' field {name!r} is not read as {meant!r}; is it misspelt?"
+            warnings.warn(note, FpaWarning, stacklevel=2)
     return list(questions.values())
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from fpa_bayes.collection.questions import read_questions
+from fpa_bayes.collection.questions import digest, read_questions
 from fpa_bayes.errors import FpaError, FpaWarning
 
 CLEAN = (
@@ -69,3 +69,14 @@ def test_a_fault_is_named_with_its_line(read, content, message):
 def test_a_misspelt_field_is_pointed_out(read):
     with pytest.warns(FpaWarning, match="'choises'"):
         read('{"prompt": "x", "choises": ["a", "b"]}')
+
+
+def test_extra_columns_become_facts_and_leave_the_digest_alone(read):
+    [plain] = read('{"prompt": "x"}')
+    [rich] = read('{"prompt": "x", "Subject": "law", "level": 2.5, "hard": true, "tags": []}')
+    assert rich.facts == {"subject": "law", "level": 2.5, "hard": True}
+    assert digest([rich]) == digest([plain])
+
+
+def test_the_digest_is_that_of_format_1(read):
+    assert digest(read(CLEAN)).startswith("455012337d87d70fc0126655")

@@ -44,9 +44,10 @@ def test_any_option_in_any_dress_after_any_reasoning(count, pick, lead, dress, r
 
 
 @given(st.text() | st.lists(st.sampled_from(FRAGMENTS)).map("".join))
-def test_any_text_gives_an_outcome(text):
-    assert extract_choice(text, CITIES) in (None, *"ABCD")
-    assert make_reader("text", ())(text)
+def test_reasoning_never_changes_what_is_read(text):
+    for read in (make_reader(None, CITIES), make_reader("text", ())):
+        assert read(f"<think>The answer is Rome.</think>{text}") == read(text)
+        assert read(f"{text}</think>The answer is Paris.") in ("B", "paris")
 
 
 @pytest.mark.parametrize(
