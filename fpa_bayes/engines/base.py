@@ -1,81 +1,210 @@
-"""What the collector asks of an engine."""
+"""An engine takes text and gives text. A `TokenEngine` also has token ids and probabilities."""
 
-from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from itertools import islice, takewhile
+from typing import Any
 
 type Tokens = tuple[int, ...]
 type Messages = Sequence[Mapping[str, str]]
+type Requests = Iterable[Request | None]
 
 STOPPED = "stop"
 CUT_OFF = "length"
 FAILED = "failed"
 
+_OPEN_REASONING = re.compile(
+    r"(<(\w+:)?(think|thinking|thought|reasoning)>|\[THINK]|<\|channel\|>analysis)\s*\Z", re.I
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """All that precedes a reply, as `Engine.prompt` made it. Store every field to resume.
+
+    `text` is the whole prompt. It ends in `opening`, the part of the reply that it holds already:
+    a prefill, or a template's "<think>". Only a chat API keeps `messages` and `thinking`.
+    """
+
+    text: str
+    opening: str = ""
+    token_ids: Tokens = ()
+    messages: Messages = ()
+    thinking: bool | None = None
+
+    def without_opening(self, reply: str) -> str:
+        """`reply` without a "<think>" that the prompt has opened already."""
+        tag = self.opening.strip()
+        if _OPEN_REASONING.match(tag) and reply.lstrip().startswith(tag):
+            return reply.lstrip().removeprefix(tag).removeprefix(self.opening.removeprefix(tag))
+        return reply
+
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """One continuation of `prefix`; greedy at temperature 0. `tag` is for the caller."""
+    """One continuation of a reply that begins with `prefix`; greedy at temperature 0.
 
-    prefix: Tokens
+    A token engine reads `prefix_ids` in place of `prefix` if they are given, and never samples
+    the `banned` ids, which are removed after `top_p`. Where an engine can, it says one of
+    `choices` and nothing else. `tag` is for the caller.
+    """
+
+    prompt: Prompt
+    prefix: str = ""
+    prefix_ids: Tokens | None = None
+    _: KW_ONLY
     max_tokens: int
     temperature: float
+    top_p: float = 1.0
     seed: int = 0
     stop: tuple[str, ...] = ()
+    choices: tuple[str, ...] = ()
+    banned: Tokens = ()
     tag: Any = None
 
 
 @dataclass(frozen=True, slots=True)
 class Completion:
-    """`token_ids` include an end token or stop string, and `text` does not.
+    """What an engine added. `finish_reason` is `STOPPED`, `CUT_OFF` or `FAILED`.
 
-    `logprob` is that of all the tokens, after temperature. `finish_reason` is `STOPPED`,
-    `CUT_OFF` or `FAILED`.
+    `length` and `prompt_length` count the tokens generated and read, prefix included. Where known,
+    `token_ids` include an end token or stop string, which `text` leaves out, and `logprob` is
+    theirs after temperature.
     """
 
     request: Request
     finish_reason: str
-    token_ids: Sequence[int] = ()
     text: str = ""
-    logprob: float = 0.0
+    length: int = 0
+    prompt_length: int = 0
+    token_ids: Sequence[int] | None = None
+    logprob: float | None = None
+
+    @property
+    def is_capped(self) -> bool:
+        """Whether a server cut it off sooner than asked, so that another request can go on."""
+        return self.finish_reason == CUT_OFF and 0 < self.length < self.request.max_tokens
 
 
 @dataclass(frozen=True)
 class NextTokens:
-    """The likeliest tokens' probabilities after temperature, each right to within `error`."""
+    """The likeliest tokens' probabilities after temperature and top-p, each to within `error`."""
 
     probs: Mapping[int, float]
     error: float = 0.0
 
 
-class Tokenizer(Protocol):
+class Engine(ABC):
+    """`slots` requests can be under way at once. What a server does not tell is None."""
+
+    model: str
+    slots: int
+    dtype: str | None = None
+    context_length: int | None = None
+
+    @abstractmethod
+    def prompt(
+        self, asked: str | Messages, *, thinking: bool | None = None, continued: bool = True
+    ) -> Prompt:
+        """Plain text as it is, or messages in the chat template. A last assistant turn stays open.
+
+        `thinking` sets the template's `enable_thinking`. Pass `continued=False` if no request
+        will have a prefix: then any chat API will do.
+        """
+
+    @abstractmethod
+    def generate(self, requests: Requests) -> Generator[Completion]:
+        """One completion for each request, as they finish.
+
+        A request is taken whenever a slot is free. None means "ask again after the next
+        completion", and ends the call if nothing is under way.
+        """
+
+    def check_continues(self, prompt: Prompt, response: str = "") -> None:  # noqa: B027
+        """Refuse an endpoint that does not continue a prefix. `response` is a known reply."""
+
+    def close(self) -> None:  # noqa: B027
+        """Free the device or the connections."""
+
+
+class Tokenizer(ABC):
+    @abstractmethod
     def encode(self, text: str, *, special_tokens: bool = False) -> Tokens: ...
 
-    def encode_chat(self, messages: Messages) -> Tokens:
+    @abstractmethod
+    def encode_chat(self, messages: Messages, thinking: bool | None = None) -> Tokens:
         """The conversation, up to where the assistant's reply begins."""
 
+    @abstractmethod
     def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
         """Each sequence's text, special tokens included."""
 
+    def encode_continuation(self, text: str) -> Tokens:
+        """The tokens of text that follows other text, so without a space put in front."""
+        for anchor in ("\n", "=") if text else ():
+            start, both = self.encode(anchor), self.encode(anchor + text)
+            if both[: len(start)] == start:
+                return both[len(start) :]
+        return self.encode(text)
 
-class Engine(Protocol):
-    @property
-    def model(self) -> str: ...
 
-    @property
-    def context_length(self) -> int: ...
+class TokenEngine(Engine):
+    """An engine that takes and gives token ids, and knows their probabilities."""
 
-    @property
-    def tokenizer(self) -> Tokenizer: ...
+    tokenizer: Tokenizer
+    context_length: int
 
-    def generate(self, requests: Iterable[Request]) -> Generator[Completion]:
-        """One completion for each request, as they finish. Requests are taken as room frees up."""
+    def prompt(
+        self, asked: str | Messages, *, thinking: bool | None = None, continued: bool = True
+    ) -> Prompt:
+        if isinstance(asked, str):
+            ids = self.tokenizer.encode(asked, special_tokens=True)
+            return Prompt(asked, opening_of(asked), ids)
+        messages, prefill = split_prefill(asked)
+        ids = self.tokenizer.encode_chat(messages, thinking)
+        [text] = self.tokenizer.decode([ids])
+        whole = prefilled(text, prefill)
+        ids += self.tokenizer.encode_continuation(whole.text[len(text) :])
+        return Prompt(whole.text, whole.opening, ids)
 
+    def tokens_of(self, request: Request) -> Tokens:
+        """Every token that the request continues."""
+        if request.prefix_ids is None:
+            return request.prompt.token_ids + self.tokenizer.encode_continuation(request.prefix)
+        return request.prompt.token_ids + request.prefix_ids
+
+    @abstractmethod
     def next_tokens(
-        self, tokens: Tokens, indices: Sequence[int], temperature: float
+        self, tokens: Tokens, indices: Sequence[int], temperature: float, top_p: float = 1.0
     ) -> list[NextTokens]:
         """For each index i, what may follow `tokens[:i]`. `tokens[i]` is always listed."""
 
+    @abstractmethod
     def end_tokens(self, candidates: Collection[int]) -> set[int]:
         """Those of `candidates` that end a response."""
 
-    def close(self) -> None: ...
+
+def ready[T](waiting: Iterator[T | None], most: int) -> Iterator[T]:
+    """Up to `most` of what is waiting, as far as the first None."""
+    return takewhile(lambda each: each is not None, islice(waiting, most))  # type: ignore[arg-type]
+
+
+def opening_of(text: str) -> str:
+    """The tag with which `text` ends by opening the model's reasoning, if it does."""
+    found = _OPEN_REASONING.search(text[-64:])
+    return found[0] if found else ""
+
+
+def split_prefill(messages: Messages) -> tuple[list[dict[str, str]], str]:
+    turns = [dict(turn) for turn in messages]
+    prefill = turns.pop()["content"] if turns[-1]["role"] == "assistant" else ""
+    return turns, prefill
+
+
+def prefilled(rendered: str, prefill: str) -> Prompt:
+    """A prefill goes after the template, which would trim the newlines at its end."""
+    opening = opening_of(rendered)
+    prefill = Prompt(rendered, opening).without_opening(prefill)
+    return Prompt(rendered + prefill, opening + prefill)

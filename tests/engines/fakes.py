@@ -1,4 +1,4 @@
-"""A toy language model whose true curve is known, and an engine that runs it.
+"""A toy language model whose true curve is known, and engines that run it.
 
 It says "I think", then " left" (0.6), " right" (0.37) or " up" (0.03). Left leads straight to
 answer A nine times in ten. Right rambles first, and leads to B eight times in ten. So length
@@ -8,9 +8,19 @@ predicts the answer, as it does in real rollouts.
 import math
 import random
 import re
-from itertools import islice
+from dataclasses import replace
 
-from fpa_bayes.engines.base import CUT_OFF, STOPPED, Completion, NextTokens
+from fpa_bayes.engines.base import (
+    CUT_OFF,
+    STOPPED,
+    Completion,
+    Engine,
+    NextTokens,
+    Prompt,
+    TokenEngine,
+    Tokenizer,
+    ready,
+)
 
 WORDS = [
     *["<bos>", "<eos>", "<user>", "<assistant>", "<think>", "</think>", "I think", " left"],
@@ -47,7 +57,7 @@ def token_id(piece):
     return IDS[piece if isinstance(piece, bytes) else piece.encode()]
 
 
-class FakeTokenizer:
+class FakeTokenizer(Tokenizer):
     """Bytes and a few words, so that a token can be half a character."""
 
     template_tail = ""
@@ -57,70 +67,118 @@ class FakeTokenizer:
         ids = tuple(IDS[piece] for piece in self._PIECE.findall(text.encode()))
         return (BOS, *ids) if special_tokens else ids
 
-    def encode_chat(self, messages):
+    def encode_chat(self, messages, thinking=None):
         turns = "".join(f"<{turn['role']}>{turn['content'].strip()}" for turn in messages)
-        return self.encode(f"<bos>{turns}<assistant>{self.template_tail}")
+        tail = "<think></think>" if thinking is False else self.template_tail
+        return self.encode(f"<bos>{turns}<assistant>{tail}")
 
     def decode(self, sequences):
         return [b"".join(BYTES[i] for i in ids).decode(errors="replace") for ids in sequences]
 
 
-class FakeEngine:
-    """Short rollouts finish first. `tamper(completion)` may replace each, or raise."""
+class _Slots:
+    """Short completions finish first, and a free slot is refilled at once.
+
+    `tamper(completion)` may replace each, or raise.
+    """
 
     model = "toy"
 
-    def __init__(self, story=None, context_length=512, in_flight=16, tamper=None):
-        self.tokenizer = FakeTokenizer()
-        self.context_length, self.in_flight, self.tamper = context_length, in_flight, tamper
-        self.requests = []
-        self._story = {
-            token_id(last): {token_id(piece): prob for piece, prob in following.items()}
-            for last, following in (STORY | (story or {})).items()
-        }
+    def __init__(self, slots=16, tamper=None):
+        self.slots, self.tamper, self.requests = slots, tamper, []
 
     @property
     def rollout_requests(self):
         return [request for request in self.requests if request.temperature > 0]
 
-    def distribution(self, last, temperature=1.0):
+    def generate(self, requests):
+        waiting, running, now = iter(requests), [], 0
+        while True:
+            for request in ready(waiting, self.slots - len(running)):
+                self.requests.append(request)
+                done = self.complete(request)
+                running.append((now + done.length, len(self.requests), done))
+            if not running:
+                return
+            running.sort(reverse=True)
+            now, _, done = running.pop()
+            yield self.tamper(done) if self.tamper else done
+
+
+class FakeEngine(_Slots, TokenEngine):
+    """The toy model with token ids. Like some servers, it can `cap` every request's tokens."""
+
+    dtype = "float64"
+
+    def __init__(self, story=None, context_length=512, slots=16, tamper=None, cap=math.inf):
+        super().__init__(slots, tamper)
+        self.tokenizer, self.context_length, self.cap = FakeTokenizer(), context_length, cap
+        self._story = {
+            token_id(last): {token_id(piece): prob for piece, prob in following.items()}
+            for last, following in (STORY | (story or {})).items()
+        }
+
+    def distribution(self, last, temperature=1.0, top_p=1.0, banned=()):
         probs = self._story.get(last, self._story[ASSISTANT])
-        total = sum(prob ** (1 / temperature) for prob in probs.values())
-        return {token: prob ** (1 / temperature) / total for token, prob in probs.items()}
+        weights = {token: prob ** (1 / temperature) for token, prob in probs.items()}
+        room, outside = top_p * sum(weights.values()), set(banned)
+        for token in sorted(weights, key=weights.get, reverse=True):
+            if room <= 0:
+                outside.add(token)
+            room -= weights[token]
+        kept = {token: weight for token, weight in weights.items() if token not in outside}
+        return {token: weight / sum(kept.values()) for token, weight in kept.items()}
 
     def complete(self, request):
-        self.requests.append(request)
-        rng, ids, logprob, text = random.Random(request.seed), [], 0.0, ""
-        while len(ids) < request.max_tokens:
-            probs = self.distribution((ids or request.prefix)[-1], request.temperature or 1)
+        tokens, rng = self.tokens_of(request), random.Random(request.seed)
+        ids, logprob, text, reason = [], 0.0, "", CUT_OFF
+        while reason == CUT_OFF and len(ids) < min(request.max_tokens, self.cap):
+            probs = self.distribution(
+                (ids or tokens)[-1], request.temperature or 1, request.top_p, request.banned
+            )
             [token] = rng.choices(list(probs), list(probs.values()))
             ids.append(token if request.temperature else max(probs, key=probs.get))
             logprob += math.log(probs[ids[-1]])
             if ids[-1] == EOS:
-                return Completion(request, STOPPED, ids, text, logprob)
+                reason = STOPPED
+                break
             [text] = self.tokenizer.decode([ids])
             for stop in request.stop:
                 if stop in text:
-                    return Completion(request, STOPPED, ids, text.partition(stop)[0], logprob)
-        return Completion(request, CUT_OFF, ids, text, logprob)
+                    text, reason = text.partition(stop)[0], STOPPED
+        return Completion(request, reason, text, len(ids), len(tokens), ids, logprob)
 
-    def generate(self, requests):
-        requests = iter(requests)
-        while batch := [self.complete(request) for request in islice(requests, self.in_flight)]:
-            for completion in sorted(batch, key=lambda done: len(done.token_ids)):
-                yield self.tamper(completion) if self.tamper else completion
-
-    def next_tokens(self, tokens, indices, temperature):
+    def next_tokens(self, tokens, indices, temperature, top_p=1.0):
         return [
-            NextTokens({tokens[i]: 0.0} | self.distribution(tokens[i - 1], temperature))
+            NextTokens({tokens[i]: 0.0} | self.distribution(tokens[i - 1], temperature, top_p))
             for i in indices
         ]
 
     def end_tokens(self, candidates):
         return {EOS} & set(candidates)
 
-    def close(self):
-        pass
+
+class FakeTextEngine(_Slots, Engine):
+    """The toy model as a hosted API gives it: text and counts of tokens, and no more.
+
+    With `reply`, each request gets `reply(request)` in the model's place, as a judge's might.
+    """
+
+    def __init__(self, story=None, slots=16, tamper=None, cap=math.inf, reply=None):
+        super().__init__(slots, tamper)
+        self.inner, self.reply = FakeEngine(story, cap=cap), reply
+
+    def prompt(self, asked, *, thinking=None, continued=True):
+        made = self.inner.prompt(asked, thinking=thinking)
+        return Prompt(made.text, made.opening)
+
+    def complete(self, request):
+        ids = self.inner.tokenizer.encode(request.prompt.text + request.prefix)
+        if self.reply:
+            text = self.reply(request)
+            return Completion(request, STOPPED, text, len(text.split()) + 1, len(ids))
+        done = self.inner.complete(replace(request, prompt=Prompt(""), prefix_ids=ids))
+        return replace(done, request=request, token_ids=None, logprob=None)
 
 
 def rollout_table(data):
