@@ -1,0 +1,177 @@
+"""Writing a folder of results without losing anything that is in it.
+
+A hidden record in the folder has the hash of each file that a command wrote, and what the file is
+about. A later run replaces or removes a file only if it is unchanged, and about questions that the
+run covers. Any other result that is in the way moves to a folder named `earlier-N`.
+"""
+
+import hashlib
+import itertools
+import tempfile
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from fpa_bayes.errors import FpaError, FpaWarning
+from fpa_bayes.io.files import atomic_path
+from fpa_bayes.io.netcdf import read_tree
+
+RECORD = ".fpa-results.json"
+# What lies near the start of a result that no record lists, such as one of the first release.
+_MARKS = (
+    b'<meta name="generator" content="fpa-bayes">',
+    b"Software\0fpa-bayes",
+    b"position,token,outcome,mean,low,high,",
+    b"position,token,span_start,span_end,",
+    b"position,branch,base_token,token,",
+    b"question,token_index,token_id,token,in_fork,",
+    b"group,question,seed,",
+    b"group,estimator,",
+)
+
+
+class _File(BaseModel):
+    sha256: str
+    command: str
+    about: list[str]
+
+
+class _Record(BaseModel):
+    format_version: Literal[2] = 2
+    files: dict[str, _File] = {}
+
+
+@dataclass(frozen=True)
+class Draft:
+    """Results being written under `root`. `about` gives the questions of a file or folder in it."""
+
+    root: Path
+    about: dict[str, list[str]] = field(default_factory=dict)
+
+    def questions_of(self, name: str) -> list[str]:
+        places = map(str, (name, *PurePosixPath(name).parents))
+        return next((self.about[place] for place in places if place in self.about), [])
+
+
+@contextmanager
+def writing_results(folder: Path, command: str, needed: Iterable[str] = ()) -> Iterator[Draft]:
+    """Yield a draft, whose files move into `folder` if the block succeeds.
+
+    It refuses at once if a file of the user's has one of the `needed` names.
+    """
+    recorded = _recorded(folder)
+    for name in (RECORD, *needed):
+        _require_free(folder / name, recorded.get(name))
+    made = [path for path in (folder, *folder.parents) if not path.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=folder) as scratch:
+            draft = Draft(Path(scratch).absolute())
+            yield draft
+            _put_in_place(draft, folder, command)
+    finally:
+        _remove_if_empty(made)
+
+
+def is_result(folder: Path, path: Path) -> bool:
+    """Whether `path` is a file that a command wrote into `folder`."""
+    path, folder = path.resolve(), folder.resolve()
+    return path.is_relative_to(folder) and (
+        path.relative_to(folder).as_posix() in _recorded(folder) or _looks_like_a_result(path)
+    )
+
+
+def _put_in_place(draft: Draft, folder: Path, command: str) -> None:
+    new = {
+        name: _File(sha256=_hash(path), command=command, about=draft.questions_of(name))
+        for path in sorted(draft.root.rglob("*"))
+        if path.is_file() and (name := path.relative_to(draft.root).as_posix())
+    }
+    covered = {question for file in new.values() for question in file.about}
+    recorded = {name: file for name, file in _recorded(folder).items() if (folder / name).is_file()}
+    ours = {
+        name: file.about
+        for name, file in recorded.items()
+        if file.command == command and file.sha256 == _hash(folder / name)
+    }
+    outdated = {name for name, about in ours.items() if covered.issuperset(about)}
+    in_the_way = {name for name in new.keys() - outdated if _has_content(folder / name)}
+    # Files about the same questions stay together.
+    moving = {tuple(ours[name]) for name in in_the_way & ours.keys()}
+    in_the_way |= {name for name, about in ours.items() if tuple(about) in moving}
+    if in_the_way:
+        numbered = (folder / f"earlier-{number}" for number in itertools.count(1))
+        earlier = next(path for path in numbered if not path.exists())
+        for name in in_the_way:
+            _move(folder / name, earlier / name)
+        note = f"{folder} held results that this run may not replace; they are now in {earlier}"
+        warnings.warn(note, FpaWarning, stacklevel=4)
+    for name in new:
+        _move(draft.root / name, folder / name)
+    for name in outdated - new.keys():
+        (folder / name).unlink()
+        _remove_if_empty(folder / parent for parent in PurePosixPath(name).parents)
+    kept = {name: file for name, file in recorded.items() if (folder / name).is_file()}
+    with atomic_path(folder / RECORD) as scratch:
+        scratch.write_text(_Record(files=kept | new).model_dump_json(), encoding="utf-8")
+
+
+def _recorded(folder: Path) -> dict[str, _File]:
+    """Without a record that can be read, no file counts as unchanged, and so none is lost."""
+    with suppress(OSError, ValidationError):
+        files = _Record.model_validate_json((folder / RECORD).read_bytes()).files
+        root = folder.resolve()
+        return {
+            name: file for name, file in files.items() if root in (root / name).resolve().parents
+        }
+    return {}
+
+
+def _require_free(path: Path, recorded: _File | None) -> None:
+    for parent in path.parents:
+        if parent.exists() and not parent.is_dir():
+            raise FpaError(f"{parent} is a file, and the results need a folder there")
+    if path.name == RECORD or not _has_content(path):
+        return
+    remedy = "move or rename it, or choose another folder"
+    if path.is_dir() or not (recorded or _looks_like_a_result(path)):
+        raise FpaError(f"{path} exists and is not an earlier result; {remedy}")
+    if recorded and recorded.sha256 != _hash(path):
+        raise FpaError(f"{path} has been changed since it was written, so it is kept; {remedy}")
+
+
+def _looks_like_a_result(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    if path.suffix == ".nc":
+        with suppress(FpaError):
+            tree = read_tree(path)
+            return "posterior" in tree.children or "study" in tree.attrs
+    with path.open("rb") as file:
+        start = file.read(512)
+    return any(mark in start for mark in _MARKS)
+
+
+def _has_content(path: Path) -> bool:
+    return path.is_dir() or (path.exists() and path.stat().st_size > 0)
+
+
+def _hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    source.replace(target)
+
+
+def _remove_if_empty(folders: Iterable[Path]) -> None:
+    for folder in folders:
+        with suppress(OSError):
+            folder.rmdir()
