@@ -1,8 +1,9 @@
-"""When to stop buying rollouts."""
+"""What rollouts cost, and when to stop buying them."""
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from numbers import Real
+from typing import Any, Literal, NamedTuple
 
 from fpa_bayes.errors import FpaError, require_whole
 
@@ -15,29 +16,65 @@ UNLIMITED = 10**7
 type Reason = Literal["budget", "precision", "cap", "rollouts"]
 
 
-@dataclass(frozen=True)
-class Goal:
-    """Spend `budget` tokens, or go on until no 90% interval has a half-width above `precision`.
+class Price(NamedTuple):
+    """What a million tokens cost: those sent to the model, and those that it generates."""
 
-    With both, the budget is the cap.
-    """
-
-    budget: int | None = None
-    precision: float | None = None
+    input: float
+    output: float
 
     @classmethod
-    def of(cls, budget: float | None, precision: float | None) -> "Goal":
+    def of(cls, pair: Any) -> "Price | None":
+        if pair is None:
+            return None
+        is_pair = isinstance(pair, tuple | list) and len(pair) == 2
+        if not (is_pair and all(map(_is_amount, pair)) and pair[1] > 0):
+            raise FpaError(
+                f"price is {pair!r}; give what a million input and output tokens cost, "
+                "such as (0.1, 0.4). The second must be above 0"
+            )
+        return cls(*map(float, pair))
+
+    def cost(self, prompt_tokens: Any, generated_tokens: Any) -> Any:
+        return (self.input * prompt_tokens + self.output * generated_tokens) / 1e6
+
+
+def money(amount: float) -> str:
+    """Cents, or two digits of a smaller amount."""
+    digits = 1 - math.floor(math.log10(amount)) if 0 < amount < 0.1 else 2
+    return f"${amount:,.{digits}f}"
+
+
+@dataclass(frozen=True)
+class Goal:
+    """Spend `budget`, or go on until no 90% interval has a half-width above `precision`.
+
+    With both, the budget is the cap. It counts generated tokens, or money if there is a `price`.
+    """
+
+    budget: float | None = None
+    precision: float | None = None
+    price: Price | None = None
+
+    @classmethod
+    def of(cls, budget: float | None, precision: float | None, price: Any = None) -> "Goal":
         if budget is None and precision is None:
             raise FpaError("give a budget of tokens, or a precision")
         if precision is not None and not 0 < precision < 0.5:
             raise FpaError(f"precision is {precision!r}; it is a half-width, between 0 and 0.5")
-        if isinstance(budget, float) and math.isfinite(budget):
-            budget = int(budget)
         if budget is not None:
-            require_whole("budget", budget, least=0)
-        return cls(
-            None if budget is None else int(budget), None if precision is None else float(precision)
+            if not _is_amount(budget):
+                require_whole("budget", budget, least=0)
+            budget = int(budget) if price is None else float(budget)
+        return cls(budget, None if precision is None else float(precision), Price.of(price))
+
+    def record(self) -> dict[str, Any]:
+        return {"budget": self.budget, "precision": self.precision} | (
+            {"price": list(self.price)} if self.price else {}
         )
+
+
+def _is_amount(value: object) -> bool:
+    return isinstance(value, Real) and 0 <= float(value) < math.inf
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The policy, run on recorded rollouts."""
 
 import json
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
@@ -32,7 +32,7 @@ def replay[T: (xr.Dataset, xr.DataTree)](
     stop = spend(Recordings(list(named.values())), goal, seed)
     bought = {}
     for name, recording in named.items():
-        record = settings(recording.data) | {"replayed": asdict(goal)}
+        record = settings(recording.data) | {"replayed": goal.record()}
         bought[name] = recording.result().assign_attrs(
             stopped_by=stop.reason, settings=json.dumps(record)
         )
