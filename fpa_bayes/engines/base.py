@@ -197,6 +197,10 @@ def opening_of(text: str) -> str:
     return found[0] if found else ""
 
 
+def template_switches(thinking: bool | None) -> dict[str, bool]:
+    return {} if thinking is None else {"enable_thinking": thinking}
+
+
 def split_prefill(messages: Messages) -> tuple[list[dict[str, str]], str]:
     turns = [dict(turn) for turn in messages]
     prefill = turns.pop()["content"] if turns[-1]["role"] == "assistant" else ""

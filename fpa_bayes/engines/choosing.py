@@ -49,7 +49,7 @@ class EngineChoice:
             return only_model(self.servers)
         raise FpaError("name a --model, on Hugging Face or in a folder, or give a --server")
 
-    def start(self, model: str, resources: ExitStack) -> Engine:
+    def start(self, model: str, resources: ExitStack, context: int | None = None) -> Engine:
         """The engine, to be closed with `resources` unless it was running already."""
         if self.engine is not None and not isinstance(self.engine, str):
             return self.engine

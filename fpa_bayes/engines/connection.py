@@ -4,12 +4,13 @@ import os
 import queue
 import threading
 from collections.abc import Callable, Generator, Iterable, Sequence
-from itertools import count, islice
+from itertools import count
 from typing import Any
 
 import httpx
 import tenacity
 
+from fpa_bayes.engines.base import ready
 from fpa_bayes.errors import FpaError
 
 KEY_VARIABLE = "VLLM_API_KEY"
@@ -136,7 +137,9 @@ def _exchange(client: httpx.Client, server: Server, route: str, body: Any) -> An
     raise FpaError(complaint)
 
 
-def side_by_side[A, B](work: Callable[[A], B], items: Iterable[A], most: int) -> Generator[B]:
+def side_by_side[A, B](
+    work: Callable[[A], B], items: Iterable[A | None], most: int
+) -> Generator[B]:
     """Results as they finish, with at most `most` under way.
 
     After a failure nothing new starts, and what is under way is delivered before it is raised.
@@ -152,7 +155,7 @@ def side_by_side[A, B](work: Callable[[A], B], items: Iterable[A], most: int) ->
 
     waiting, running, failure = iter(items), 0, None
     while True:
-        for item in islice(waiting, 0 if failure else most - running):
+        for item in ready(waiting, 0 if failure else most - running):
             threading.Thread(target=run, args=(item,), daemon=True).start()
             running += 1
         if not running:

@@ -3,29 +3,28 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fpa_bayes.engines.base import Messages, Tokens
+from fpa_bayes.engines.base import Messages, Tokenizer, Tokens, template_switches
 from fpa_bayes.errors import FpaError
 
 _CONTEXT_TOKENS = 4
 
 
-class LocalTokenizer:
+class LocalTokenizer(Tokenizer):
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
 
     def encode(self, text: str, *, special_tokens: bool = False) -> Tokens:
         return tuple(self._tokenizer.encode(text, add_special_tokens=special_tokens))
 
-    def encode_chat(self, messages: Messages) -> Tokens:
+    def encode_chat(self, messages: Messages, thinking: bool | None = None) -> Tokens:
         from jinja2 import TemplateError
 
         if getattr(self._tokenizer, "chat_template", True) is None:
             raise FpaError("the model has no chat template; pass --plain (chat=False in Python)")
+        switches = {"add_generation_prompt": True, **template_switches(thinking)}
         try:
             return tuple(
-                self._tokenizer.apply_chat_template(
-                    list(messages), add_generation_prompt=True, tokenize=True, return_dict=False
-                )
+                self._tokenizer.apply_chat_template(messages, return_dict=False, **switches)
             )
         except TemplateError as error:
             raise FpaError(f"the model's chat template refuses the conversation: {error}") from None

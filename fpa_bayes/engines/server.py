@@ -1,20 +1,23 @@
 """Running vLLM servers, over HTTP."""
 
 import math
-import warnings
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
 from fpa_bayes.engines.base import (
-    CUT_OFF,
     FAILED,
     STOPPED,
     Completion,
     Messages,
     NextTokens,
+    Prompt,
     Request,
+    Requests,
+    TokenEngine,
+    Tokenizer,
     Tokens,
+    template_switches,
 )
 from fpa_bayes.engines.connection import Connection, side_by_side
 from fpa_bayes.engines.vllm_contract import (
@@ -23,17 +26,13 @@ from fpa_bayes.engines.vllm_contract import (
     finish_reason,
     sampling_fields,
 )
-from fpa_bayes.errors import FpaError, FpaWarning
+from fpa_bayes.errors import FpaError
 
 _IN_FLIGHT_A_SERVER = 256
 _SMALL_CALLS_AT_ONCE = 32
 _ATTEMPTS = 5
 _ID_PREFIX = "token_id:"
 _LISTING_SECONDS = 30.0
-_CAPPED = (
-    "the server cuts rollouts off sooner than asked, as it does if the model's generation config "
-    "sets max_new_tokens; start it with --generation-config vllm"
-)
 
 
 @contextmanager
@@ -67,17 +66,20 @@ def only_model(addresses: Sequence[str]) -> str:
     return names[0]
 
 
-class ServerTokenizer:
+class ServerTokenizer(Tokenizer):
     def __init__(self, connection: Connection, model: str) -> None:
         self._connection, self._model = connection, model
 
     def encode(self, text: str, *, special_tokens: bool = False) -> Tokens:
         return self._tokenize(prompt=text, add_special_tokens=special_tokens) if text else ()
 
-    def encode_chat(self, messages: Messages) -> Tokens:
+    def encode_chat(self, messages: Messages, thinking: bool | None = None) -> Tokens:
         # The template writes its own start token.
         return self._tokenize(
-            messages=list(messages), add_generation_prompt=True, add_special_tokens=False
+            messages=list(messages),
+            add_generation_prompt=True,
+            add_special_tokens=False,
+            chat_template_kwargs=template_switches(thinking),
         )
 
     def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
@@ -95,26 +97,29 @@ class ServerTokenizer:
             )
 
 
-class ServerEngine:
+class ServerEngine(TokenEngine):
     def __init__(
         self, addresses: Sequence[str], model: str, in_flight: int | None, timeout: float
     ) -> None:
         self.model = model
         self._connection = Connection(addresses, timeout)
         self.tokenizer = ServerTokenizer(self._connection, model)
-        self._in_flight = in_flight or _IN_FLIGHT_A_SERVER * len(addresses)
+        self.slots = in_flight or _IN_FLIGHT_A_SERVER * len(addresses)
         self._is_end: dict[int, bool] = {}
         self.context_length = min(map(self._context_length, range(len(addresses))))
 
-    def generate(self, requests: Iterable[Request]) -> Generator[Completion]:
-        return side_by_side(self._complete, requests, self._in_flight)
+    def generate(self, requests: Requests) -> Generator[Completion]:
+        return side_by_side(self._complete, requests, self.slots)
 
     def next_tokens(
-        self, tokens: Tokens, indices: Sequence[int], temperature: float
+        self, tokens: Tokens, indices: Sequence[int], temperature: float, top_p: float = 1.0
     ) -> list[NextTokens]:
         def look_up(index: int) -> NextTokens:
             # At temperature 1 it does not matter whether the server reports before or after it.
-            request, token = Request(tokens[:index], 1, 1.0), tokens[index]
+            request, token = (
+                Request(Prompt(""), "", tokens[:index], max_tokens=1, temperature=1.0),
+                tokens[index],
+            )
             with _expecting("the log-probabilities of token ids"):
                 top = _top_logprobs(self._insist(request, logprobs=TOP_TOKENS))[0]
                 if token not in top:
@@ -122,14 +127,14 @@ class ServerEngine:
                     top[token] = _top_logprobs(choice)[0][token]
             return after_temperature(top, temperature)
 
-        return _in_order(look_up, indices, self._in_flight)
+        return _in_order(look_up, indices, self.slots)
 
     def end_tokens(self, candidates: Collection[int]) -> set[int]:
         """A server does not list its end tokens, so it is made to say each that could be one."""
         new = [token for token in candidates if token not in self._is_end]
         texts = self.tokenizer.decode([[token] for token in new])
         doubtful = [t for t, text in zip(new, texts, strict=True) if not text.strip().isalnum()]
-        verdicts = _in_order(self._ends_response, doubtful, self._in_flight)
+        verdicts = _in_order(self._ends_response, doubtful, self.slots)
         self._is_end |= dict.fromkeys(new, False) | dict(zip(doubtful, verdicts, strict=True))
         return {token for token in candidates if self._is_end[token]}
 
@@ -147,7 +152,8 @@ class ServerEngine:
             return int(card.get("max_model_len") or models[card["parent"]]["max_model_len"])
 
     def _ends_response(self, token: int) -> bool:
-        choice = self._insist(Request((token,), 2, 0.0), allowed_token_ids=[token])
+        request = Request(Prompt(""), "", (token,), max_tokens=2, temperature=0.0)
+        choice = self._insist(request, allowed_token_ids=[token])
         with _expecting("the token that allowed_token_ids asked for"):
             [said] = set(choice["token_ids"]) & {token}
         return choice["finish_reason"] == STOPPED and choice["token_ids"] == [said]
@@ -164,10 +170,9 @@ class ServerEngine:
                 steps = zip(ids, _top_logprobs(choice), strict=True)
                 probs = [after_temperature(top, request.temperature).probs[t] for t, top in steps]
                 logprobs = [math.log(max(prob, 1e-300)) for prob in probs]
-            if choice["finish_reason"] == CUT_OFF and len(ids) < request.max_tokens:
-                warnings.warn(_CAPPED, FpaWarning, stacklevel=1)
             reason = finish_reason(choice["finish_reason"])
-            return Completion(request, reason, ids, choice["text"], float(sum(logprobs)))
+            read, logprob = len(self.tokens_of(request)), float(sum(logprobs))
+            return Completion(request, reason, choice["text"], len(ids), read, ids, logprob)
 
     def _insist(self, request: Request, **fields: Any) -> dict[str, Any]:
         for _ in range(_ATTEMPTS):
@@ -179,7 +184,7 @@ class ServerEngine:
         """The reply's one choice, or None if it is missing, empty or was aborted."""
         body = {
             "model": self.model,
-            "prompt": list(request.prefix),
+            "prompt": list(self.tokens_of(request)),
             "return_token_ids": True,
             "return_tokens_as_token_ids": True,
             **sampling_fields(request),

@@ -2,9 +2,9 @@
 
 import math
 import random
-from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import batched, islice
+from itertools import batched
 from typing import Any
 
 import torch
@@ -17,7 +17,10 @@ from fpa_bayes.engines.base import (
     Completion,
     NextTokens,
     Request,
+    Requests,
+    TokenEngine,
     Tokens,
+    ready,
 )
 from fpa_bayes.engines.local_tokenizer import LocalTokenizer, end_token_ids
 from fpa_bayes.engines.torch_batches import (
@@ -37,6 +40,7 @@ _POSITIONS_A_PASS = 512
 @dataclass
 class _Row:
     request: Request
+    prefix: Tokens
     rng: random.Random
     token_ids: list[int] = field(default_factory=list)
     logprob: float = 0.0
@@ -44,18 +48,21 @@ class _Row:
 
     @property
     def last_token(self) -> int:
-        return (self.token_ids or self.request.prefix)[-1]
+        return (self.token_ids or self.prefix)[-1]
 
 
-class TorchEngine:
+class TorchEngine(TokenEngine):
     """Samples straight from the logits, so the model's generation config has no say."""
+
+    tokenizer: LocalTokenizer
 
     def __init__(self, name: str, network: Any, tokenizer: Any, in_flight: int | None = None):
         self.model = name
         self.tokenizer = LocalTokenizer(tokenizer)
         self.context_length = context_length(network)
+        self.dtype = str(network.dtype).removeprefix("torch.")
         self._network = network.eval()
-        self._in_flight = in_flight or _DEFAULT_IN_FLIGHT
+        self.slots = in_flight or _DEFAULT_IN_FLIGHT
         self._ends = end_token_ids(tokenizer.eos_token_id, network.generation_config.eos_token_id)
         use_grouped_attention(network)
 
@@ -77,17 +84,17 @@ class TorchEngine:
             raise FpaError(f"transformers could not load {name!r} on {device}: {error}") from error
         return cls(name, network, tokenizer, in_flight)
 
-    def generate(self, requests: Iterable[Request]) -> Generator[Completion]:
+    def generate(self, requests: Requests) -> Generator[Completion]:
         try:
             yield from self._generate(iter(requests))
         except torch.OutOfMemoryError:
             raise FpaError(
-                f"the device ran out of memory with {self._in_flight} rollouts at once; run the "
+                f"the device ran out of memory with {self.slots} rollouts at once; run the "
                 "same command with a lower --in-flight"
             ) from None
 
     @torch.inference_mode()
-    def _generate(self, waiting: Iterator[Request]) -> Generator[Completion]:
+    def _generate(self, waiting: Iterator[Request | None]) -> Generator[Completion]:
         batch = batch_type(self._network)(self._network)
         rows: list[_Row] = []
         while rows := self._refilled(rows, waiting, batch):
@@ -100,20 +107,24 @@ class TorchEngine:
                         row.finished = True
                         yield completion
 
-    def _refilled(self, rows: list[_Row], waiting: Iterator[Request], batch: Batch) -> list[_Row]:
+    def _refilled(
+        self, rows: list[_Row], waiting: Iterator[Request | None], batch: Batch
+    ) -> list[_Row]:
         """The rows of the next step: waiting requests take the places of finished ones."""
         free = [number for number, row in enumerate(rows) if row.finished]
         kept = [number for number, row in enumerate(rows) if not row.finished]
-        places = self._in_flight - len(kept) if len(free) >= batch.refill_share * len(rows) else 0
-        joining = [_Row(each, random.Random(each.seed)) for each in islice(waiting, places)]
+        places = self.slots - len(kept) if len(free) >= batch.refill_share * len(rows) else 0
+        joining = [
+            _Row(r, self.tokens_of(r), random.Random(r.seed)) for r in ready(waiting, places)
+        ]
         if joining and len(joining) == len(free):
             placed = dict(zip(free, joining, strict=True))
-            if batch.replace({number: row.request.prefix for number, row in placed.items()}):
+            if batch.replace({number: row.prefix for number, row in placed.items()}):
                 return [placed.get(number, row) for number, row in enumerate(rows)]
         if joining or batch.is_full() or len(free) >= batch.shrink_share * len(rows):
             rows = [rows[number] for number in kept] + joining
             if rows:
-                batch.regroup([(*row.request.prefix, *row.token_ids) for row in rows], kept)
+                batch.regroup([(*row.prefix, *row.token_ids) for row in rows], kept)
         return rows
 
     def _completion(self, row: _Row) -> Completion | None:
@@ -123,18 +134,19 @@ class TorchEngine:
         ended = ids[-1] in self._ends
         # A token is at least a byte, so a new stop string lies within this many.
         reach = max((len(stop.encode()) + 1 for stop in request.stop), default=0)
-        tail = self.tokenizer.continuation(request.prefix, ids[-reach:]) if reach else ""
+        tail = self.tokenizer.continuation(row.prefix, ids[-reach:]) if reach else ""
         stopped = ended or any(stop in tail for stop in request.stop)
         if not stopped and len(ids) < request.max_tokens:
             return None
-        text = self.tokenizer.continuation(request.prefix, ids[:-1] if ended else ids)
+        text = self.tokenizer.continuation(row.prefix, ids[:-1] if ended else ids)
         for stop in request.stop:
             text = text.partition(stop)[0]
-        return Completion(request, STOPPED if stopped else CUT_OFF, ids, text, row.logprob)
+        reason = STOPPED if stopped else CUT_OFF
+        return Completion(request, reason, text, len(ids), len(row.prefix), ids, row.logprob)
 
     @torch.inference_mode()
     def next_tokens(
-        self, tokens: Tokens, indices: Sequence[int], temperature: float
+        self, tokens: Tokens, indices: Sequence[int], temperature: float, top_p: float = 1.0
     ) -> list[NextTokens]:
         found = []
         for part in batched(indices, _POSITIONS_A_PASS):

@@ -21,7 +21,7 @@ def sampling_fields(request: Request) -> dict[str, Any]:
         "seed": request.seed,
         "max_tokens": request.max_tokens,
         "temperature": request.temperature,
-        "top_p": 1.0,
+        "top_p": request.top_p,
         "top_k": 0,
         "min_p": 0.0,
         "repetition_penalty": 1.0,

@@ -3,14 +3,25 @@
 import sys
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import count, islice
+from dataclasses import replace
+from itertools import count
 from typing import Any
 
 from vllm import LLM, SamplingParams
 from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import RequestOutputKind
 
-from fpa_bayes.engines.base import FAILED, Completion, NextTokens, Request, Tokens
+from fpa_bayes.engines.base import (
+    FAILED,
+    Completion,
+    NextTokens,
+    Prompt,
+    Request,
+    Requests,
+    TokenEngine,
+    Tokens,
+    ready,
+)
 from fpa_bayes.engines.local_tokenizer import LocalTokenizer, end_token_ids
 from fpa_bayes.engines.vllm_contract import (
     TOP_TOKENS,
@@ -39,17 +50,18 @@ def _numba_unseen() -> Iterator[None]:
             sys.modules[name] = module
 
 
-class VllmEngine:
+class VllmEngine(TokenEngine):
     """Steps vLLM's own engine, since `LLM.generate` returns nothing until all has finished."""
 
     def __init__(self, name: str, llm: Any, in_flight: int | None = None) -> None:
         self.model, self.llm = name, llm
         config = llm.llm_engine.vllm_config
         self.context_length = config.model_config.max_model_len
+        self.dtype = str(config.model_config.dtype).removeprefix("torch.")
         self.tokenizer = LocalTokenizer(llm.get_tokenizer())
         # Twice what can run at once, so that a request is always waiting.
         capacity = config.scheduler_config.max_num_seqs * config.parallel_config.data_parallel_size
-        self._in_flight = in_flight or 2 * capacity
+        self.slots = in_flight or 2 * capacity
         self._ends = end_token_ids(
             llm.get_tokenizer().eos_token_id,
             config.model_config.try_get_generation_config().get("eos_token_id"),
@@ -66,23 +78,27 @@ class VllmEngine:
             raise FpaError(f"vLLM could not load {name!r}: {error}") from error
         return cls(name, llm, in_flight)
 
-    def generate(self, requests: Iterable[Request]) -> Generator[Completion]:
-        for request, output in self._run((request, {"logprobs": 0}) for request in requests):
+    def generate(self, requests: Requests) -> Generator[Completion]:
+        for request, result in self._run(each and (each, {"logprobs": 0}) for each in requests):
+            [output] = result.outputs
             reason = finish_reason(output.finish_reason)
             if reason == FAILED:
                 yield Completion(request, FAILED)
             else:
-                ids = list(output.token_ids)
-                yield Completion(request, reason, ids, output.text, output.cumulative_logprob)
+                ids, read = list(output.token_ids), len(result.prompt_token_ids)
+                logprob = output.cumulative_logprob
+                yield Completion(request, reason, output.text, len(ids), read, ids, logprob)
 
     def next_tokens(
-        self, tokens: Tokens, indices: Sequence[int], temperature: float
+        self, tokens: Tokens, indices: Sequence[int], temperature: float, top_p: float = 1.0
     ) -> list[NextTokens]:
         logprobs: dict[int, dict[int, float]] = {index: {} for index in indices}
 
         def look_up(asks: Iterable[tuple[int, dict[str, Any]]]) -> None:
-            submissions = ((Request(tokens[:i], 1, temperature, tag=i), ask) for i, ask in asks)
-            for request, output in self._run(submissions):
+            first = Request(Prompt(""), max_tokens=1, temperature=temperature, top_p=top_p)
+            submissions = ((replace(first, prefix_ids=tokens[:i], tag=i), ask) for i, ask in asks)
+            for request, result in self._run(submissions):
+                [output] = result.outputs
                 if not output.logprobs:
                     raise FpaError("vLLM failed to give a position's probabilities; see its log")
                 logprobs[request.tag] |= {k: v.logprob for k, v in output.logprobs[0].items()}
@@ -99,18 +115,18 @@ class VllmEngine:
         self.llm.llm_engine.engine_core.shutdown()
         del self.llm
 
-    def _run(self, submissions: Iterable[_Submission]) -> Generator[tuple[Request, Any]]:
+    def _run(self, submissions: Iterable[_Submission | None]) -> Generator[tuple[Request, Any]]:
         engine, waiting = self.llm.llm_engine, iter(submissions)
         running: dict[str, Request] = {}
         try:
             while True:
-                for request, fields in islice(waiting, self._in_flight - len(running)):
+                for request, fields in ready(waiting, self.slots - len(running)):
                     running[self._submit(request, fields)] = request
                 if not running:
                     return
                 for output in engine.step():
                     if output.finished and output.request_id in running:
-                        yield running.pop(output.request_id), output.outputs[0]
+                        yield running.pop(output.request_id), output
         finally:
             if running:
                 engine.abort_request(list(running))
@@ -121,7 +137,9 @@ class VllmEngine:
             params = SamplingParams(
                 **sampling_fields(request), **fields, output_kind=RequestOutputKind.FINAL_ONLY
             )
-            [prompt] = engine.renderer.render_cmpl([{"prompt_token_ids": list(request.prefix)}])
+            [prompt] = engine.renderer.render_cmpl(
+                [{"prompt_token_ids": list(self.tokens_of(request))}]
+            )
             engine.add_request(name, prompt, params)
         except (VLLMValidationError, ValueError) as error:
             raise FpaError(f"vLLM refused a request: {error}") from error

@@ -5,7 +5,7 @@ import math
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from fpa_bayes.engines.base import Request
+from fpa_bayes.engines.base import Prompt, Request
 from tests.engines.fakes import EOS, FakeEngine
 
 # What the model's own generation config would put in place of a missing field.
@@ -87,7 +87,8 @@ class MockServer:
         prompt = tuple(body["prompt"])
         room = min(body["max_tokens"], self.engine.context_length - len(prompt))
         seed, stop = body.get("seed", 0) + sample, tuple(body.get("stop", ()))
-        done = self.engine.complete(Request(prompt, room, body["temperature"], seed, stop))
+        sampling = {"temperature": body["temperature"], "seed": seed, "stop": stop}
+        done = self.engine.complete(Request(Prompt(""), "", prompt, max_tokens=room, **sampling))
 
         def name(token):
             as_id = body.get("return_tokens_as_token_ids")

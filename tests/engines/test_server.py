@@ -127,7 +127,7 @@ def test_waits_grow_and_then_the_run_stops(toy, monkeypatch):
     monkeypatch.setattr("tenacity.nap.time.sleep", waits.append)
     with MockServer(fault=lambda *_: 503) as server, pytest.raises(FpaError, match=r"503.*9 tries"):
         toy(server=server.url, in_flight=1)
-    assert waits == sorted(waits) or waits[-1] >= 30
+    assert 0.5 <= waits[0] <= 1
     assert np.floor(waits[1:]).tolist() == [1, 2, 4, 8, 16, 30, 30]
 
 
