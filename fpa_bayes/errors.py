@@ -1,15 +1,30 @@
 """The library's own error and warning."""
 
+import re
 from collections.abc import Collection
 from numbers import Integral
+
+# Control codes, the marks that reorder text, and bytes of a file's name that are not UTF-8.
+_UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class FpaError(ValueError):
     """Something the user can mend. The message says what was wrong, where, and what to do."""
 
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
 
 class FpaWarning(UserWarning):
     """Something the user should know before relying on a result."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
+
+def printable(text: object) -> str:
+    """Text that a terminal shows and does not obey."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:

@@ -11,7 +11,16 @@ import xarray as xr
 
 from fpa_bayes.data.limits import check_limit, check_shape
 from fpa_bayes.data.rollouts import Rollouts, with_rollouts
-from fpa_bayes.data.schema import BRANCH_DIMS, FORMAT_VERSION, NO_ID, OTHER, validate
+from fpa_bayes.data.schema import (
+    BRANCH_DIMS,
+    BRANCH_FLAGS,
+    FORMAT_VERSION,
+    NO_ID,
+    NOT_ANSWERS,
+    OTHER,
+    Data,
+    validate,
+)
 from fpa_bayes.errors import FpaError
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -31,24 +40,24 @@ def build_dataset(
 ) -> xr.Dataset:
     """One question's validated dataset.
 
-    `branches` has a row for each branch of each position of the grid, sampled or not: `position`,
-    `prob` and, where known, `token`, `token_id`, `is_base` and `is_forced`.
+    `branches` has a row for each branch of each position of the grid, sampled or not: `position`
+    and, where known, `prob`, `token`, `token_id` and the `BRANCH_FLAGS`.
 
     `rollouts` has a row for each rollout in sampling order: `branch` (a row number of `branches`),
     `outcome` and, where known, `length`, `finish_reason`, `logprob` and `text`.
 
-    `outcomes` come first, seen or not; other labels follow in sorted order, with "Other" last.
+    `outcomes` come first, seen or not; other labels follow in sorted order, with non-answers last.
     `attrs` that are None are left out.
     """
     if branches.empty:
         raise FpaError("there are no rollouts at all")
     check_limit("rollouts", len(rollouts))
-    defaults = {"token": "", "token_id": NO_ID, "is_base": False, "is_forced": False}
+    defaults = {"prob": np.nan, "token": "", "token_id": NO_ID} | dict.fromkeys(BRANCH_FLAGS, False)
     branches = branches.reset_index(drop=True)
     branches = branches.assign(**{k: v for k, v in defaults.items() if k not in branches})
     positions, row = np.unique(branches["position"].to_numpy(np.int64), return_inverse=True)
     slot = _slots(branches)
-    labels, outcome = _label_outcomes(rollouts["outcome"], outcomes)
+    labels, outcome = label_outcomes(rollouts["outcome"], outcomes)
     shape = (len(positions), int(slot.max()) + 1)
     check_shape(*shape, len(labels))
     check_limit("tokens before a position", int(positions[-1]))
@@ -63,15 +72,14 @@ def build_dataset(
 
     data = xr.Dataset(
         {
-            "branch_prob": spread(branches["prob"], np.nan, float),
+            "branch_prob": spread(branches["prob"].astype(float), np.nan, float),
             "branch_token": spread(_storable_array(branches["token"]), "", object),
             "branch_token_id": spread(branches["token_id"], NO_ID, np.int64),
-            "is_base": spread(branches["is_base"], False, bool),
-            "is_forced": spread(branches["is_forced"], False, bool),
+            "is_branch": spread(True, False, bool),
+            **{flag: spread(branches[flag], False, bool) for flag in BRANCH_FLAGS},
         },
         coords={"position": positions, "branch": np.arange(shape[1]), "outcome": labels},
         attrs={
-            "format_version": FORMAT_VERSION,
             "design": design,
             "settings": json.dumps(dict(settings or {})),
         }
@@ -110,6 +118,11 @@ def build_tree(named: Mapping[str, xr.Dataset]) -> xr.DataTree:
     return xr.DataTree.from_dict({"/": root, **children})
 
 
+def gathered(named: Mapping[str | None, xr.Dataset]) -> Data:
+    """The inverse of `questions`: a lone question as it is, and many as a tree."""
+    return named[None] if None in named else build_tree({str(k): v for k, v in named.items()})
+
+
 def storable(text: str) -> str:
     """Text that netCDF can hold: it has no room for NUL or for half a surrogate pair."""
     return _SURROGATE.sub("\ufffd", text).replace("\0", "␀")
@@ -120,16 +133,19 @@ def _storable_array(texts: Iterable[str]) -> np.ndarray:
 
 
 def _slots(branches: pd.DataFrame) -> np.ndarray:
-    """Within a position: the base token, then the others by probability, then forced ones."""
-    ranked = branches.sort_values(["is_forced", "is_base", "prob"], ascending=[True, False, False])
+    """The base token, the others by probability, the rest, then forced ones in the given order."""
+    keys = branches.assign(prob=branches["prob"].astype(float).mask(branches["is_forced"], 0))
+    ranked = keys.sort_values(
+        ["is_forced", "is_rest", "is_base", "prob"], ascending=[True, True, False, False]
+    )
     return ranked.groupby("position").cumcount().sort_index().to_numpy()
 
 
-def _label_outcomes(seen: pd.Series, first: Sequence[str]) -> tuple[list[str], np.ndarray]:
+def label_outcomes(seen: pd.Series, first: Sequence[str]) -> tuple[list[str], np.ndarray]:
     codes, distinct = pd.factorize(seen)
     if (codes < 0).any():
         raise FpaError(f"rollout {np.argmax(codes < 0)} has no outcome")
     names = [storable(name) for name in distinct]
-    rest = sorted(names, key=lambda name: (name == OTHER, name))
+    rest = sorted(names, key=lambda name: (name in NOT_ANSWERS, name))
     labels = list(dict.fromkeys([*map(storable, first), *rest])) or [OTHER]
     return labels, pd.Index(labels).get_indexer(names).astype(np.int32)[codes]

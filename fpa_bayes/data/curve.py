@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 
+from fpa_bayes.data.named_outcomes import VALUE, is_numeric
 from fpa_bayes.data.rollouts import rollouts_of
 from fpa_bayes.data.schema import branch_weights, is_mixture, validate
 from fpa_bayes.data.weights import effective_counts, normalise, sampled_weights
@@ -10,29 +11,96 @@ from fpa_bayes.errors import FpaError
 
 
 def outcome_curve(data: xr.Dataset, *, weight_by_logprob: bool = False) -> xr.DataArray:
-    """The share of each outcome at each position, NaN where there are no rollouts.
+    """The paper's raw curve: the share of each outcome at each position, with no model.
 
-    Mixture counts are summed; otherwise the sampled branches are weighted by their renormalised
-    probabilities. Sampled rollouts already follow the model's probabilities, so each counts once.
-    `weight_by_logprob` weights a branch's rollouts by probability again, as the 2024 paper does.
+    A mixture's counts are summed. Otherwise the sampled branches are weighted by their
+    renormalised probabilities.
+
+    Parameters
+    ----------
+    data : Dataset
+        One question's rollouts.
+    weight_by_logprob : bool
+        Weight a branch's rollouts by their probability again, as the 2024 paper does.
+
+    Returns
+    -------
+    DataArray
+        (position, outcome), NaN where there are no rollouts. For numbers, the mean (position).
+
+    Examples
+    --------
+    >>> fpa.outcome_curve(fpa.datasets.example()).to_pandas()
     """
     data = validate(data)
-    counts = data["counts"].to_numpy()
-    share = normalise(_probability_mass(data) if weight_by_logprob else counts)
-    weight = sampled_weights(counts.sum(-1), branch_weights(data), is_mixture(data))
-    return _labelled(
-        data, np.einsum("pb,pbk->pk", weight, share), weight.sum(1) > 0, "outcome_prob"
-    )
+    if is_numeric(data):
+        return mean_of(data)
+    return curve_of(data, _probability_mass(data) if weight_by_logprob else None)
 
 
 def outcome_variance(data: xr.Dataset, *, ddof: int = 0) -> xr.DataArray:
     """The sampling variance of `outcome_curve`: Σ p̃² o(1 − o)/n, or o(1 − o)/n for a mixture.
 
-    That is the paper's formula; `ddof=1` divides by n − 1 instead, which makes it unbiased.
+    Parameters
+    ----------
+    data : Dataset
+        One question's rollouts, with labels as outcomes.
+    ddof : int
+        0 is the paper's formula. 1 divides by n − 1, which makes it unbiased.
+
+    Returns
+    -------
+    DataArray
+        (position, outcome), NaN where there are no rollouts.
+
+    Examples
+    --------
+    >>> fpa.outcome_variance(fpa.datasets.example(), ddof=1) ** 0.5
     """
-    data = validate(data)
+    return variance_of(_with_labels(data), ddof)
+
+
+def position_counts(data: xr.Dataset) -> xr.DataArray:
+    """One vector of counts for each position, to use in a likelihood of your own.
+
+    Parameters
+    ----------
+    data : Dataset
+        One question's rollouts, with labels as outcomes.
+
+    Returns
+    -------
+    DataArray
+        (position, outcome). A mixture's counts are summed. Other designs give the weighted
+        estimate times its effective number of rollouts, which is fractional.
+
+    Examples
+    --------
+    >>> fpa.position_counts(fpa.datasets.example()).sum("outcome")
+    """
+    return counts_of(_with_labels(data))
+
+
+def curve_of(data: xr.Dataset, mass: np.ndarray | None = None) -> xr.DataArray:
+    counts = data["counts"].to_numpy()
+    share = normalise(counts if mass is None else mass)
+    weight = sampled_weights(counts.sum(-1), branch_weights(data), is_mixture(data))
+    curve = np.einsum("pb,pbk->pk", weight, share)
+    return _labelled(data, curve, weight.sum(1) > 0, "outcome_prob")
+
+
+def mean_of(data: xr.Dataset) -> xr.DataArray:
+    """The raw curve of a numeric outcome, over the rollouts that have a number."""
+    rollouts = data["counts"].sel(outcome=VALUE).to_numpy()
+    weight = sampled_weights(rollouts, branch_weights(data), is_mixture(data))
+    mean = (weight * data["value_sum"].to_numpy() / np.maximum(rollouts, 1)).sum(1)
+    known = np.where(weight.any(1), mean, np.nan)
+    return xr.DataArray(known, {"position": data["position"]}, name="outcome_mean")
+
+
+def variance_of(data: xr.Dataset, ddof: int = 0) -> xr.DataArray:
     if is_mixture(data):
-        counts, weight = position_counts(data).to_numpy()[:, None], np.ones((1, 1))
+        counts, weight = counts_of(data).to_numpy()[:, None], np.ones((1, 1))
     else:
         counts, weight = data["counts"].to_numpy(), branch_weights(data)
     rollouts, share = counts.sum(-1), normalise(counts)
@@ -42,15 +110,15 @@ def outcome_variance(data: xr.Dataset, *, ddof: int = 0) -> xr.DataArray:
     return _labelled(data, variance, weight.sum(1) > 0, "variance")
 
 
-def position_counts(data: xr.Dataset) -> xr.DataArray:
-    """One count vector for each position, (position, outcome); zeros where nothing was sampled.
-
-    For a mixture these are the summed counts. For the other designs they are the weighted estimate
-    times its effective number of rollouts, and so fractional.
-    """
-    data = validate(data)
+def counts_of(data: xr.Dataset) -> xr.DataArray:
     counts = effective_counts(data["counts"].to_numpy(), branch_weights(data), is_mixture(data))
     return _labelled(data, counts, np.ones(len(counts), bool), "position_counts")
+
+
+def _with_labels(data: xr.Dataset) -> xr.Dataset:
+    if is_numeric(data := validate(data)):
+        raise FpaError("this counts labels, and these outcomes are numbers; see rollout_value")
+    return data
 
 
 def _probability_mass(data: xr.Dataset) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The flat table of rollouts as arrays, and the counts that follow from it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -76,7 +77,17 @@ def with_rollouts(data: xr.Dataset, rollouts: Rollouts, design: str | None = Non
             **{_PREFIX + name: ("rollout", values) for name, values in columns.items()},
         }
     )
+    if "value" in rollouts.extras:
+        total = np.zeros(shape[:2])
+        np.add.at(total, (rollouts.row, rollouts.slot), np.nan_to_num(rollouts.extras["value"]))
+        result["value_sum"] = (BRANCH_DIMS, total)
     return result.assign_attrs(design=design or data.attrs["design"])
+
+
+def relabel(data: xr.Dataset, rollouts: Rollouts, labels: Sequence[str]) -> xr.Dataset:
+    """The grid of `data` with these rollouts, whose outcomes index the new `labels`."""
+    grid = data.drop_dims("outcome").drop_vars("value_sum", errors="ignore")
+    return with_rollouts(grid.assign_coords(outcome=list(labels)), rollouts)
 
 
 def rank_within(groups: np.ndarray) -> np.ndarray:

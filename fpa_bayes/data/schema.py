@@ -10,25 +10,31 @@ from fpa_bayes.data.limits import check_shape
 from fpa_bayes.data.weights import normalise
 from fpa_bayes.errors import FpaError, require_choice
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESIGNS = ("mixture", "per-branch", "adaptive")
-OTHER = "Other"
+UNITS = ("token", "character")
 NO_ID = -1
+
+# The labels of rollouts that could not be read, that hit the token limit, and that were pooled.
+OTHER, CUT_OFF_LABEL, RARE = NOT_ANSWERS = ("Other", "Cut off", "Rare answers")
 
 COUNT_DIMS = ("position", "branch", "outcome")
 BRANCH_DIMS = ("position", "branch")
-BRANCH_DEFAULTS: dict[str, Any] = {
+BRANCH_FLAGS = ("is_base", "is_rest", "is_forced", "is_cue")
+_BRANCH_DEFAULTS: dict[str, Any] = {
     "generated_tokens": 0,
     "branch_token": "",
     "branch_token_id": NO_ID,
-    "is_base": False,
-    "is_forced": False,
-}
+} | dict.fromkeys(BRANCH_FLAGS, False)
+
 # Engines round their probabilities, so a position's may sum to a little over 1.
 _MOST_TOTAL_PROBABILITY = 1.05
 
+type Data = xr.Dataset | xr.DataTree
+type Named = dict[str | None, xr.Dataset]
 
-def validate(data: xr.Dataset | xr.DataTree) -> xr.Dataset:
+
+def validate(data: Data) -> xr.Dataset:
     """`data` with its dims in order and optional variables filled in, or an `FpaError`."""
     if isinstance(data, xr.DataTree):
         names = ", ".join(list(data.children)[:5])
@@ -45,15 +51,30 @@ def validate(data: xr.Dataset | xr.DataTree) -> xr.Dataset:
         each.ndim > 1 and each.dims != COUNT_DIMS[: each.ndim] for each in data.variables.values()
     ):
         data = data.transpose(*COUNT_DIMS, ...)
-    shape = data["branch_prob"].shape
-    missing = {name: value for name, value in BRANCH_DEFAULTS.items() if name not in data}
-    if missing:
-        data = data.assign({name: (BRANCH_DIMS, np.full(shape, v)) for name, v in missing.items()})
+    data = completed(data)
+    require_choice("position_unit", data.attrs["position_unit"], UNITS)
     _check_labels(data)
     _check_cells(data)
     if data["counts"].dtype.kind == "f":
         data = data.assign(counts=data["counts"].astype(np.int64))
     return data
+
+
+def completed(data: xr.Dataset) -> xr.Dataset:
+    """`data` with all that a dataset may leave out. This also takes format 1 to format 2."""
+    prob = data["branch_prob"].to_numpy()
+    values = {k: np.full(prob.shape, v) for k, v in _BRANCH_DEFAULTS.items() if k not in data}
+    attrs = {"position_unit": "token"} | data.attrs | {"format_version": FORMAT_VERSION}
+    if "is_branch" not in data:
+        values["is_branch"] = ~np.isnan(prob)
+        values["is_branch"][:, 0] |= np.isnan(prob).all()
+    if np.isnan(prob).all():
+        attrs["has_branch_probs"] = 0
+    elif not has_branch_probs(data):
+        # Format 1 kept shares of the rollouts in place of unknown probabilities.
+        values["branch_prob"] = np.full(prob.shape, np.nan)
+    data = data.assign({name: (BRANCH_DIMS, each) for name, each in values.items()})
+    return data.assign_attrs(attrs)
 
 
 def _check_labels(data: xr.Dataset) -> None:
@@ -72,12 +93,14 @@ def _check_labels(data: xr.Dataset) -> None:
 
 def _check_cells(data: xr.Dataset) -> None:
     counts, prob = data["counts"].to_numpy(), data["branch_prob"].to_numpy()
-    kept = np.where(data["is_forced"], 0, np.nan_to_num(prob))
+    kept = ~data["is_forced"].to_numpy()
+    unpriced = ~data["is_branch"].to_numpy() | (np.isnan(prob) & kept & has_branch_probs(data))
+    total = np.nansum(prob * kept, axis=1)
     faults = {
         "a count is negative": counts < 0,
         "a branch probability is outside 0–1": (prob < 0) | (prob > 1 + 1e-4),
-        "the branch probabilities sum to more than 1": kept.sum(1) > _MOST_TOTAL_PROBABILITY,
-        "a branch has rollouts but no probability": np.isnan(prob) & counts.any(-1),
+        "the branch probabilities sum to more than 1": total > _MOST_TOTAL_PROBABILITY,
+        "a branch has rollouts but no probability": unpriced & counts.any(-1),
         "there are two base tokens": data["is_base"].to_numpy().sum(1) > 1,
     }
     if counts.dtype.kind == "f":
@@ -100,8 +123,12 @@ def check_format_version(attrs: dict[Any, Any]) -> None:
 
 
 def branch_weights(data: xr.Dataset) -> np.ndarray:
-    """p̃ (position, branch): renormalised probabilities, 0 in forced branches and unused slots."""
-    return normalise(np.where(data["is_forced"], 0, np.nan_to_num(data["branch_prob"].values)))
+    """p̃ (position, branch): renormalised probabilities, 0 in forced branches and unused slots.
+
+    Without probabilities the design is a mixture, where it only matters which are above 0.
+    """
+    prob = data["branch_prob" if has_branch_probs(data) else "is_branch"].to_numpy()
+    return normalise(np.where(data["is_forced"].to_numpy(), 0.0, np.nan_to_num(prob)))
 
 
 def base_slots(data: xr.Dataset) -> np.ndarray:
@@ -114,7 +141,6 @@ def is_mixture(data: xr.Dataset) -> bool:
 
 
 def has_branch_probs(data: xr.Dataset) -> bool:
-    """False where the source gave none, and `branch_prob` holds shares of the rollouts instead."""
     return bool(data.attrs.get("has_branch_probs", 1))
 
 
@@ -122,8 +148,13 @@ def settings(data: xr.Dataset) -> dict[str, Any]:
     return json.loads(data.attrs.get("settings", "{}"))
 
 
-def questions(data: xr.Dataset | xr.DataTree) -> dict[str, xr.Dataset]:
-    """The questions of a tree by name, or a single question under the name ""."""
+def questions(data: Data) -> Named:
+    """The checked questions of a tree by name, or a lone question under None."""
+    return {name: validate(each) for name, each in checked_questions(data).items()}
+
+
+def checked_questions(data: Data) -> Named:
+    """The same, of data that have been checked already, such as those from `load`."""
     if isinstance(data, xr.DataTree):
-        return {name: validate(child.to_dataset()) for name, child in data.children.items()}
-    return {"": validate(data)}
+        return {name: child.to_dataset() for name, child in data.children.items()}
+    return {None: data}

@@ -11,31 +11,89 @@ from fpa_bayes.errors import FpaError, require_whole
 
 
 def thin(data: xr.Dataset, samples: int, stride: int = 1, seed: int = 0) -> xr.Dataset:
-    """Keep `samples` rollouts at every `stride`-th sampled position, as a mixture.
+    """Keep the rollouts that a cheaper, even run would have seen.
 
-    Each time, a branch is picked by its probability and gives its next unused rollout; data that
-    are a mixture already give their first rollouts. Every position and branch probability stays.
-    For one seed, a smaller `samples` gives a prefix of a larger one.
+    Each time, a branch is picked by its probability and gives its next unused rollout. Data that
+    are a mixture already give their first rollouts.
+
+    Parameters
+    ----------
+    data : Dataset
+        One question's rollouts.
+    samples : int
+        How many to keep at a position. For one seed, fewer are a prefix of more.
+    stride : int
+        Keep them at every `stride`-th sampled position.
+    seed : int
+        Of the picks.
+
+    Returns
+    -------
+    Dataset
+        A mixture, with every position and branch probability of `data`.
+
+    Examples
+    --------
+    >>> cheap = fpa.thin(fpa.datasets.example(), samples=5, stride=2)
     """
-    data = validate(data)
+    return thinned(validate(data), samples, stride, seed)
+
+
+def split(
+    data: xr.Dataset, samples: int, stride: int = 1, seed: int = 0
+) -> tuple[xr.Dataset, xr.Dataset]:
+    """Thin the rollouts, and keep the others to score a fit against.
+
+    Parameters
+    ----------
+    data, samples, stride, seed
+        As in `thin`.
+
+    Returns
+    -------
+    tuple of Dataset
+        What `thin` keeps, and what it leaves out.
+
+    Examples
+    --------
+    >>> cheap, rest = fpa.split(fpa.datasets.example(), samples=5)
+    """
+    kept = thinned(data := validate(data), samples, stride, seed)
+    return kept, remainder(data, kept)
+
+
+def left_out(data: xr.Dataset, kept: xr.Dataset) -> xr.Dataset:
+    """The rollouts that `thin` or `replay` did not take.
+
+    Parameters
+    ----------
+    data : Dataset
+        All of one question's rollouts.
+    kept : Dataset
+        Those that were taken.
+
+    Returns
+    -------
+    Dataset
+        Each branch's later rollouts.
+
+    Examples
+    --------
+    >>> data = fpa.datasets.example()
+    >>> rest = fpa.left_out(data, fpa.thin(data, samples=5))
+    """
+    return remainder(validate(data), validate(kept))
+
+
+def thinned(data: xr.Dataset, samples: int, stride: int = 1, seed: int = 0) -> xr.Dataset:
     rollouts = rollouts_of(data)
     kept = rollouts.take(_pick(data, rollouts, samples, stride, seed))
     record = settings(data) | {"thinned": {"samples": int(samples), "stride": int(stride)}}
     return with_rollouts(data, kept, "mixture").assign_attrs(settings=json.dumps(record))
 
 
-def split(
-    data: xr.Dataset, samples: int, stride: int = 1, seed: int = 0
-) -> tuple[xr.Dataset, xr.Dataset]:
-    """What `thin` keeps, and the rollouts that it leaves out, to score a fit against."""
-    kept = thin(data, samples, stride, seed)
-    return kept, left_out(data, kept)
-
-
-def left_out(data: xr.Dataset, kept: xr.Dataset) -> xr.Dataset:
-    """The rollouts of `data` that `thin` or `replay` did not take: each branch's later ones."""
-    data = validate(data)
-    rollouts, taken = rollouts_of(data), validate(kept)["counts"].to_numpy().sum(-1)
+def remainder(data: xr.Dataset, kept: xr.Dataset) -> xr.Dataset:
+    rollouts, taken = rollouts_of(data), kept["counts"].to_numpy().sum(-1)
     rank = rank_within(rollouts.row * taken.shape[1] + rollouts.slot)
     return with_rollouts(data, rollouts.take(rank >= taken[rollouts.row, rollouts.slot]))
 

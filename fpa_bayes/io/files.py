@@ -3,11 +3,13 @@
 import os
 import re
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pandas as pd
+
+from fpa_bayes.errors import FpaError
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _PLAIN_NUMBER = re.compile(r"-\d+(\.\d+)?")
@@ -26,6 +28,15 @@ def atomic_path(path: str | Path) -> Iterator[Path]:
         scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def require_replaceable(path: Path, may_replace: Callable[[Path], object], problem: str) -> None:
+    """Refuse to write over a file that has content, unless `may_replace` reads it and agrees."""
+    if path.exists() and path.stat().st_size:
+        with suppress(FpaError):
+            if may_replace(path):
+                return
+        raise FpaError(f"{path} {problem}")
 
 
 def _inert(cell: object) -> object:

@@ -16,8 +16,8 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from fpa_bayes.data.building import build_tree, storable
-from fpa_bayes.data.schema import DESIGNS, NO_ID, questions
+from fpa_bayes.data.building import gathered, storable
+from fpa_bayes.data.schema import DESIGNS, NO_ID, Named, checked_questions
 from fpa_bayes.errors import FpaError, FpaWarning, require_choice
 from fpa_bayes.io.netcdf import read_netcdf
 from fpa_bayes.io.stores import decode_json, read_store
@@ -75,23 +75,43 @@ def load(
     `design` says how it was sampled. `outcomes` come first in the dataset, seen or not; for an
     array they label the columns. A `tokenizer` supplies the text of branches known only by id.
     """
+    return gathered(
+        load_each(
+            source,
+            columns=columns,
+            design=design,
+            outcomes=outcomes,
+            tokenizer=tokenizer,
+            strict=True,
+        )[0]
+    )
+
+
+def load_each(
+    source: Any,
+    *,
+    columns: Mapping[str, Any] | None = None,
+    design: str | None = None,
+    outcomes: Sequence[str] | None = None,
+    numeric: bool = False,
+    tokenizer: Tokenizer | None = None,
+    strict: bool = False,
+) -> tuple[Named, dict[str, str]]:
+    """What `load` reads, by question, and why any file of a folder could not be read."""
     if design is not None:
         require_choice("design", design, DESIGNS)
     if isinstance(outcomes, str):
         raise FpaError(f"outcomes is {outcomes!r}; it must be a list of labels")
     labels = [] if outcomes is None else [storable(as_text(label)) for label in outcomes]
-    options = _Options(columns, design, labels)
-    if isinstance(source, str | os.PathLike):
-        data = _read_path(Path(source).expanduser(), options)
-    elif isinstance(source, pd.DataFrame):
-        found = Columns(columns)
-        data = _from_table(read_frame(source, found), found, options)
-    else:
-        data = _from_counts(source, options)
-    if tokenizer is None:
-        return data
-    named = {name: _with_text(question, tokenizer) for name, question in questions(data).items()}
-    return named[""] if "" in named else build_tree(named)
+    failures: dict[str, str] = {}
+    named = _read_all(source, _Options(columns, design, labels), None if strict else failures)
+    if tokenizer:
+        named = {name: _with_text(question, tokenizer) for name, question in named.items()}
+    return named, failures
+
+
+def is_folder_of_files(path: Path) -> bool:
+    return path.is_dir() and not is_run(path)
 
 
 def is_run(path: Path) -> bool:
@@ -130,18 +150,32 @@ def _format(path: Path) -> str:
     return without_gz(path).suffix.lower()
 
 
-def _read_path(path: Path, options: _Options) -> Loaded:
-    if not path.is_dir() or is_run(path):
+def _read_all(source: Any, options: _Options, failures: dict[str, str] | None) -> Named:
+    if isinstance(source, pd.DataFrame):
+        found = Columns(options.columns)
+        return checked_questions(_from_table(read_frame(source, found), found, options))
+    if not isinstance(source, str | os.PathLike):
+        return checked_questions(_from_counts(source, options))
+    path = Path(source).expanduser()
+    if not is_folder_of_files(path):
         with naming(path):
-            return _read(path, options)
+            return checked_questions(_read(path, options))
     files = question_files(path)
-    named: dict[str, xr.Dataset] = {}
+    named: Named = {}
     for stem, file in track(files.items(), "Loading", len(files)):
-        for inner, question in questions(_read_path(file, options)).items():
-            name = f"{stem}_{inner}" if inner else stem
-            if named.setdefault(name, question) is not question:
-                raise FpaError(f"{file}: another file's question is named {name!r} too; rename one")
-    return build_tree(named)
+        try:
+            inner = _read_all(file, options, None)
+            more = {f"{stem}_{name}" if name else stem: data for name, data in inner.items()}
+            if twice := more.keys() & named.keys():
+                raise FpaError(
+                    f"{file}: another file's question is named {min(twice)!r} too; rename one"
+                )
+            named |= more
+        except (FpaError, OSError) as error:
+            if failures is None:
+                raise
+            failures[storable(file.name)] = str(error)
+    return named
 
 
 def _read(path: Path, options: _Options) -> Loaded:
@@ -188,7 +222,7 @@ def _from_counts(counts: Any, options: _Options) -> Loaded:
 def _as_recorded(data: Loaded, options: _Options, path: Path) -> Loaded:
     """Files other than tables say for themselves what the options would."""
     if options.design:
-        for question in questions(data).values():
+        for question in checked_questions(data).values():
             if (recorded := question.attrs["design"]) != options.design:
                 raise FpaError(f"its design is recorded as {recorded!r}, not {options.design!r}")
     if options.columns or options.outcomes:

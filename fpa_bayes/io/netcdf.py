@@ -12,20 +12,42 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fpa_bayes.data.building import build_tree
+from fpa_bayes.data.building import build_tree, gathered
 from fpa_bayes.data.limits import check_limit, check_shapes
-from fpa_bayes.data.schema import FORMAT_VERSION, check_format_version, questions, validate
+from fpa_bayes.data.schema import (
+    Data,
+    Named,
+    check_format_version,
+    checked_questions,
+    questions,
+    validate,
+)
 from fpa_bayes.errors import FpaError
-from fpa_bayes.io.files import atomic_path
+from fpa_bayes.io.files import atomic_path, require_replaceable
 
-_CODED = ("rollout_outcome", "rollout_finish_reason")
 _BYTES_OF_A_STRING = 64
 
 
-def save(data: xr.Dataset | xr.DataTree, path: str | Path, *, overwrite: bool = False) -> None:
-    """Write one question or a tree of them to netCDF, completely or not at all.
+def save(data: Data, path: str | Path, *, overwrite: bool = False) -> None:
+    """Write rollouts to a netCDF file, completely or not at all.
 
-    An existing file is replaced only if `data` has all of its rollouts, or with `overwrite`.
+    Parameters
+    ----------
+    data : Dataset or DataTree
+        One question, or a tree of them.
+    path : str or Path
+        A name that ends in ".nc". An existing file is replaced only if `data` has all of its
+        rollouts.
+    overwrite : bool
+        Replace the file whatever it holds.
+
+    Returns
+    -------
+    None
+
+    Examples
+    --------
+    >>> fpa.save(fpa.datasets.example(), "rollouts.nc")
     """
     path = Path(path).expanduser()
     if path.suffix.lower() != ".nc":
@@ -33,16 +55,16 @@ def save(data: xr.Dataset | xr.DataTree, path: str | Path, *, overwrite: bool = 
     named = questions(data)
     if isinstance(data, xr.DataTree) and not _is_flat(data):
         raise FpaError("a tree to save must have its questions as its children, and no deeper")
-    if not overwrite and path.exists() and path.stat().st_size and not _all_kept(path, named):
-        raise FpaError(
-            f"{path} holds something that these rollouts would not replace; choose another name, "
-            "or pass overwrite=True"
-        )
+    require_replaceable(
+        path,
+        lambda path: overwrite or _all_kept(path, named),
+        "holds something that these rollouts would not replace; choose another name, or pass "
+        "overwrite=True",
+    )
     with atomic_path(path) as scratch:
         try:
             packed = {name: _pack(question) for name, question in named.items()}
-            tree = xr.DataTree(packed[""]) if "" in packed else build_tree(packed)
-            tree.to_netcdf(scratch, engine="h5netcdf")
+            gathered(packed).to_netcdf(scratch, engine="h5netcdf")
             # A file that `load` would refuse must not pass for a saved one.
             _check_limits(scratch)
         except (TypeError, ValueError, h5netcdf.CompatibilityError) as error:
@@ -135,9 +157,9 @@ def _unpacked_size(variable: h5py.Dataset) -> int:
 
 def _pack(data: xr.Dataset) -> xr.Dataset:
     """Store the rollouts' strings compactly: netCDF pads and cannot compress plain ones."""
-    data = data.drop_encoding().assign_attrs(format_version=FORMAT_VERSION)
-    for name in _CODED:
-        if name in data:
+    data = data.drop_encoding()
+    for name, values in list(data.data_vars.items()):
+        if values.dims == ("rollout",) and values.dtype.kind in "OU" and name != "rollout_text":
             codes, labels = pd.factorize(data[name].fillna("").to_numpy().astype(object))
             data[name] = ("rollout", codes.astype(np.int32))
             data[f"{name}_labels"] = (f"{name}_label", labels.astype(str))
@@ -156,8 +178,8 @@ def _pack(data: xr.Dataset) -> xr.Dataset:
 
 
 def _unpack(data: xr.Dataset) -> xr.Dataset:
-    for name in _CODED:
-        if f"{name}_labels" in data:
+    for name in list(data.data_vars):
+        if f"{name}_label" in data.dims:
             labels = data[f"{name}_labels"].to_numpy().astype(object)
             # As unsigned numbers, negative codes are out of range and don't count from the end.
             data = data.assign({name: ("rollout", labels[data[name].to_numpy().astype(np.uint32)])})
@@ -179,11 +201,8 @@ def _unpack(data: xr.Dataset) -> xr.Dataset:
     return data
 
 
-def _all_kept(path: Path, named: dict[str, xr.Dataset]) -> bool:
-    try:
-        stored = questions(read_netcdf(path))
-    except FpaError:
-        return False
+def _all_kept(path: Path, named: Named) -> bool:
+    stored = checked_questions(read_netcdf(path))
     return all(name in named and _contains(named[name], old) for name, old in stored.items())
 
 

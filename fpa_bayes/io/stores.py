@@ -96,6 +96,8 @@ def read_store(content: bytes) -> xr.Dataset:
         model=store.meta.model,
         correct_answer=store.meta.answer_letter,
         base_finish_reason=store.base.finish_reason,
+        # The release's own curves are over these categories, so "Other" is not split further.
+        closed_outcomes=1,
     )
 
 

@@ -35,7 +35,7 @@ def to_table(data: xr.Dataset | xr.DataTree) -> pd.DataFrame:
 
 def _table(data: xr.Dataset) -> pd.DataFrame:
     counts = data["counts"].to_numpy()
-    used = ~np.isnan(data["branch_prob"].to_numpy())
+    used = data["is_branch"].to_numpy()
     if "rollout" in data.dims:
         rollouts = rollouts_of(data)
         cells = {"row": rollouts.row, "slot": rollouts.slot, "outcome": rollouts.outcome}

@@ -1,0 +1,97 @@
+"""Outcomes as models see them: cut-off rollouts apart from unreadable ones, rare answers pooled."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import xarray as xr
+
+from fpa_bayes.data.curve import curve_of
+from fpa_bayes.data.rollouts import relabel, rollouts_of
+from fpa_bayes.data.schema import CUT_OFF_LABEL, NOT_ANSWERS, OTHER, RARE
+from fpa_bayes.errors import FpaWarning
+
+MOST_OUTCOMES = 50
+
+
+def as_modelled(data: xr.Dataset) -> xr.Dataset:
+    return _with_rare_pooled(_with_cut_off_apart(data))
+
+
+def relabelled[T: (xr.Dataset, xr.DataArray)](reference: T, like: xr.Dataset) -> T:
+    """Other rollouts, or a known curve, with their outcomes grouped as the modelled `like` has."""
+    labels = like["outcome"].values.tolist()
+    if isinstance(reference, xr.Dataset) and (CUT_OFF_LABEL in labels or OTHER not in labels):
+        reference = _with_cut_off_apart(reference)
+    if "pooled_outcomes" not in like.attrs:
+        return reference
+    # A fit of format 1 pooled them as "Other".
+    rest = RARE if RARE in labels else OTHER
+    kept = [label for label in labels if label != rest]
+    if isinstance(reference, xr.Dataset):
+        return _keeping(reference, kept, rest)
+    return _summed(reference, kept, rest)
+
+
+def _with_cut_off_apart(data: xr.Dataset) -> xr.Dataset:
+    """Tables and runs of format 1 have both under "Other", beside each rollout's finish reason."""
+    labels = data["outcome"].values.tolist()
+    if (
+        "rollout_finish_reason" not in data
+        or OTHER not in labels
+        or "closed_outcomes" in data.attrs
+    ):
+        return data
+    rollouts = rollouts_of(data)
+    is_cut_off = rollouts.extras["finish_reason"] == "length"
+    is_cut_off &= rollouts.outcome == labels.index(OTHER)
+    if not is_cut_off.any():
+        return data
+    labels = list(dict.fromkeys([*labels, CUT_OFF_LABEL]))
+    outcome = np.where(is_cut_off, labels.index(CUT_OFF_LABEL), rollouts.outcome)
+    data = relabel(data, replace(rollouts, outcome=outcome), labels)
+    if data.attrs.get("base_answer") == OTHER and data.attrs.get("base_finish_reason") == "length":
+        data.attrs["base_answer"] = CUT_OFF_LABEL
+    return data
+
+
+def _with_rare_pooled(data: xr.Dataset) -> xr.Dataset:
+    """At most 50 outcomes, or more only if more than that lead at some position."""
+    labels = data["outcome"].to_numpy()
+    if len(labels) <= MOST_OUTCOMES or "pooled_outcomes" in data.attrs:
+        return data
+    totals = data["counts"].sum(("position", "branch")).to_numpy()
+    by_frequency = np.argsort(-totals, kind="stable")
+    curve = curve_of(data).dropna("position").to_numpy()
+    named = [data.attrs.get(name, OTHER) for name in ("correct_answer", "base_answer")]
+    keep = np.isin(labels, [*named, *NOT_ANSWERS])
+    # Of answers that tie for the lead, the one most frequent overall leads.
+    keep[by_frequency[curve[:, by_frequency].argmax(1)]] = True
+    keep &= labels != RARE
+    spare = [k for k in by_frequency if not keep[k] and labels[k] != RARE]
+    keep[spare[: max(MOST_OUTCOMES - 1 - keep.sum(), 0)]] = True
+    if keep.all():
+        return data
+    warnings.warn(
+        f"{len(labels):,} distinct outcomes: modelling {keep.sum()} of them, and pooling the other "
+        f'{(~keep).sum():,} ({totals[~keep].sum() / totals.sum():.1%} of rollouts) as "{RARE}"',
+        FpaWarning,
+        stacklevel=3,
+    )
+    pooled = _keeping(data, labels[keep].tolist(), RARE)
+    return pooled.assign_attrs(pooled_outcomes=int((~keep).sum()))
+
+
+def _keeping(data: xr.Dataset, labels: list[str], rest: str) -> xr.Dataset:
+    result = data.drop_dims("outcome").assign(counts=_summed(data["counts"], labels, rest))
+    if "rollout_outcome" in data:
+        outcome = data["rollout_outcome"]
+        result["rollout_outcome"] = outcome.where(outcome.to_pandas().isin(labels).values, rest)
+    return result
+
+
+def _summed(values: xr.DataArray, labels: list[str], rest: str) -> xr.DataArray:
+    """These outcomes, and the sum of all others as a last one."""
+    kept = values.reindex(outcome=labels, fill_value=0)
+    others = (values.sum("outcome") - kept.sum("outcome")).expand_dims(outcome=[rest], axis=-1)
+    return xr.concat([kept, others], "outcome")

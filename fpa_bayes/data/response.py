@@ -1,0 +1,57 @@
+"""The base path's text, whether positions count tokens or characters."""
+
+import numpy as np
+import xarray as xr
+
+from fpa_bayes.data.schema import base_slots
+
+# Reasoning about mathematics, where most traces by characters come from, is this dense.
+CHARACTERS_IN_A_TOKEN = 3
+
+
+def unit_of(data: xr.Dataset) -> str:
+    """What a position counts: "token" or "character"."""
+    return str(data.attrs["position_unit"])
+
+
+def response_length(data: xr.Dataset) -> int:
+    """In the unit of positions. Without the text, the response ends with the last position."""
+    return max(len(_units(data) or ()), int(data["position"].values[-1]) + 1)
+
+
+def token_positions(data: xr.Dataset) -> np.ndarray:
+    """About how many tokens precede each position: whole numbers that increase."""
+    positions = data["position"].to_numpy().astype(np.int64)
+    if unit_of(data) == "token":
+        return positions
+    steps = np.maximum(np.diff(positions) // CHARACTERS_IN_A_TOKEN, 1)
+    return np.append(positions[0] // CHARACTERS_IN_A_TOKEN, steps).cumsum()
+
+
+def text_between(data: xr.Dataset, start: int, stop: int) -> str:
+    """The text from position `start` up to, and without, `stop`, as far as it is known."""
+    if (units := _units(data)) is not None:
+        return "".join(units[start:stop])
+    return "".join(_base_texts(data)[slice(*np.searchsorted(data["position"], [start, stop]))])
+
+
+def pieces(data: xr.Dataset) -> list[str]:
+    """The text from each position to the next. An ellipsis stands for tokens that are not known."""
+    starts, units = data["position"].values.tolist(), _units(data)
+    spans = list(zip(starts, [*starts[1:], response_length(data)], strict=True))
+    if units is not None:
+        return ["".join(units[start:stop]) for start, stop in spans]
+    return [
+        f"{text} … " if text and stop - start > 1 else text
+        for text, (start, stop) in zip(_base_texts(data), spans, strict=True)
+    ]
+
+
+def _units(data: xr.Dataset) -> str | list[str] | None:
+    if unit_of(data) == "character":
+        return data.attrs.get("base_response")
+    return data["base_token"].values.tolist() if "base_token" in data else None
+
+
+def _base_texts(data: xr.Dataset) -> list[str]:
+    return data["branch_token"].values[np.arange(data.sizes["position"]), base_slots(data)].tolist()
