@@ -74,7 +74,7 @@ def _model(found: Findings) -> dict[str, Any]:
 def _branches(found: Findings) -> dict[str, Any]:
     """Every branch, in the order of positions. Those of row r are `starts[r]` to `starts[r+1]`."""
     data = found.data
-    present = data["branch_prob"].notnull().to_numpy()
+    present = data["is_branch"].to_numpy()
     row, slot = np.nonzero(present)
     shares = branch_outcomes(found.fit, level=found.level)
     keys = pd.MultiIndex.from_arrays([found.positions[row], slot])

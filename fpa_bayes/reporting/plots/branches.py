@@ -33,7 +33,7 @@ def plot_branches(
         nearest = found.positions[np.abs(found.positions - position).argmin()]
         raise FpaError(f"the fit has no position {position}; the nearest is {nearest}")
     row = found.focus if position is None else found.row(position)
-    slots = np.flatnonzero(found.data["branch_prob"][row].notnull())
+    slots = np.flatnonzero(found.data["is_branch"][row])
     shares = branch_outcomes(fit, level=found.level).isel(position=row, branch=slots)
     largest = shares["mean"].max("branch").to_series().nlargest(_MOST_BARS).index
     colours = {
