@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING
 
 import xarray as xr
 
-from fpa_bayes.data.rare import pool_rare_outcomes
+from fpa_bayes.data.modelled import as_modelled
 from fpa_bayes.data.schema import branch_weights, validate
 from fpa_bayes.errors import FpaError
-from fpa_bayes.models.sampling import Groups, Sampling
+from fpa_bayes.models.observations import Observations
+from fpa_bayes.models.predictive import log_probability, replicate
+from fpa_bayes.models.sampling import CURVE_DIMS, Groups, Sampling
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -50,9 +52,39 @@ class Model(ABC):
 
         return sample_posterior(self.graph(data, sampling.seed), data, sampling)
 
+    def predictive(
+        self,
+        data: xr.Dataset,
+        groups: Groups,
+        sampling: Sampling,
+        log_likelihood: bool = False,
+        posterior: bool = False,
+        prior: bool = False,
+    ) -> Groups:
+        """ArviZ's further groups, for the fit whose `groups` are given."""
+        added = {}
+        if log_likelihood:
+            added["log_likelihood"] = self.log_likelihood(data, groups["posterior"])
+        if posterior:
+            added["posterior_predictive"] = self.replicate(data, groups["posterior"], sampling)
+        if prior:
+            from fpa_bayes.models.nuts import sample_prior
+
+            added["prior"] = sample_prior(self.graph(data, sampling.seed), sampling)
+            added["prior_predictive"] = self.replicate(data, added["prior"], sampling)
+        return added
+
+    def log_likelihood(self, data: xr.Dataset, draws: xr.Dataset) -> xr.Dataset:
+        values = log_probability(Observations.of(data).counts, draws["outcome_prob"].to_numpy())
+        return xr.Dataset({"counts": (CURVE_DIMS[:3], values)})
+
+    def replicate(self, data: xr.Dataset, draws: xr.Dataset, sampling: Sampling) -> xr.Dataset:
+        counts = replicate(Observations.of(data), draws["outcome_prob"].to_numpy(), sampling.rng(1))
+        return xr.Dataset({"counts": (CURVE_DIMS, counts)})
+
 
 def prepared(data: xr.Dataset) -> xr.Dataset:
     """Checked data as models get them."""
     if not data["counts"].to_numpy()[branch_weights(data) > 0].any():
         raise FpaError("there are no rollouts at all, so there is nothing to fit")
-    return pool_rare_outcomes(data)
+    return as_modelled(data)

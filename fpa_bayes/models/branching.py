@@ -70,6 +70,19 @@ class Branching(Model):
             ),
         }
 
+    def step_variances(
+        self,
+        data: xr.Dataset,
+        layout: Layout,
+        rng: np.random.Generator,
+        warmup: int = 10,
+        draws: int = 30,
+    ) -> np.ndarray:
+        """Each step's posterior mean d, for planning."""
+        prior = step_prior(data, layout)
+        classes = sample_classes(layout.path, VARIANCES, prior, FIRMNESS, warmup, draws, rng)
+        return VARIANCES[classes].mean(0)
+
     def graph(self, data: xr.Dataset, seed: int) -> "pm.Model":
         from fpa_bayes.models.steps.exact import exact_model
 

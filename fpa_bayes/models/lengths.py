@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
+from fpa_bayes.data.response import token_positions
 from fpa_bayes.data.schema import branch_weights
 from fpa_bayes.models.kernels.averages import decayed_sums, mean_gap
 
@@ -22,7 +23,7 @@ class Lengths:
     @classmethod
     def of(cls, data: xr.Dataset) -> "Lengths":
         """From nearby rollouts or, without their lengths, from what is left of the base path."""
-        positions = data["position"].to_numpy().astype(float)
+        positions = token_positions(data).astype(float)
         in_curve = branch_weights(data) > 0
         rollouts = (data["counts"].to_numpy().sum(-1) * in_curve).sum(1).astype(float)
         tokens = (data["generated_tokens"].to_numpy() * in_curve).sum(1).astype(float)

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import xarray as xr
 
+from fpa_bayes.data.response import token_positions
 from fpa_bayes.data.rollouts import rank_within
 from fpa_bayes.data.schema import branch_weights, is_mixture
 from fpa_bayes.data.weights import rollout_weights
@@ -14,7 +15,7 @@ from fpa_bayes.models.kernels.pooling import nearest
 
 @dataclass(frozen=True)
 class Observations:
-    positions: np.ndarray
+    positions: np.ndarray  # in tokens
     branch_counts: np.ndarray  # (position, branch, outcome)
     worth: np.ndarray  # (position, branch): what one rollout adds to its position's counts
     mixture: bool
@@ -23,7 +24,7 @@ class Observations:
     def of(cls, data: xr.Dataset) -> "Observations":
         counts, mixture = data["counts"].to_numpy(), is_mixture(data)
         worth = rollout_weights(counts.sum(-1), branch_weights(data), mixture)
-        return cls(data["position"].to_numpy().astype(np.int64), counts, worth, mixture)
+        return cls(token_positions(data), counts, worth, mixture)
 
     def combine(self, branch_counts: np.ndarray) -> np.ndarray:
         return np.einsum("...pbk,pb->...pk", branch_counts, self.worth)

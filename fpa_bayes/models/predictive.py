@@ -7,11 +7,10 @@ from fpa_bayes.data.weights import normalise
 from fpa_bayes.models.observations import Observations
 
 
-def log_likelihood(seen: Observations, curve: np.ndarray) -> np.ndarray:
-    """The multinomial log-probability of each position's counts, (..., position)."""
-    counts = seen.counts
-    constant = gammaln(counts.sum(1) + 1) - gammaln(counts + 1).sum(1)
-    return constant + xlogy(counts, curve).sum(-1)
+def log_probability(counts: np.ndarray, prob: np.ndarray) -> np.ndarray:
+    """The multinomial's, along the last axis; counts may be fractional."""
+    constant = gammaln(counts.sum(-1) + 1) - gammaln(counts + 1).sum(-1)
+    return constant + xlogy(counts, prob).sum(-1)
 
 
 def replicate(seen: Observations, curve: np.ndarray, rng: np.random.Generator) -> np.ndarray:

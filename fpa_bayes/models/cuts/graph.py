@@ -28,7 +28,8 @@ def segments_model(
             f"and there are {len(seen.sampled):,}"
         )
     samples, counts = seen.positions[seen.sampled], partition.counts
-    with pm.Model(coords=coords(data) | {"border": samples[:-1]}) as model:
+    borders = data["position"].to_numpy()[seen.sampled[:-1]]
+    with pm.Model(coords=coords(data) | {"border": borders}) as model:
         rate = pm.Beta("cut_rate", *partition.rate_prior)
         alpha = pm.LogNormal("concentration", partition.log_median, LOG_SD, dims="outcome")
         cut = pm.Bernoulli("cut", rate, dims="border")

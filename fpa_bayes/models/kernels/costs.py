@@ -11,9 +11,13 @@ from fpa_bayes.models.kernels.pelt import as_rows
 
 
 class MultinomialCost(BaseCost):
-    """−Σ c·log(c/n) of a segment's summed counts; 0 for a segment without any.
+    """The cost −Σ c·log(c/n) of a segment's summed counts, for any ruptures search.
 
-    Pass an instance as `custom_cost=` to any ruptures search.
+    Examples
+    --------
+    >>> import ruptures
+    >>> counts = fpa.position_counts(fpa.simulate(positions=20)[0]).values
+    >>> ruptures.Dynp(custom_cost=fpa.MultinomialCost(), jump=1).fit_predict(counts, n_bkps=2)
     """
 
     model = "multinomial"

@@ -20,10 +20,27 @@ _LARGEST_LOG_TABLE = 4_000_000
 def changepoints(
     counts: ArrayLike, cost: str = "multinomial", penalty: float = 8.0, min_size: int = 2
 ) -> list[int]:
-    """The best segmentation of an array (position, outcome), as exclusive ends like ruptures'.
+    """Find the segmentation with the least cost, counting `penalty` for each cut.
 
-    It minimises the segments' costs plus `penalty` for each cut. "multinomial" is −Σ c·log(c/n) of
-    a segment's summed counts, and "l2" the squared distance of its rows from their mean.
+    Parameters
+    ----------
+    counts : array_like
+        Of shape (position, outcome).
+    cost : {"multinomial", "l2"}
+        −Σ c·log(c/n) of a segment's summed counts, or its rows' squared distance from their mean.
+    penalty : float
+        The price of a cut.
+    min_size : int
+        The fewest rows in a segment.
+
+    Returns
+    -------
+    list of int
+        The row after each segment's last, as in ruptures.
+
+    Examples
+    --------
+    >>> fpa.changepoints([[9, 1], [8, 2], [1, 9], [2, 8]], penalty=4)
     """
     values = as_rows(counts, cost)
     require_whole("min_size", min_size)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
+from fpa_bayes.data.response import token_positions
 from fpa_bayes.data.schema import base_slots, branch_weights, has_branch_probs
 from fpa_bayes.data.weights import normalise
 from fpa_bayes.models.kernels.messages import Path, Targets
@@ -41,7 +42,7 @@ class Layout:
         weight, base_slot = branch_weights(data), base_slots(data)
         counts = data["counts"].to_numpy() * (weight > 0)[..., None]
         rows = np.arange(len(weight))
-        skipped = np.append(np.diff(data["position"].to_numpy().astype(np.int64)), 0)
+        skipped = np.append(np.diff(token_positions(data)), 0)
         if has_branch_probs(data):
             kept = np.minimum(np.where(weight > 0, data["branch_prob"], 0).sum(1), 1)
             is_step = (weight > 0) & (np.arange(weight.shape[1]) != base_slot[:, None])

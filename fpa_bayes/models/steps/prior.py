@@ -13,6 +13,7 @@ import numpy as np
 import xarray as xr
 from scipy.special import softmax
 
+from fpa_bayes.data.response import token_positions
 from fpa_bayes.data.schema import branch_weights
 from fpa_bayes.data.weights import normalise
 from fpa_bayes.models.kernels.averages import decayed_sums, mean_gap
@@ -69,8 +70,9 @@ def step_features(data: xr.Dataset, layout: Layout) -> np.ndarray:
     outcomes = set(data["outcome"].values.tolist())
     base_text = data["branch_token"].to_numpy()[np.arange(len(layout.node)), layout.base_slot]
     names_outcome = np.array([str(text).strip() in outcomes for text in base_text])
+    is_rest = data["is_rest"].to_numpy()[row, np.maximum(layout.step_slot, 0)]
     features = {
-        "is_rest": layout.step_slot == REST,
+        "is_rest": (layout.step_slot == REST) | (is_rest & (layout.step_slot >= 0)),
         "log_length": np.log(np.minimum(lengths.expected[row] + LENGTH_OFFSET, 1500) / 200),
         "length_shift": np.minimum(lengths.shift[row], 0.3) * 5,
         "names_outcome": names_outcome[row] & ~is_free,
@@ -82,7 +84,7 @@ def step_features(data: xr.Dataset, layout: Layout) -> np.ndarray:
 def _unrest(data: xr.Dataset) -> np.ndarray:
     """(position): how far earlier and later outcomes differ and are in doubt; typically 0."""
     counts = (data["counts"].to_numpy() * (branch_weights(data) > 0)[..., None]).sum(1, dtype=float)
-    positions = data["position"].to_numpy().astype(float)
+    positions = token_positions(data).astype(float)
     sides = decayed_sums(positions, counts, _REACH_IN_GAPS * mean_gap(positions[counts.any(1)]))
     before, after, both = (
         normalise(each + 0.25 / counts.shape[1]) for each in (*sides, sum(sides))
