@@ -1,1 +1,1 @@
-"""Models of the outcome curve, and what is read from their fits."""
+"""Fitting models to one question or many, checking the fits, and comparing them."""

@@ -8,8 +8,10 @@ import pandas as pd
 import xarray as xr
 
 from fpa_bayes.errors import FpaError, FpaWarning, require_whole
-from fpa_bayes.inference.fitting import MODELS, Builder, fit, model_name, prepared
-from fpa_bayes.inference.result import curve_draws
+from fpa_bayes.data.schema import validate
+from fpa_bayes.inference.choosing import MODELS, ModelChoice, chosen_model, model_name
+from fpa_bayes.models.base import prepared
+from fpa_bayes.models.sampling import DEFAULT_CHAINS, Sampling
 from fpa_bayes.models.observations import Observations
 from fpa_bayes.progress import track
 
@@ -18,21 +20,40 @@ _DRAWS = 100
 
 def compare(
     data: xr.Dataset,
-    models: Sequence[str | Builder] | Mapping[str, str | Builder] = tuple(MODELS),
+    models: Sequence[ModelChoice] | Mapping[str, ModelChoice] = tuple(MODELS),
     *,
     folds: int = 5,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """Cross-validate `models` over the rollouts of one question; the best comes first.
+    """Rank models by cross-validation over the rollouts of one question.
 
-    `log_score` is the mean log-probability of a held-out rollout's outcome. `difference` is from
-    the best model's, and `difference_se` its standard error over positions.
+    Parameters
+    ----------
+    data : Dataset
+        One question's rollouts.
+    models : list or dict
+        Anything that `fit` takes as a model. A dict gives them names.
+    folds : int
+        The rollouts are dealt into this many parts, and each is held out in turn.
+    seed : int
+        For the dealing and the fits.
+
+    Returns
+    -------
+    DataFrame
+        The best model first. `log_score` is the mean log-probability of a held-out outcome,
+        `difference` is from the best model's, and `difference_se` is its standard error.
+
+    Examples
+    --------
+    >>> fpa.compare(fpa.simulate(positions=20)[0], ["pooled", "raw"])
     """
     require_whole("folds", folds, least=2)
     named = models if isinstance(models, Mapping) else {model_name(m): m for m in models}
     if not named or len(named) < len(models):
         raise FpaError("give one or more models with different names, or a dict of names to models")
-    data = prepared(data)
+    data = prepared(validate(data))
+    sampling = Sampling.plan(data, DEFAULT_CHAINS, _DRAWS, seed)
     seen = Observations.of(data)
     scores = np.zeros((len(named), len(seen.positions)))
     parts = seen.folds(folds, np.random.default_rng([seed, 3]))
@@ -44,7 +65,8 @@ def compare(
         )
         for row, model in zip(scores, named.values(), strict=True):
             with warnings.catch_warnings(action="ignore", category=FpaWarning):
-                mean = curve_draws(fit(train, model, seed=seed, draws=_DRAWS)).mean(0, dtype=float)
+                curve = chosen_model(model).sample(train, sampling)["posterior"]["outcome_prob"]
+            mean = curve.to_numpy().mean((0, 1), dtype=float)
             row += (seen.combine(held_out) * np.log(np.maximum(mean, 1e-12))).sum(1)
 
     scores = scores[:, seen.sampled] / seen.counts.sum()

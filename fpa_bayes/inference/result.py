@@ -1,13 +1,14 @@
-"""The DataTree that `fit` returns: putting it together, reading it, and storing it."""
+"""The DataTree that `fit` returns: putting it together, and reading it."""
 
 import json
 from importlib.metadata import version
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from fpa_bayes.data.building import storable
-from fpa_bayes.data.curve import position_counts
+from fpa_bayes.data.curve import counts_of
 from fpa_bayes.data.rollouts import rank_within, rollouts_of
 from fpa_bayes.data.schema import BRANCH_DIMS, FORMAT_VERSION, is_mixture
 from fpa_bayes.errors import FpaError, require_fraction
@@ -20,7 +21,7 @@ _EXAMPLE_CHARACTERS = 480
 _MOST_EXAMPLES = 3000
 
 
-def assemble(data: xr.Dataset, groups: Groups, **attrs: str | int | float) -> xr.DataTree:
+def assemble(data: xr.Dataset, groups: Groups, attrs: dict[str, Any]) -> xr.DataTree:
     """A model's groups with their labels, beside all that later steps need of the data."""
     labelled = {name: _label(group, data) for name, group in (groups | _data_groups(data)).items()}
     root = xr.Dataset(attrs={"format_version": FORMAT_VERSION, "versions": _VERSIONS, **attrs})
@@ -37,7 +38,7 @@ def _label(group: xr.Dataset, data: xr.Dataset) -> xr.Dataset:
 
 
 def _data_groups(data: xr.Dataset) -> Groups:
-    counts = position_counts(data)
+    counts = counts_of(data)
     counts = counts.astype(np.int64) if is_mixture(data) else counts
     constant = data.drop_dims("rollout", errors="ignore").drop_vars("counts")
     groups = {
@@ -64,7 +65,7 @@ def _examples(data: xr.Dataset) -> xr.Dataset:
     order = np.argsort(rank_within(branch * outcomes + rollouts.outcome), kind="stable")
     rank = rank_within(branch[order])
     # Where there are too many, positions with a choice of token keep theirs.
-    has_choice = (data["branch_prob"].count("branch") > 1).to_numpy()[rollouts.row[order]]
+    has_choice = (data["is_branch"].sum("branch") > 1).to_numpy()[rollouts.row[order]]
     wanted = np.lexsort((rank, ~has_choice))
     chosen = rollouts.take(
         np.sort(order[wanted[rank[wanted] < _EXAMPLES_A_BRANCH][:_MOST_EXAMPLES]])
@@ -86,6 +87,18 @@ def _shortened(text: str) -> str:
 def require_fit(fit: xr.DataTree) -> None:
     if not isinstance(fit, xr.DataTree) or "posterior" not in fit.children:
         raise FpaError("expected one question's result from fpa.fit")
+
+
+def one_fit(fit: xr.DataTree) -> xr.DataTree:
+    require_fit(fit)
+    return fit
+
+
+def fits_of(tree: xr.DataTree) -> dict[str | None, xr.DataTree]:
+    """The fits in a tree by question, or a lone fit under None."""
+    children = tree.children if isinstance(tree, xr.DataTree) else {}
+    fits = {name: child for name, child in children.items() if "posterior" in child.children}
+    return {name: one_fit(fit) for name, fit in (fits.items() or [(None, tree)])}
 
 
 def data_of(fit: xr.DataTree) -> xr.Dataset:
@@ -111,11 +124,7 @@ def level_of(fit: xr.DataTree, level: float | None) -> float:
 
 def interval(draws: np.ndarray, level: float) -> np.ndarray:
     """The equal-tailed interval along the first axis, as (2, ...)."""
-    # Sorting a contiguous copy is several times quicker than np.quantile's partition.
+    # NumPy's selection is twice as quick on rows that are contiguous and in order.
     ordered = np.array(np.moveaxis(draws, 0, -1), order="C")
     ordered.sort()
-    where = (len(draws) - 1) * np.array([1 - level, 1 + level]) / 2
-    below = where.astype(int)
-    above = np.minimum(below + 1, len(draws) - 1)
-    ends = ordered[..., below] + (where - below) * (ordered[..., above] - ordered[..., below])
-    return np.moveaxis(ends, -1, 0)
+    return np.quantile(ordered, [(1 - level) / 2, (1 + level) / 2], axis=-1, overwrite_input=True)

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from fpa_bayes.inference.checks.convergence import rhat_and_ess
 from fpa_bayes.inference.checks.record import Check, judge
 from fpa_bayes.models.observations import Observations
 from fpa_bayes.models.predictive import replicate
 from fpa_bayes.models.sampling import Groups
 
 _REPLICATES = 39
+# ArviZ takes a millisecond for each position, so all of them would take as long as the fit.
+_POSITIONS_WATCHED = 32
 
 
 def fit_checks(data: xr.Dataset, groups: Groups, rng: np.random.Generator) -> Iterator[Check]:
@@ -23,19 +24,22 @@ def fit_checks(data: xr.Dataset, groups: Groups, rng: np.random.Generator) -> It
 
 
 def _convergence(groups: Groups, curve: np.ndarray) -> Check:
-    """R-hat and ESS at each position, of the outcome whose draws vary most there."""
+    """R-hat and ESS at evenly spaced positions, of the outcome whose draws vary most there."""
     spread = np.ptp(curve[:, :: max(curve.shape[1] // 16, 1)], axis=(0, 1))
     rows = np.flatnonzero(spread.max(1) > 1e-6)
     if groups["posterior"].attrs.get("independent_draws") or not len(rows):
         return Check(
             "convergence", "pass", np.nan, "The draws are exact, with nothing to converge."
         )
-    draws = np.moveaxis(curve[:, :, rows, spread.argmax(1)[rows]], -1, 0)
-    parts = [
-        rhat_and_ess(np.ascontiguousarray(p)) for p in np.array_split(draws, len(rows) // 2000 + 1)
-    ]
-    rhat, ess = map(np.concatenate, zip(*parts, strict=True))
-    worst_rhat, worst_ess = np.quantile(rhat, 0.95), np.quantile(ess, 0.05)
+    from arviz_stats.base import array_stats
+
+    rows = rows[:: -(-len(rows) // _POSITIONS_WATCHED)]
+    draws = np.moveaxis(curve[:, :, rows, spread.argmax(1)[rows]], -1, 0).astype(float)
+    # A lone chain is compared with itself, half against half.
+    if draws.shape[1] == 1:
+        draws = draws[..., draws.shape[2] % 2 :].reshape(len(rows), 2, -1)
+    worst_rhat = np.quantile(array_stats.rhat(draws), 0.95)
+    worst_ess = np.quantile(array_stats.ess(draws), 0.05)
     stats = groups.get("sample_stats", xr.Dataset())
     diverged = float(stats["diverging"].mean()) if "diverging" in stats else 0.0
     return judge(

@@ -19,14 +19,29 @@ def run_checks(data: xr.Dataset, groups: Groups, rng: np.random.Generator) -> xr
     checks = [*fit_checks(data, groups, rng), *data_checks(data)]
     for check in checks:
         if check.verdict == "fail":
-            warnings.warn(f"failed check, {check.name}: {check.advice}", FpaWarning, stacklevel=3)
+            warnings.warn(f"failed check, {check.name}: {check.advice}", FpaWarning, stacklevel=4)
     records = [asdict(check) for check in checks]
     columns = {name: ("check", [record[name] for record in records]) for name in records[0]}
     return xr.Dataset(columns, {"check": [check.name for check in checks]}).drop_vars("name")
 
 
 def diagnostics(fit: xr.DataTree) -> pd.DataFrame:
-    """A row for each check: `name`, `verdict` (pass, warn or fail), `figure` and `advice`."""
+    """List the checks that `fit` ran on the model and on the rollouts.
+
+    Parameters
+    ----------
+    fit : DataTree
+        A result of `fit`.
+
+    Returns
+    -------
+    DataFrame
+        A row for each check: `name`, `verdict` (pass, warn or fail), `figure` and `advice`.
+
+    Examples
+    --------
+    >>> fpa.diagnostics(fpa.fit(fpa.simulate(positions=20)[0]))
+    """
     require_fit(fit)
     table = fit["diagnostics"].to_dataset().to_dataframe().rename_axis("name").reset_index()
     return table[["name", "verdict", "figure", "advice"]]
