@@ -54,6 +54,10 @@ def chosen_model(model: ModelChoice, **options: Any) -> Model:
 def model_name(model: ModelChoice) -> str:
     """A user's function goes by its name or, if that is just `build`, by its module's."""
     if isinstance(model, str | Model):
-        return model if isinstance(model, str) else getattr(model, "name", type(model).__name__.lower())
+        return (
+            model
+            if isinstance(model, str)
+            else getattr(model, "name", type(model).__name__.lower())
+        )
     name = getattr(model, "__name__", "custom")
     return model.__module__.rpartition(".")[2].strip("_") if name == "build" else name

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fpa_bayes.errors import FpaError, FpaWarning, require_whole
 from fpa_bayes.data.schema import validate
+from fpa_bayes.errors import FpaError, FpaWarning, require_whole
 from fpa_bayes.inference.choosing import MODELS, ModelChoice, chosen_model, model_name
 from fpa_bayes.models.base import prepared
-from fpa_bayes.models.sampling import DEFAULT_CHAINS, Sampling
 from fpa_bayes.models.observations import Observations
+from fpa_bayes.models.sampling import DEFAULT_CHAINS, Sampling
 from fpa_bayes.progress import track
 
 _DRAWS = 100

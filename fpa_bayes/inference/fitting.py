@@ -112,7 +112,9 @@ def fit(
     if isinstance(chosen, UsersModel):
         many = {name: ready(each) for name, each in many.items()}
         graph = chosen.write(build_tree(many))
-        return fit_prepared(next(iter(many.values())), replace(chosen, write=lambda _: graph), request)
+        return fit_prepared(
+            next(iter(many.values())), replace(chosen, write=lambda _: graph), request
+        )
     if jobs is None and len(many) < _WORTH_PROCESSES:
         jobs = 1
     fits, failures = map_questions(lambda _, q: fit_prepared(ready(q), chosen, request), many, jobs)

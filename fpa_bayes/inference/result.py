@@ -10,7 +10,7 @@ import xarray as xr
 from fpa_bayes.data.building import storable
 from fpa_bayes.data.curve import counts_of
 from fpa_bayes.data.rollouts import rank_within, rollouts_of
-from fpa_bayes.data.schema import BRANCH_DIMS, FORMAT_VERSION, is_mixture
+from fpa_bayes.data.schema import BRANCH_DIMS, FORMAT_VERSION, completed, is_mixture
 from fpa_bayes.errors import FpaError, require_fraction
 from fpa_bayes.models.sampling import CURVE_DIMS, DRAW_DIMS, Groups
 
@@ -104,7 +104,8 @@ def fits_of(tree: xr.DataTree) -> dict[str | None, xr.DataTree]:
 def data_of(fit: xr.DataTree) -> xr.Dataset:
     """The data that were fitted, without the table of single rollouts."""
     require_fit(fit)
-    return fit["constant_data"].to_dataset().assign(counts=fit["observed_data"]["branch_counts"])
+    data = fit["constant_data"].to_dataset().assign(counts=fit["observed_data"]["branch_counts"])
+    return data if data.attrs.get("format_version") == FORMAT_VERSION else completed(data)
 
 
 def curve_draws(fit: xr.DataTree) -> np.ndarray:

@@ -9,6 +9,7 @@ from scipy.stats import multinomial
 
 import fpa_bayes as fpa
 from fpa_bayes.data.building import build_dataset, build_tree
+from fpa_bayes.data.named_outcomes import with_outcome
 from fpa_bayes.models.sampling import Sampling
 
 MODELS = ["raw", "pooled", "segments", "branching"]
@@ -92,7 +93,7 @@ def test_rare_outcomes_are_pooled_but_never_a_leader():
         fit = fpa.fit(data)
     counts = fit["observed_data"]["counts"]
     assert counts.sizes["outcome"] == 50
-    assert counts.sel(outcome=["late", "Other"]).values.tolist() == [[0, 36], [2, 1]]
+    assert counts.sel(outcome=["late", "Rare answers"]).values.tolist() == [[0, 36], [2, 1]]
     assert data.sizes["outcome"] == 62
     assert fpa.score(fit, data)["raw_tvd"] == 0
     assert fpa.score(fit, fpa.outcome_curve(data))["raw_tvd"] == pytest.approx(0)
@@ -144,3 +145,33 @@ def test_no_rollouts_at_all_is_an_error():
     data = fpa.simulate(positions=5)[0]
     with pytest.raises(fpa.FpaError, match="no rollouts at all"):
         fpa.fit(fpa.left_out(data, data))
+
+
+def test_a_model_object_is_its_string_with_settings():
+    data = fpa.simulate(positions=20)[0]
+    by_name = fpa.fit(data, "pooled", cost="l2", bandwidth=4)
+    xr.testing.assert_identical(fpa.fit(data, fpa.Pooled(cost="l2"), bandwidth=4), by_name)
+    assert by_name.attrs["model"] == "pooled"
+
+
+@pytest.mark.slow
+def test_jobs_change_no_draw():
+    tree = build_tree({f"q{seed}": fpa.simulate(positions=9, seed=seed)[0] for seed in range(3)})
+    xr.testing.assert_identical(fpa.fit(tree, "raw", jobs=2), fpa.fit(tree, "raw", jobs=1))
+
+
+def test_a_named_outcome_is_fitted():
+    data = fpa.simulate(positions=5)[0]
+    late = np.where(data["rollout_position"] > 2, "yes", "no")
+    fit = fpa.fit(with_outcome(data, "late", late), "raw", outcome="late")
+    assert fit["observed_data"]["counts"].sel(outcome="yes").values.tolist() == [0, 0, 0, 20, 20]
+    with pytest.raises(fpa.FpaError, match="unknown outcome 'early'; choose from answer"):
+        fpa.fit(data, outcome="early")
+
+
+def test_data_are_validated_once(monkeypatch):
+    data, calls = fpa.simulate(positions=9)[0], []
+    monkeypatch.setattr("fpa_bayes.data.schema._check_cells", calls.append)
+    fpa.fit(data)
+    fpa.compare(data, folds=2)
+    assert len(calls) == 2
