@@ -6,12 +6,14 @@ import numpy as np
 import xarray as xr
 
 from fpa_bayes.analysis.scoring import Errors, complete_curve
-from fpa_bayes.data.curve import outcome_curve, outcome_variance
+from fpa_bayes.data.curve import curve_of, variance_of
+from fpa_bayes.data.named_outcomes import is_numeric
+from fpa_bayes.data.response import token_positions
 from fpa_bayes.data.rollouts import rank_within, rollouts_of, with_rollouts
-from fpa_bayes.data.schema import branch_weights, is_mixture
-from fpa_bayes.data.weights import tvd
+from fpa_bayes.data.schema import branch_weights, has_branch_probs, is_mixture
+from fpa_bayes.data.weights import normalise, tvd
 from fpa_bayes.errors import FpaError
-from fpa_bayes.inference.fitting import prepared
+from fpa_bayes.models.base import prepared
 
 LEVEL = 0.9
 # A reference's step is a fork above this size and this many standard errors.
@@ -33,6 +35,8 @@ class Halves:
 
     @classmethod
     def of(cls, data: xr.Dataset) -> "Halves":
+        if is_numeric(data):
+            raise FpaError("a study needs outcomes that are labels, and these are numbers")
         data = prepared(data).drop_vars(["rollout_text", "rollout_finish_reason"], errors="ignore")
         rollouts, width = rollouts_of(data), data.sizes["branch"]
         groups = rollouts.row * width + (0 if is_mixture(data) else rollouts.slot)
@@ -43,26 +47,18 @@ class Halves:
         rows = np.flatnonzero(~np.isnan(truth[:, 0]))
         if not len(rows) or not early.any():
             raise FpaError("a study needs two or more rollouts of every branch")
-        truth, noise = truth[rows], outcome_variance(second, ddof=1).to_numpy()[rows]
-        near = _near_fork(data["position"].to_numpy()[rows], truth, noise)
-        whole_curve = outcome_curve(data).to_numpy()[rows]
-        return cls(
-            with_rollouts(data, rollouts),
-            first,
-            second,
-            rank,
-            rows,
-            truth,
-            noise,
-            whole_curve,
-            near,
-        )
+        truth, noise = truth[rows], variance_of(second, ddof=1).to_numpy()[rows]
+        near = _near_fork(token_positions(data)[rows], truth, noise)
+        whole, curve = with_rollouts(data, rollouts), curve_of(data).to_numpy()[rows]
+        return cls(whole, first, second, rank, rows, truth, noise, curve, near)
 
     def cost_of(self, samples: int) -> int:
         """The expected tokens of `samples` rollouts at every sampled position."""
-        rollouts = np.maximum(self.first["counts"].sum("outcome"), 1)
-        mean_length = (self.first["generated_tokens"] / rollouts).to_numpy()
-        return round(samples * float((branch_weights(self.first) * mean_length).sum()))
+        rollouts, weight = self.first["counts"].to_numpy().sum(-1), branch_weights(self.first)
+        if not has_branch_probs(self.first):
+            weight = normalise(rollouts * (weight > 0))
+        mean_length = self.first["generated_tokens"].to_numpy() / np.maximum(rollouts, 1)
+        return round(samples * float((weight * mean_length).sum()))
 
     def measure(self, posterior: xr.DataArray, seed: int) -> dict[str, float]:
         """Sums and means from which a study's figures follow, over any set of questions."""

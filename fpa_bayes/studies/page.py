@@ -8,7 +8,6 @@ import xarray as xr
 from jinja2 import PackageLoader
 from matplotlib.figure import Figure
 
-from fpa_bayes.io.files import atomic_path
 from fpa_bayes.reporting.figures import data_uri, png
 from fpa_bayes.reporting.templating import environment
 from fpa_bayes.reporting.text import counted, visible, with_interval
@@ -36,9 +35,9 @@ class _Picture:
 
 def write_page(results: xr.Dataset, out: Path) -> None:
     pictures = _pictures(results)
+    (out / "figures").mkdir()
     for picture in pictures:
-        with atomic_path(out / "figures" / f"{picture.name}.png") as scratch:
-            scratch.write_bytes(png(picture.figure, dpi=150))
+        (out / "figures" / f"{picture.name}.png").write_bytes(png(picture.figure, dpi=150))
     template = environment(PackageLoader("fpa_bayes.studies")).get_template("study.html")
     page = template.render(
         headlines=headlines(results),
@@ -56,8 +55,7 @@ def write_page(results: xr.Dataset, out: Path) -> None:
             for group, rows in figure_table(results).groupby("group", sort=False)
         },
     )
-    with atomic_path(out / "study.html") as scratch:
-        scratch.write_text(page, encoding="utf-8")
+    (out / "study.html").write_text(page, encoding="utf-8")
 
 
 def headlines(results: xr.Dataset) -> list[str]:

@@ -154,7 +154,7 @@ def first_figure(results: xr.Dataset) -> Figure:
         ax.set(ylim=(-0.02, 1.02), ylabel="Probability", xmargin=0)
         ax.spines[["top", "right"]].set_visible(False)
     legend(axes[0], entries[: len(PALETTE)])
-    axes[-1].set_xlabel("Position in the response (tokens)")
+    axes[-1].set_xlabel(f"Position in the response ({results.attrs['position_unit']}s)")
     return figure
 
 

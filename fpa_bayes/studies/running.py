@@ -1,30 +1,34 @@
 """`study`: run the trials in parallel, keep each as it ends, and write the results."""
 
 import json
+import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import joblib
 import pandas as pd
 import xarray as xr
 
+from fpa_bayes.data.building import storable
+from fpa_bayes.data.named_outcomes import is_numeric
 from fpa_bayes.data.rollouts import rollouts_of
-from fpa_bayes.data.schema import FORMAT_VERSION, validate
-from fpa_bayes.errors import FpaError, require_whole
+from fpa_bayes.data.schema import BRANCH_FLAGS, FORMAT_VERSION, Data, questions, validate
+from fpa_bayes.errors import FpaError, FpaWarning, require_whole
 from fpa_bayes.io.files import atomic_path, write_csv
-from fpa_bayes.io.loading import load
-from fpa_bayes.io.netcdf import read_tree
-from fpa_bayes.progress import track
+from fpa_bayes.io.loading import load, load_each
+from fpa_bayes.io.results import writing_results
+from fpa_bayes.progress import Meter
 from fpa_bayes.studies.aggregating import aggregate, figure_table
 from fpa_bayes.studies.conditions import Sweep
-from fpa_bayes.studies.inputs import Question, Stores, read_questions
+from fpa_bayes.studies.inputs import Stores, grouped
 from fpa_bayes.studies.page import write_page
 from fpa_bayes.studies.showcase import showcase as first_figure
-from fpa_bayes.studies.trials import NOISE, Row, run_trials
+from fpa_bayes.studies.trials import Row, run_trials
 
-_RESULTS = "study.nc"
+_RESULTS = ("study.nc", "study.csv", "by_question.csv", "study.html")
 
 
 def study(
@@ -38,12 +42,34 @@ def study(
     showcase: str | Path | xr.Dataset | None = None,
     jobs: int = -1,
 ) -> xr.Dataset:
-    """Run the paper's experiments and ours on recorded rollouts, and write the results to `out`.
+    """Measure each method's error against the tokens it spends, on recorded rollouts.
 
-    `stores` are files or folders, each folder a group of questions; or rollouts already loaded; or
-    a mapping of group names to those. `showcase` is the question of the first figure, by default
-    the one with the most rollouts. Work goes through joblib with `jobs` workers, and what is
-    finished stays in `out`, so that the same call resumes.
+    Parameters
+    ----------
+    stores : path, list of paths, Dataset, DataTree or dict
+        The rollouts. Each folder, or each key of a dict, is a group of questions.
+    out : path
+        The folder for the page and tables. Finished work stays there, so the same call resumes.
+    samples, strides : list of int
+        The even designs to try: this many rollouts at every stride-th position.
+    budgets : list of int
+        The adaptive runs to try. A budget of 5 costs what 5 rollouts at every position do.
+    seeds : list of int
+        The figures are means over these.
+    showcase : path or Dataset, optional
+        The question whose curves are drawn. By default, the one with the most rollouts.
+    jobs : int
+        The number of joblib workers; -1 is one on each core.
+
+    Returns
+    -------
+    Dataset
+        The figures by group, estimator, samples and stride, with intervals over questions.
+
+    Examples
+    --------
+    >>> data, _ = fpa.simulate(positions=20, samples=20)
+    >>> results = fpa.study(data, "study", samples=[5], strides=[1], budgets=[], jobs=1)
     """
     sweep = Sweep(*(tuple(sorted(set(values))) for values in (samples, strides, budgets)))
     seeds, out = list(dict.fromkeys(seeds)), Path(out).expanduser()
@@ -52,99 +78,103 @@ def study(
         require_whole("a seed", seed, least=0)
     if not jobs:
         raise FpaError("jobs is 0; give the number of workers, or -1 for one on each core")
-    _refuse_to_replace_others(out)
-    shown = None if showcase is None else _showcase_question(showcase)
+    work = _Work(out / "parts", sweep, seeds)
+    if isinstance(showcase, str | Path):
+        work.chosen = Path(showcase).name, validate(load(showcase))
+    elif showcase is not None:
+        work.chosen = "the chosen question", validate(showcase)
 
-    parts: dict[tuple[str, str, int], Path] = {}
-    todo: dict[Path, tuple[Question, int]] = {}
-    sizes: list[tuple[int, Question]] = []
-    for question, data in track(read_questions(stores), "Reading", None):
-        sizes.append((int(data["counts"].sum()), question))
-        for seed in seeds:
-            part = out / "parts" / f"{_fingerprint(data, sweep, seed)}.json"
-            parts[question.group, question.name, seed] = part
-            if not part.exists():
-                todo[part] = question, seed
-    if not parts:
-        raise FpaError("there are no questions to study")
-    for part, found in track(_in_parallel(todo, sweep, jobs), "Studying", len(todo)):
-        with atomic_path(part) as scratch:
-            scratch.write_text(json.dumps(found), encoding="utf-8")
-
-    rows = pd.DataFrame(
-        {"group": group, "question": name, "seed": seed, **row}
-        for (group, name, seed), part in parts.items()
-        for row in json.loads(part.read_bytes())
-    )
-    if (
-        rows.empty
-        or (rows["estimator"] == NOISE).all()
-        or not (rows["estimator"] == "pooled").any()
-    ):
-        raise FpaError(
-            f"too few rollouts: {min(sweep.samples)} samples need twice as many of each branch, "
-            "since half are kept to score against"
-        )
-    shown = shown or max(sizes, key=lambda each: each[0])[1]
-    figure = first_figure(shown.load(), shown.name, seeds[0])
-    results = aggregate(rows, seeds[0]).merge(figure, combine_attrs="no_conflicts")
-    results.attrs |= {
-        "format_version": FORMAT_VERSION,
-        "study": json.dumps(asdict(sweep) | {"seeds": seeds}, default=int),
-        "version": version("fpa-bayes"),
-    }
-    with atomic_path(out / _RESULTS) as scratch:
-        results.to_netcdf(scratch, engine="h5netcdf")
-    write_csv(figure_table(results), out / "study.csv")
-    write_csv(rows, out / "by_question.csv")
-    write_page(results, out)
+    with writing_results(out, "study", _RESULTS) as draft:
+        rows = work.run(grouped(stores), jobs)
+        figure = first_figure(*(work.chosen or work.largest[1:]), seeds[0])
+        results = aggregate(rows, seeds[0]).merge(figure, combine_attrs="no_conflicts")
+        results.attrs |= {
+            "format_version": FORMAT_VERSION,
+            "study": json.dumps(asdict(sweep) | {"seeds": seeds}, default=int),
+            "left_out": json.dumps(sorted(work.left_out)),
+            "version": version("fpa-bayes"),
+        }
+        results.to_netcdf(draft.root / "study.nc", engine="h5netcdf")
+        write_csv(figure_table(results), draft.root / "study.csv")
+        write_csv(rows, draft.root / "by_question.csv")
+        write_page(results, draft.root)
+        draft.about["."] = sorted(set(rows["group"] + "/" + rows["question"]))
     return results
 
 
-def _in_parallel(
-    todo: dict[Path, tuple[Question, int]], sweep: Sweep, jobs: int
-) -> Iterator[tuple[Path, list[Row]]]:
-    """Workers get the rollouts and return numbers, so they need no shared disk."""
-    tasks = (
-        joblib.delayed(_trials)(part, question.name, question.load(), sweep, seed)
-        for part, (question, seed) in todo.items()
-    )
-    return joblib.Parallel(jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None)(
-        tasks
-    )
+@dataclass
+class _Work:
+    """Reads each question only when a worker is ready for it, so that few are held at a time."""
+
+    folder: Path
+    sweep: Sweep
+    seeds: list[int]
+    chosen: tuple[str, xr.Dataset] | None = None
+    largest: tuple[int, str, xr.Dataset] = field(default_factory=lambda: (-1, "", xr.Dataset()))
+    parts: dict[tuple[str, str, int], Path] = field(default_factory=dict)
+    left_out: set[str] = field(default_factory=set)
+
+    def run(self, sources: list[tuple[str, Path | Data]], jobs: int) -> pd.DataFrame:
+        """A row for each group, question, seed and condition."""
+        pool = joblib.Parallel(jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None)
+        with Meter("Studying", len(sources) * len(self.seeds)) as meter:
+            for part, name, found in pool(self._tasks(sources, meter)):
+                meter.advance()
+                if isinstance(found, str):
+                    self.left_out.add(f"{name}: {found}")
+                    continue
+                with atomic_path(part) as scratch:
+                    scratch.write_text(json.dumps(found), encoding="utf-8")
+        rows = pd.DataFrame(
+            {"group": group, "question": name, "seed": seed, **row}
+            for (group, name, seed), part in self.parts.items()
+            if part.exists()
+            for row in json.loads(part.read_bytes())
+        )
+        if rows.empty:
+            raise FpaError(min(self.left_out, default="there are no questions to study"))
+        for why in sorted(self.left_out):
+            warnings.warn(f"left out of the study: {why}", FpaWarning, stacklevel=3)
+        return rows
+
+    def _tasks(self, sources: list[tuple[str, Path | Data]], meter: Meter) -> Iterator[Any]:
+        for group, source in sources:
+            file = source.name if isinstance(source, Path) else None
+            try:
+                named = load_each(source)[0] if isinstance(source, Path) else questions(source)
+                hashes = [_fingerprint(data, self.sweep) for data in named.values()]
+            except (FpaError, OSError) as error:
+                self.left_out.add(storable(str(error)))
+                named, hashes = {}, []
+            meter.total = (meter.total or 0) + (len(named) - 1) * len(self.seeds)
+            for (inner, data), fingerprint in zip(named.items(), hashes, strict=True):
+                name = storable(" ".join(filter(None, (file, inner))) or "question")
+                if (size := int(data["counts"].sum())) > self.largest[0] and not is_numeric(data):
+                    self.largest = size, name, data
+                for seed in self.seeds:
+                    part = self.folder / f"{fingerprint}-{seed}.json"
+                    self.parts[storable(group), name, seed] = part
+                    if part.exists():
+                        meter.total -= 1
+                    else:
+                        yield joblib.delayed(_trials)(part, name, data, self.sweep, seed)
 
 
 def _trials(
     part: Path, name: str, data: xr.Dataset, sweep: Sweep, seed: int
-) -> tuple[Path, list[Row]]:
+) -> tuple[Path, str, list[Row] | str]:
+    """Workers get the rollouts and return numbers, or why there are none. They need no disk."""
     try:
-        return part, run_trials(data, sweep, seed)
+        return part, name, run_trials(data, sweep, seed)
     except FpaError as error:
-        raise FpaError(f"{name}: {error}") from None
+        return part, name, str(error)
 
 
-def _fingerprint(data: xr.Dataset, sweep: Sweep, seed: int) -> str:
+def _fingerprint(data: xr.Dataset, sweep: Sweep) -> str:
     """Changes with anything that the trials depend on, so that a stale part is never used."""
     rollouts = rollouts_of(data)
     arrays = [rollouts.row, rollouts.slot, rollouts.outcome, rollouts.length]
-    names = ("position", "outcome", "branch_prob", "branch_token", "is_base", "is_forced")
+    names = ("position", "outcome", "branch_prob", "branch_token", *BRANCH_FLAGS)
     labels = [data[name].values.tolist() for name in names]
-    rest = [labels, data.attrs, asdict(sweep), seed, version("fpa-bayes")]
+    rest = [labels, data.attrs, asdict(sweep), version("fpa-bayes")]
     return joblib.hash((arrays, json.dumps(rest, default=str)))
-
-
-def _showcase_question(showcase: str | Path | xr.Dataset) -> Question:
-    if isinstance(showcase, xr.Dataset):
-        return Question("", "the chosen question", validate(showcase))
-    return Question("", Path(showcase).name, validate(load(showcase)))
-
-
-def _refuse_to_replace_others(out: Path) -> None:
-    if out.exists() and not out.is_dir():
-        raise FpaError(f"{out} is a file; a study needs a folder")
-    if (out / _RESULTS).exists():
-        if "study" in read_tree(out / _RESULTS).attrs:
-            return
-    elif not any((out / name).exists() for name in ("study.csv", "by_question.csv")):
-        return
-    raise FpaError(f"{out} has files that a study would replace but did not write; choose another")

@@ -8,21 +8,23 @@ import xarray as xr
 
 from fpa_bayes.analysis.summaries import curve_summary
 from fpa_bayes.collection.budget.replaying import replay
-from fpa_bayes.data.curve import outcome_curve
-from fpa_bayes.data.thinning import thin
+from fpa_bayes.data.curve import curve_of
+from fpa_bayes.data.response import unit_of
+from fpa_bayes.data.thinning import thinned
 from fpa_bayes.data.weights import tvd
 from fpa_bayes.errors import FpaError, FpaWarning
-from fpa_bayes.inference.fitting import fit, prepared
+from fpa_bayes.inference.fitting import fit
+from fpa_bayes.models.base import prepared
 
 _SAMPLES, _STRIDE = 20, 2
 
 
-def showcase(data: xr.Dataset, name: str, seed: int) -> xr.Dataset:
+def showcase(name: str, data: xr.Dataset, seed: int) -> xr.Dataset:
     """Each panel's curve, tokens and TVD from the first; empty if there are too few rollouts."""
     with warnings.catch_warnings(action="ignore", category=FpaWarning):
-        data = prepared(data)
         try:
-            few = thin(data, _SAMPLES, _STRIDE, seed)
+            data = prepared(data)
+            few = thinned(data, _SAMPLES, _STRIDE, seed)
         except FpaError:
             return xr.Dataset()
         design = f"S={_SAMPLES}, N={_STRIDE}"
@@ -47,12 +49,12 @@ def showcase(data: xr.Dataset, name: str, seed: int) -> xr.Dataset:
             "showcase_tvd": ("panel", np.nanmean(tvd(curves[..., 0], curves[0, ..., 0]), axis=1)),
         },
         {"panel": list(panels), "position": data["position"], "outcome": data["outcome"]},
-        {"showcase_question": name},
+        {"showcase_question": name, "position_unit": unit_of(data)},
     )
 
 
 def _raw(data: xr.Dataset) -> np.ndarray:
-    return outcome_curve(data).to_numpy()[..., None] * [1, np.nan, np.nan]
+    return curve_of(data).to_numpy()[..., None] * [1, np.nan, np.nan]
 
 
 def _fitted(data: xr.Dataset, model: str, seed: int) -> np.ndarray:

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fpa_bayes.collection.budget.replaying import replay
-from fpa_bayes.data.curve import outcome_curve, outcome_variance
+from fpa_bayes.collection.budget.goal import Goal
+from fpa_bayes.collection.budget.replaying import replayed
+from fpa_bayes.data.curve import curve_of, variance_of
 from fpa_bayes.data.rollouts import rollouts_of, with_rollouts
 from fpa_bayes.data.schema import branch_weights, is_mixture
-from fpa_bayes.data.thinning import thin
+from fpa_bayes.data.thinning import thinned
 from fpa_bayes.data.weights import effective_counts, normalise, tvd
 from fpa_bayes.errors import FpaError, FpaWarning
 from fpa_bayes.models.sampling import Sampling
@@ -32,6 +33,11 @@ def run_trials(data: xr.Dataset, sweep: Sweep, seed: int) -> list[Row]:
     with warnings.catch_warnings(action="ignore", category=FpaWarning), silenced():
         halves = Halves.of(data)
         rows = [*_fits(halves, sweep, seed), *_noise(halves, sweep, seed)]
+    if not any(row["estimator"] == "pooled" for row in rows):
+        raise FpaError(
+            f"too few rollouts: {min(sweep.samples)} samples need twice as many of each branch, "
+            "since half are kept to score against"
+        )
     return [{k: np.asarray(v).item() for k, v in row.items()} for row in rows]
 
 
@@ -50,10 +56,10 @@ def _cheap_runs(
     """A run is left out if it asks for more than was recorded, or its budget is too small."""
     for samples, stride, methods in sweep.even_runs():
         with suppress(FpaError):
-            yield samples, stride, methods, thin(halves.first, samples, stride, seed)
+            yield samples, stride, methods, thinned(halves.first, samples, stride, seed)
     for samples in sweep.budgets:
         with suppress(FpaError):
-            bought = replay(halves.first, halves.cost_of(samples), seed=seed)
+            bought = replayed({None: halves.first}, Goal(halves.cost_of(samples)), seed)[None]
             yield samples, 1, [ADAPTIVE], bought
 
 
@@ -61,8 +67,8 @@ def _noise(halves: Halves, sweep: Sweep, seed: int) -> Iterator[Row]:
     """The TVD between two disjoint samples, and the variance among blocks of recorded rollouts."""
     for samples in sweep.samples:
         with suppress(FpaError):
-            first = outcome_curve(thin(halves.first, samples, seed=2 * seed))
-            second = outcome_curve(thin(halves.second, samples, seed=2 * seed + 1))
+            first = curve_of(thinned(halves.first, samples, seed=2 * seed))
+            second = curve_of(thinned(halves.second, samples, seed=2 * seed + 1))
             distance = np.nanmean(tvd(first.to_numpy(), second.to_numpy()))
             condition = {"estimator": NOISE, "samples": samples, "stride": 1}
             yield condition | {"tvd": distance} | _block_variance(halves, samples)
@@ -81,5 +87,5 @@ def _block_variance(halves: Halves, samples: int) -> Row:
     used = with_rollouts(data, rollouts.take(halves.rank < blocks * samples))
     return {
         "variance_seen": np.var(curves, axis=0, ddof=1)[halves.rows].sum(1).mean(),
-        "variance_formula": blocks * outcome_variance(used).to_numpy()[halves.rows].sum(1).mean(),
+        "variance_formula": blocks * variance_of(used).to_numpy()[halves.rows].sum(1).mean(),
     }

@@ -11,7 +11,7 @@ from fpa_bayes.collection.budget.outlook import Outlook
 from fpa_bayes.collection.budget.precision import half_widths
 from fpa_bayes.data.schema import questions
 from fpa_bayes.errors import FpaError
-from fpa_bayes.inference.fitting import prepared
+from fpa_bayes.models.base import prepared
 
 # Replays of the "Forking Fast" release cost about what a pilot's plan does, and most lie between
 # these multiples of it. `benchmarks/precision.py` checks that.
@@ -42,7 +42,26 @@ class Forecast:
 def forecast(
     pilot: xr.Dataset | xr.DataTree, precision: float = 0.05, *, seed: int = 0
 ) -> Forecast:
-    """The tokens that `collect(..., precision=precision)` will need if it goes on from `pilot`."""
+    """Say what `collect(..., precision=precision)` will cost if it goes on from a pilot run.
+
+    Parameters
+    ----------
+    pilot : Dataset or DataTree
+        A few rollouts of each question, with their lengths.
+    precision : float
+        The half-width that no 90% interval should exceed.
+    seed : int
+        For the fit of the pilot.
+
+    Returns
+    -------
+    Forecast
+        `tokens` in all, the pilot's included, and their likely range from `low` to `high`.
+
+    Examples
+    --------
+    >>> print(fpa.forecast(fpa.simulate(positions=20, samples=5)[0], precision=0.1))
+    """
     Goal.of(None, precision)
     spent, more, widest = 0, 0.0, 0.0
     for data in map(prepared, questions(pilot).values()):

@@ -6,12 +6,11 @@ import numpy as np
 import xarray as xr
 
 from fpa_bayes.data.weights import normalise
+from fpa_bayes.models.branching import Branching
 from fpa_bayes.models.kernels.gains import marginal_gains
-from fpa_bayes.models.kernels.gibbs import sample_classes
 from fpa_bayes.models.kernels.messages import Targets, draw_targets
 from fpa_bayes.models.lengths import Lengths
 from fpa_bayes.models.steps.layout import Layout
-from fpa_bayes.models.steps.prior import FIRMNESS, VARIANCES, step_prior
 
 _WARMUP, _SWEEPS = 20, 80
 # A stretch that looks decided keeps this much doubt, so that it is still looked at now and then.
@@ -41,9 +40,7 @@ class Outlook:
     def of(cls, data: xr.Dataset, room: np.ndarray, rng: np.random.Generator) -> "Outlook":
         layout = Layout.of(data)
         curve, (branches, row, slot) = layout.curve(), layout.branches(np.arange(len(layout.node)))
-        prior = step_prior(data, layout)
-        classes = sample_classes(layout.path, VARIANCES, prior, FIRMNESS, _WARMUP, _SWEEPS, rng)
-        variances = VARIANCES[classes].mean(0)
+        variances = Branching().step_variances(data, layout, rng, _WARMUP, _SWEEPS)
         mean, variance, _ = draw_targets(layout.path, variances, curve, rng)
         mean = normalise(np.maximum(mean, 0) + np.minimum(variance, 1)[:, None] / mean.shape[1])
         rollouts = data["counts"].to_numpy().sum(-1)[row, slot] + _LENGTH_PRIOR

@@ -11,7 +11,7 @@ from fpa_bayes.collection.budget.allocation import costing, for_precision, for_t
 from fpa_bayes.collection.budget.goal import OVERRUN, Goal, Reason
 from fpa_bayes.collection.budget.outlook import Outlook
 from fpa_bayes.collection.budget.precision import half_widths_to_plan_by
-from fpa_bayes.data.rare import pool_rare_outcomes
+from fpa_bayes.data import modelled
 from fpa_bayes.errors import FpaError, FpaWarning
 
 # The share of a budget that is spent by the end of each round.
@@ -87,7 +87,7 @@ def plan_round(
 def as_modelled(data: xr.Dataset) -> xr.Dataset:
     """The counts as `fit` will see them, which then says so itself if it pools outcomes."""
     with warnings.catch_warnings(action="ignore", category=FpaWarning):
-        return pool_rare_outcomes(data.drop_dims("rollout", errors="ignore"))
+        return modelled.as_modelled(data).drop_dims("rollout", errors="ignore")
 
 
 def _stop(limit: int, reason: Reason) -> Round:

@@ -2,15 +2,16 @@
 
 import json
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import xarray as xr
 
 from fpa_bayes.collection.budget.goal import Goal
 from fpa_bayes.collection.budget.spending import spend
-from fpa_bayes.data.building import build_tree
+from fpa_bayes.data.building import gathered
 from fpa_bayes.data.rollouts import Queues, Rollouts, rank_within, rollouts_of, with_rollouts
-from fpa_bayes.data.schema import base_slots, has_branch_probs, questions, settings
+from fpa_bayes.data.schema import Named, base_slots, has_branch_probs, questions, settings
 from fpa_bayes.errors import FpaError
 
 
@@ -21,26 +22,44 @@ def replay[T: (xr.Dataset, xr.DataTree)](
     precision: float | None = None,
     seed: int = 0,
 ) -> T:
-    """What an adaptive run would have seen: the policy of `collect`, fed from recorded rollouts.
+    """Keep the rollouts that an adaptive run would have bought from recorded ones.
 
-    It spends `budget` generated tokens, or stops once no 90% interval has a half-width above
-    `precision`; with both, the budget is a cap. The questions of a tree share one budget. The
-    attribute `stopped_by` says what ended it: "budget", "precision", "cap" or "rollouts".
+    Parameters
+    ----------
+    data : Dataset or DataTree
+        Recorded rollouts, with their lengths. The questions of a tree share one budget.
+    budget : float, optional
+        The generated tokens to spend. With a `precision`, it is the cap.
+    precision : float, optional
+        Stop once no 90% interval has a larger half-width.
+    seed : int
+        The same seed buys the same rollouts.
+
+    Returns
+    -------
+    Dataset or DataTree
+        The rollouts bought. `attrs["stopped_by"]` is "budget", "precision", "cap" or "rollouts".
+
+    Examples
+    --------
+    >>> bought = fpa.replay(fpa.datasets.example(), budget=3000)
     """
-    goal = Goal.of(budget, precision)
-    named = {name: Recording(each) for name, each in questions(data).items()}
-    stop = spend(Recordings(list(named.values())), goal, seed)
-    bought = {}
-    for name, recording in named.items():
-        record = settings(recording.data) | {"replayed": goal.record()}
-        bought[name] = recording.result().assign_attrs(
-            stopped_by=stop.reason, settings=json.dumps(record)
+    bought = replayed(questions(data), Goal.of(budget, precision), seed)
+    result = gathered(bought)
+    result.attrs["stopped_by"] = next(iter(bought.values())).attrs["stopped_by"]
+    return cast(T, result)
+
+
+def replayed(named: Named, goal: Goal, seed: int) -> Named:
+    recordings = {name: Recording(data) for name, data in named.items()}
+    stop = spend(Recordings(list(recordings.values())), goal, seed)
+    return {
+        name: each.result().assign_attrs(
+            stopped_by=stop.reason,
+            settings=json.dumps(settings(each.data) | {"replayed": goal.record()}),
         )
-    if isinstance(data, xr.Dataset):
-        return bought[""]
-    tree = build_tree(bought)
-    tree.attrs["stopped_by"] = stop.reason
-    return tree
+        for name, each in recordings.items()
+    }
 
 
 class Recording:
