@@ -1,16 +1,15 @@
-"""Extract outcomes again from the rollouts' stored text."""
+"""Read outcomes again from the rollouts' stored text."""
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
-from itertools import accumulate
 
-import numpy as np
 import xarray as xr
 
-from fpa_bayes.data.building import build_tree, storable
-from fpa_bayes.data.rollouts import rollouts_of, with_rollouts
-from fpa_bayes.data.schema import OTHER, questions, settings, validate
+from fpa_bayes.data.building import gathered
+from fpa_bayes.data.named_outcomes import ANSWER, OutcomeInfo, with_outcome
+from fpa_bayes.data.response import response_length, text_between
+from fpa_bayes.data.rollouts import rollouts_of
+from fpa_bayes.data.schema import OTHER, Data, questions, settings
 from fpa_bayes.engines.base import CUT_OFF
 from fpa_bayes.errors import FpaError
 from fpa_bayes.outcomes.reader import Outcome, describe, make_reader
@@ -18,66 +17,75 @@ from fpa_bayes.progress import track
 
 
 def reextract(
-    data: xr.Dataset | xr.DataTree,
+    data: Data,
     outcome: Outcome = None,
     *,
     choices: Sequence[object] | None = None,
     answer: str | float | None = None,
     read_cut_off: bool = False,
-) -> xr.Dataset | xr.DataTree:
-    """The same rollouts with their outcomes read by another rule. Nothing is generated.
+) -> Data:
+    """Read the rollouts' outcomes by another rule. Nothing is generated, and no file changes.
 
-    The arguments are those of `collect`; `choices` default to the stored ones. The stored correct
-    answer is kept if it is still one of the outcomes.
+    Parameters
+    ----------
+    data : Dataset or DataTree
+        Rollouts that have their text.
+    outcome : str, pattern or function, optional
+        As for `collect`.
+    choices : sequence, optional
+        The options of a multiple choice. By default, the stored ones.
+    answer : str or float, optional
+        The correct answer. By default the stored one, if it is still one of the outcomes.
+    read_cut_off : bool
+        Read rollouts that reached the token limit too.
+
+    Returns
+    -------
+    Dataset or DataTree
+        The same rollouts with their new outcomes.
+
+    Examples
+    --------
+    >>> data = fpa.reextract(fpa.datasets.example(), lambda text: "1889" in text)
     """
-    if isinstance(data, xr.DataTree):
-        again = {
-            name: reextract(
-                each, outcome, choices=choices, answer=answer, read_cut_off=read_cut_off
-            )
-            for name, each in questions(data).items()
-        }
-        return build_tree(again)  # type: ignore[arg-type]
-    data = validate(data)
-    if "rollout_text" not in data or "base_token" not in data:
+    named = questions(data).items()
+    return gathered({k: _again(v, outcome, choices, answer, read_cut_off) for k, v in named})
+
+
+def _again(
+    data: xr.Dataset,
+    outcome: Outcome,
+    choices: Sequence[object] | None,
+    answer: str | float | None,
+    read_cut_off: bool,
+) -> xr.Dataset:
+    if "rollout_text" not in data or not ("base_token" in data or "base_response" in data.attrs):
         raise FpaError("these rollouts have no text, so their outcomes cannot be extracted again")
     stored = json.loads(data.attrs.get("choices", "[]"))
     options = [str(choice) for choice in (stored if choices is None else choices)]
-    reader = make_reader(outcome, options)
+    reader, opening = make_reader(outcome, options), data.attrs.get("opening", "")
 
-    def read(response: str, finish_reason: object) -> str:
-        return (
-            OTHER if finish_reason == CUT_OFF and not read_cut_off else storable(reader(response))
-        )
+    def read(text: str, finish_reason: object) -> str:
+        return OTHER if finish_reason == CUT_OFF and not read_cut_off else reader(opening + text)
 
     rollouts = rollouts_of(data)
-    pieces = [data.attrs.get("opening", ""), *data["base_token"].values]
-    said, ends = "".join(pieces), list(accumulate(map(len, pieces)))
+    before = [text_between(data, 0, position) for position in data["position"].values]
     reasons = rollouts.extras.get("finish_reason", [None] * len(rollouts))
-    rows = zip(data["position"].values[rollouts.row], rollouts.extras["text"], reasons, strict=True)
+    rows = zip(rollouts.row, rollouts.extras["text"], reasons, strict=True)
     found = [
-        read(said[: ends[position]] + text, reason)
-        for position, text, reason in track(rows, "Extracting", len(rollouts))
+        read(before[row] + text, why) for row, text, why in track(rows, "Reading", len(rollouts))
     ]
-    seen = sorted(set(found), key=lambda label: (label == OTHER, label))
-    labels = list(dict.fromkeys([*reader.outcomes, *seen])) or [OTHER]
-    attrs = data.attrs | {
-        "settings": json.dumps(
-            settings(data)
-            | {"outcome": describe(outcome), "ask_model": False, "read_cut_off": read_cut_off}
-        ),
-        "choices": json.dumps(options) if options else None,
-        "base_answer": read(
-            pieces[0] + data.attrs.get("base_response", "".join(pieces[1:])),
-            data.attrs.get("base_finish_reason"),
-        ),
-    }
+    correct = data.attrs.get("correct_answer") if options == stored else None
     if answer is not None:
-        attrs["correct_answer"] = reader.correct_label(str(answer))
-    elif attrs.get("correct_answer") not in labels or options != stored:
-        attrs["correct_answer"] = None
-    grid = data.drop_dims("outcome").assign_coords(outcome=labels)
-    grid.attrs = {name: value for name, value in attrs.items() if value is not None}
-    numbers = {label: number for number, label in enumerate(labels)}
-    relabelled = replace(rollouts, outcome=np.array([numbers[each] for each in found], np.int64))
-    return validate(with_rollouts(grid, relabelled))
+        correct = reader.correct_label(str(answer))
+    elif correct not in (*reader.outcomes, *found):
+        correct = None
+    base = data.attrs.get("base_response", text_between(data, 0, response_length(data)))
+    base = read(base, data.attrs.get("base_finish_reason"))
+    info = OutcomeInfo(labels=reader.outcomes, base=base, correct=correct)
+    data = with_outcome(data, ANSWER, found, info, instead=True)
+    rule = {"outcome": describe(outcome), "ask_model": False, "read_cut_off": read_cut_off}
+    data.attrs |= {"settings": json.dumps(settings(data) | rule), "choices": json.dumps(options)}
+    if not options:
+        del data.attrs["choices"]
+    return data
