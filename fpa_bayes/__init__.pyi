@@ -15,6 +15,7 @@ from .collection.budget.replaying import replay as replay
 from .data.curve import outcome_curve as outcome_curve
 from .data.curve import outcome_variance as outcome_variance
 from .data.curve import position_counts as position_counts
+from .data.sentences import split_sentences as split_sentences
 from .data.simulation import simulate as simulate
 from .data.thinning import left_out as left_out
 from .data.thinning import split as split
