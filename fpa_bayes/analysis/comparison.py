@@ -10,13 +10,16 @@ import pandas as pd
 import xarray as xr
 
 from fpa_bayes.analysis.findings import Findings
-from fpa_bayes.analysis.scoring import Reference, reference_curve, score
-from fpa_bayes.data.rare import MOST_OUTCOMES
+from fpa_bayes.analysis.scoring import Reference, checked, complete_curve, reference_curve, score_of
+from fpa_bayes.data.curve import counts_of
+from fpa_bayes.data.modelled import MOST_OUTCOMES
+from fpa_bayes.data.thinning import remainder
 from fpa_bayes.data.weights import tvd
 from fpa_bayes.errors import FpaError, FpaWarning
-from fpa_bayes.inference.fitting import DEFAULT_MODEL, fit
-from fpa_bayes.inference.result import curve_draws
+from fpa_bayes.inference.choosing import DEFAULT_MODEL, chosen_model
+from fpa_bayes.inference.fitting import Request, fit_prepared
 
+_LEAST_LEFT_OUT = 5
 # Positions × outcomes. Past this, tuning the paper's model takes longer than all the rest.
 _MOST_CELLS_UNASKED = 20_000
 
@@ -28,6 +31,27 @@ class Analysis:
     reference: Reference | None = None
     reference_name: str = "the reference"
     notes: tuple[str, ...] = ()
+
+    def scored_on(
+        self, recorded: xr.Dataset, fitted: xr.Dataset, reference: xr.Dataset | None = None
+    ) -> "Analysis":
+        """Against the `reference`, or else the recorded rollouts that were not fitted."""
+        if reference is not None:
+            if not _usable(reference)[reference["position"].isin(fitted["position"])].any():
+                raise FpaError("--reference has no rollouts at the input's positions")
+            name = f"a reference of {int(reference['counts'].sum()):,} rollouts"
+            return replace(self, reference=reference, reference_name=name)
+        if fitted is recorded:
+            return self
+        rest = remainder(recorded, fitted)
+        rollouts = f"{int(rest['counts'].sum()):,} rollouts"
+        if np.median(_usable(rest)[recorded["counts"].to_numpy().any((1, 2))]) >= _LEAST_LEFT_OUT:
+            return replace(self, reference=rest, reference_name=f"the {rollouts} that were left out")
+        note = (
+            f"Too few rollouts were left out to score against: {rollouts}, where most positions "
+            f"need {_LEAST_LEFT_OUT}. Fit fewer, or give --reference."
+        )
+        return replace(self, notes=(*self.notes, note))
 
     def with_fit_beside(self, other: xr.DataTree) -> "Analysis":
         main = self.main
@@ -48,8 +72,9 @@ class Analysis:
             )
             return replace(self, notes=(*self.notes, note))
         # Its checks of the data would repeat those of the main fit.
+        request = Request(seed=int(main.fit.attrs["seed"]))
         with warnings.catch_warnings(action="ignore", category=FpaWarning):
-            other = fit(main.data, model, seed=int(main.fit.attrs["seed"]), **options)
+            other = fit_prepared(main.data, chosen_model(model, **options), request)
         return self.with_fit_beside(other)
 
     @property
@@ -62,30 +87,33 @@ class Analysis:
         return next((each for each in self.models if "tuning" in each.fit.children), None)
 
     @cached_property
+    def _known(self) -> tuple[xr.DataArray, xr.DataArray] | None:
+        if self.reference is None:
+            return None
+        return reference_curve(self.main.data, checked(self.reference))
+
+    @cached_property
     def scores(self) -> list[pd.Series]:
         """Each model's score against the reference, if there is one."""
-        if self.reference is None:
-            return []
-        return [score(each.fit, self.reference, level=each.level) for each in self.models]
+        return [score_of(each, *self._known) for each in self.models] if self._known else []
 
     @cached_property
     def reference_curve(self) -> xr.DataArray | None:
         """At the fit's positions and outcomes; NaN where the reference has no say."""
-        if self.reference is None:
-            return None
-        curve = reference_curve(self.main.fit, self.reference)[0]
-        return curve.reindex(position=self.main.positions, outcome=self.main.outcomes)
+        return self._known[0].reindex_like(self.main.curve) if self._known else None
 
     @cached_property
     def reference_noise(self) -> float:
         """About the TVD that the true curve itself would have from the reference."""
-        if self.reference is None:
-            return np.nan
-        variance = reference_curve(self.main.fit, self.reference)[1].to_numpy()
-        return float(np.sqrt(2 / np.pi * variance).sum(1).mean() / 2)
+        variance = self._known[1].to_numpy() if self._known else np.nan
+        return float(np.sqrt(np.atleast_2d(variance) / (2 * np.pi)).sum(1).mean())
 
     @cached_property
     def expected_tvd(self) -> float:
         """The main fit's TVD from the true curve, by its own account."""
-        mean = self.main.curve["mean"].to_numpy()
-        return float(np.mean([tvd(draw, mean).mean() for draw in curve_draws(self.main.fit)]))
+        return float(np.mean([tvd(draw, self.main.mean).mean() for draw in self.main.draws]))
+
+
+def _usable(data: xr.Dataset) -> np.ndarray:
+    """The effective rollouts at each position; 0 where a branch has none, as scores skip those."""
+    return counts_of(data).where(complete_curve(data).notnull(), 0).to_numpy().sum(1)

@@ -1,39 +1,26 @@
 """The numbers that are shown of one fit, each worked out once."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
-from fpa_bayes.analysis.branches import alternatives
-from fpa_bayes.analysis.forking import forks, step_sizes
-from fpa_bayes.analysis.summaries import curve_summary, curve_table
-from fpa_bayes.data.schema import base_slots
+from fpa_bayes.analysis import checking, summaries
+from fpa_bayes.analysis.branches import alternative_table, branch_summary
+from fpa_bayes.analysis.curve import Curve
+from fpa_bayes.analysis.forking import fork_table
+from fpa_bayes.data.response import pieces
+from fpa_bayes.data.weights import tvd
 from fpa_bayes.inference.checks.table import diagnostics
-from fpa_bayes.inference.result import curve_draws, data_of, level_of
-
-MIN_SIZE = 0.1
-MIN_PROBABILITY = 0.9
 
 
-@dataclass(frozen=True)
-class Findings:
-    fit: xr.DataTree
-    level: float
-    min_size: float
-    min_probability: float
-
-    @classmethod
-    def of(
-        cls,
-        fit: xr.DataTree,
-        level: float | None = None,
-        min_size: float = MIN_SIZE,
-        min_probability: float = MIN_PROBABILITY,
-    ) -> "Findings":
-        return cls(fit, level_of(fit, level), min_size, min_probability)
+class Findings(Curve):
+    branch_outcomes = cached_property(branch_summary)
+    alternatives = cached_property(alternative_table)
+    curve = cached_property(summaries.summary_of)
+    settled = cached_property(summaries.settled_in)
+    predictive_shares = cached_property(checking.predictive_shares)
+    widest_traces = cached_property(checking.widest_traces)
 
     @property
     def model(self) -> str:
@@ -44,32 +31,16 @@ class Findings:
         return "pooled (the paper’s)" if self.model == "pooled" else self.model
 
     @cached_property
-    def data(self) -> xr.Dataset:
-        return data_of(self.fit)
-
-    @cached_property
-    def positions(self) -> np.ndarray:
-        return self.data["position"].to_numpy().astype(np.int64)
-
-    @cached_property
-    def outcomes(self) -> list[str]:
-        return self.data["outcome"].values.tolist()
-
-    @cached_property
-    def curve(self) -> xr.Dataset:
-        return curve_summary(self.fit, level=self.level, min_size=self.min_size)
-
-    @cached_property
     def curve_table(self) -> pd.DataFrame:
-        return curve_table(self.fit, level=self.level, min_size=self.min_size)
+        return summaries.as_table(self.curve)
+
+    @cached_property
+    def correct(self) -> pd.DataFrame | None:
+        return summaries.correct_in(self.curve, self.data.attrs)
 
     @cached_property
     def forks(self) -> pd.DataFrame:
-        return forks(self.fit, self.min_size, self.min_probability, level=self.level)
-
-    @cached_property
-    def alternatives(self) -> pd.DataFrame:
-        return alternatives(self.fit, min_size=self.min_size, level=self.level)
+        return fork_table(self, self.alternatives)
 
     @cached_property
     def decisive_alternatives(self) -> pd.DataFrame:
@@ -83,41 +54,41 @@ class Findings:
     @cached_property
     def largest_jump_bound(self) -> float:
         """With probability `level`, no step of the curve is larger than this."""
-        largest = step_sizes(curve_draws(self.fit)).max(1, initial=0)
-        return float(np.quantile(largest, self.level))
+        return float(np.quantile(self.steps.max(1, initial=0), self.level))
+
+    @cached_property
+    def movement(self) -> float:
+        """How far the curve moves from start to end."""
+        return float(tvd(self.mean[0], self.mean[-1]))
+
+    def before_and_after(self, fork: pd.Series) -> tuple[pd.Series, pd.Series]:
+        """The curve on each side of a row of `forks`, by outcome."""
+        before, after = self.mean[[self.row(fork["span_start"]), self.row(fork["span_end"]) + 1]]
+        return pd.Series(before, self.outcomes), pd.Series(after, self.outcomes)
+
+    @cached_property
+    def segments(self) -> pd.DataFrame | None:
+        return summaries.segment_table(self.fit) if "tuning" in self.fit.children else None
 
     @cached_property
     def cuts(self) -> np.ndarray:
-        """The first position of each of PELT's segments but the first."""
-        if "tuning" not in self.fit.children:
-            return self.positions[:0]
-        return self.positions[1:][np.diff(self.fit["tuning"]["segment"]) > 0]
-
-    @cached_property
-    def ends(self) -> np.ndarray:
-        """For each position, the token after the last one that it stands for."""
-        last = max(self.data.sizes.get("token", 0), self.positions[-1] + 1)
-        return np.append(self.positions[1:], last)
+        """The first position of each segment but the first."""
+        return self.positions[:0] if self.segments is None else self.segments["start"].values[1:]
 
     @cached_property
     def pieces(self) -> list[str]:
-        """The response's text from each position to the next, as far as it is known."""
-        if "base_token" in self.data:
-            tokens = self.data["base_token"].values.tolist()
-            return ["".join(tokens[a:b]) for a, b in zip(self.positions, self.ends, strict=True)]
-        known = self.data["branch_token"].values[np.arange(len(self.ends)), base_slots(self.data)]
-        skips = self.ends - self.positions > 1
-        return [
-            f"{text} … " if text and skip else str(text)
-            for text, skip in zip(known, skips, strict=True)
-        ]
+        return pieces(self.data)
+
+    @cached_property
+    def examples(self) -> pd.DataFrame:
+        """The rollouts that the fit keeps: `position`, `branch`, `outcome` and `text`."""
+        if "examples" not in self.fit.children:
+            return pd.DataFrame(columns=["position", "branch", "outcome", "text"])
+        table = self.fit["examples"].to_dataset().to_dataframe()
+        return table.rename(columns=lambda name: name.removeprefix("example_"))
 
     @cached_property
     def focus(self) -> int:
         """The row to show first: the largest fork, or else the alternative with most effect."""
         tables = (table for table in (self.forks, self.alternatives) if len(table))
         return self.row(next((table["position"].iloc[0] for table in tables), self.positions[0]))
-
-    def row(self, position: int) -> int:
-        """The row of the position that stands for this token."""
-        return int(np.searchsorted(self.positions, position, side="right")) - 1

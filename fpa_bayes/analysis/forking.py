@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fpa_bayes.analysis.branches import alternatives
-from fpa_bayes.data.curve import position_counts
+from fpa_bayes.analysis.branches import alternative_table
+from fpa_bayes.analysis.curve import MIN_PROBABILITY, Curve
+from fpa_bayes.data.response import text_between
 from fpa_bayes.data.schema import base_slots, has_branch_probs
 from fpa_bayes.data.weights import tvd
-from fpa_bayes.errors import FpaError, require_fraction
-from fpa_bayes.inference.result import curve_draws, data_of, interval, level_of
+from fpa_bayes.inference.result import interval
 
 COLUMNS = {
     "position": int,
@@ -36,60 +36,59 @@ _WIDEST_SPAN, _WIDEST_IN_GAPS = 16, 3
 
 def forks(
     fit: xr.DataTree,
-    min_size: float = 0.1,
-    min_probability: float = 0.9,
+    min_size: float | None = None,
+    min_probability: float = MIN_PROBABILITY,
     *,
     level: float | None = None,
 ) -> pd.DataFrame:
-    """The forks, largest first. An empty table means that none was found.
+    """Find the places where the curve jumps.
 
-    A fork is a jump of the curve from one position to the next. `probability` is that a jump with a
-    TVD above `min_size` lies among the tokens `span_start` to `span_end`, and `position` is its
-    likeliest place. The span is one token unless the grid, sampling or noise leaves it wider.
-    `alternative` is the token in the span that does most to explain the jump.
+    Parameters
+    ----------
+    fit : DataTree
+    min_size : float, optional
+        The least jump that counts, by default a total variation distance of 0.1.
+    min_probability : float
+        How sure the fit must be that the jump is so large.
+    level : float, optional
+        The level of the intervals, by default the fit's own.
+
+    Returns
+    -------
+    DataFrame
+        A row for each fork, largest first. `position` is its likeliest place, and `probability`
+        is that it lies from `span_start` to `span_end`.
+
+    Examples
+    --------
+    >>> fpa.forks(fpa.fit(fpa.simulate(positions=20)[0]))
     """
-    require_fraction("min_size", min_size)
-    if not 0 <= min_probability <= 1:
-        raise FpaError(f"min_probability is {min_probability!r}; it must lie between 0 and 1")
-    level, data, curve = level_of(fit, level), data_of(fit), curve_draws(fit)
-    sizes, mean = step_sizes(curve), curve.mean(0)
-    positions, outcomes = data["position"].to_numpy(), data["outcome"].to_numpy()
-    spans = _Search(data, curve, sizes > min_size, min_size, min_probability).spans()
-    rows, others = [], None
-    for peak, start, end in spans:
-        others = alternatives(fit) if others is None else others
-        size, change = sizes[:, start:end].max(1), mean[end] - mean[start]
+    curve = Curve.of(fit, level, min_size, min_probability)
+    return fork_table(curve, alternative_table(curve))
+
+
+def fork_table(curve: Curve, others: pd.DataFrame) -> pd.DataFrame:
+    rows, positions, outcomes = [], curve.positions, curve.outcomes
+    for peak, start, end in _Search(curve).spans():
+        size, change = curve.steps[:, start:end].max(1), curve.mean[end] - curve.mean[start]
         first, last = int(positions[start]), int(positions[end]) - 1
         rows.append(
             (
                 positions[peak],
-                text_between(data, positions[peak], positions[peak]),
+                text_between(curve.data, positions[peak], positions[peak] + 1),
                 first,
                 last,
-                text_between(data, first, last),
-                (size > min_size).mean(),
+                text_between(curve.data, first, last + 1),
+                (size > curve.min_size).mean(),
                 size.mean(),
-                *interval(size, level),
+                *interval(size, curve.level),
                 outcomes[change.argmin()],
                 outcomes[change.argmax()],
-                *_best_alternative(others, first, last, outcomes[change.argmax()], min_size),
+                *_best_alternative(others, first, last, outcomes[change.argmax()], curve.min_size),
             )
         )
     table = pd.DataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS)
     return table.sort_values("size", ascending=False, kind="stable", ignore_index=True)
-
-
-def step_sizes(curve: np.ndarray) -> np.ndarray:
-    """The TVD from each position to the next: (draw, position − 1)."""
-    return np.array([tvd(draw[1:], draw[:-1]) for draw in curve])
-
-
-def text_between(data: xr.Dataset, first: int, last: int) -> str:
-    """The base path's text from token `first` to token `last`, as far as it is known."""
-    if "base_token" in data:
-        return "".join(data["base_token"].values[first : last + 1])
-    rows = np.arange(*np.searchsorted(data["position"].values, [first, last + 1]))
-    return "".join(data["branch_token"].values[rows, base_slots(data)[rows]])
 
 
 def _best_alternative(
@@ -107,19 +106,13 @@ def _best_alternative(
 class _Search:
     """Finds the shortest runs of steps that probably hold a jump. Step i leaves row i."""
 
-    def __init__(
-        self,
-        data: xr.Dataset,
-        curve: np.ndarray,
-        jumps: np.ndarray,
-        min_size: float,
-        min_probability: float,
-    ) -> None:
-        self.curve, self.jumps = curve, jumps
-        self.min_size, self.min_probability = min_size, min_probability
-        self.mean, self.chance = curve.mean(0), jumps.mean(0)
+    def __init__(self, curve: Curve) -> None:
+        data, self.curve, self.mean = curve.data, curve.draws, curve.mean
+        self.min_size, self.min_probability = curve.min_size, curve.min_probability
+        self.jumps = curve.steps > curve.min_size
+        self.chance = self.jumps.mean(0)
         self.taken = np.zeros(len(self.chance), bool)
-        self.sampled = np.flatnonzero(position_counts(data).any("outcome"))
+        self.sampled = curve.sampled
         gap = np.median(np.diff(self.sampled)) if len(self.sampled) > 1 else 1
         self.widest = max(_WIDEST_SPAN, int(_WIDEST_IN_GAPS * gap))
         # A single token can move the curve no further than its alternatives have probability.

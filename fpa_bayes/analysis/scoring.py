@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fpa_bayes.data.curve import outcome_curve, outcome_variance
-from fpa_bayes.data.rare import keep_outcomes
-from fpa_bayes.data.schema import OTHER, branch_weights, is_mixture, validate
+from fpa_bayes.analysis.curve import Curve
+from fpa_bayes.data.curve import curve_of, variance_of
+from fpa_bayes.data.modelled import relabelled
+from fpa_bayes.data.schema import branch_weights, is_mixture, validate
 from fpa_bayes.data.weights import tvd
 from fpa_bayes.errors import FpaError
-from fpa_bayes.inference.result import curve_draws, data_of, interval, level_of
+from fpa_bayes.inference.result import interval
 
 # Coverage is counted where the reference lies in this range: at 0 or 1 an interval has no say.
 UNDECIDED = (0.05, 0.95)
@@ -23,25 +24,39 @@ type Reference = xr.Dataset | xr.DataArray
 def score(
     fit: xr.DataTree, reference: Reference, *, level: float | None = None, seed: int = 0
 ) -> pd.Series:
-    """Score a fit against other rollouts, or against a known curve, at the positions they share.
+    """Score a fit against other rollouts, or a known curve, at the positions that they share.
 
-    tvd: of the posterior mean, averaged over positions; the paper's figure.
-    raw_tvd: the same for the raw curve, at the positions that were sampled.
-    draws_tvd, draws_tvd_low, draws_tvd_high: the median and interval of the draws' TVD. It is
-        larger than `tvd`, because a draw adds its own error to the mean's.
-    rmse: of the posterior mean, less the reference's own noise.
-    coverage, width: of the intervals where the reference is between .05 and .95, which holds for
-        `undecided` values. Coverage allows for the reference's noise.
+    Parameters
+    ----------
+    fit : DataTree
+    reference : Dataset or DataArray
+    level : float, optional
+    seed : int
+
+    Returns
+    -------
+    Series
+        `tvd` of the posterior mean, which is the paper's figure; `raw_tvd` of the raw curve;
+        `draws_tvd` of the draws, with an interval; `rmse`; and the `coverage` and `width` of the
+        intervals at the `undecided` values between .05 and .95. `rmse` and `coverage` allow for the
+        reference's noise.
+
+    Examples
+    --------
+    >>> data, truth = fpa.simulate(positions=20)
+    >>> fpa.score(fpa.fit(data), truth)
     """
-    level, data = level_of(fit, level), data_of(fit)
-    curve, variance = reference_curve(fit, reference)
-    rows = data.get_index("position").get_indexer(curve["position"].to_numpy())
-    truth, noise = curve.to_numpy(), variance.to_numpy()
-    draws = curve_draws(fit)
+    curve = Curve.of(fit, level)
+    return score_of(curve, *reference_curve(curve.data, checked(reference)), seed)
+
+
+def score_of(curve: Curve, known: xr.DataArray, noise: xr.DataArray, seed: int = 0) -> pd.Series:
+    rows, truth = np.searchsorted(curve.positions, known["position"]), known.to_numpy()
+    draws, level = curve.draws, curve.level
     if truth.shape != draws.shape[1:]:
         draws = np.pad(draws[:, rows], [(0, 0), (0, 0), (0, truth.shape[1] - draws.shape[2])])
-    raw = outcome_curve(data).reindex(outcome=curve["outcome"], fill_value=0).to_numpy()[rows]
-    errors = Errors.of(draws, truth, noise, level, np.random.default_rng(seed))
+    raw = curve_of(curve.data).reindex(outcome=known["outcome"], fill_value=0).to_numpy()[rows]
+    errors = Errors.of(draws, truth, noise.to_numpy(), level, np.random.default_rng(seed))
     draws_tvd = np.array([tvd(draw, truth).mean() for draw in draws])
     low, high = interval(draws_tvd, level)
     return pd.Series(
@@ -97,37 +112,36 @@ class Errors:
 
 def complete_curve(reference: xr.Dataset) -> xr.DataArray:
     """The raw curve, NaN where a branch has no rollouts and so the curve would be another."""
-    curve = outcome_curve(reference)
+    curve = curve_of(reference)
     if is_mixture(reference):
         return curve
     missing = ~reference["counts"].any("outcome") & (branch_weights(reference) > 0)
     return curve.where(~missing.any("branch"))
 
 
-def reference_curve(fit: xr.DataTree, reference: Reference) -> tuple[xr.DataArray, xr.DataArray]:
+def checked(reference: Reference) -> Reference:
+    if not isinstance(reference, xr.DataArray):
+        return validate(reference)
+    if set(reference.dims) != {"position", "outcome"}:
+        raise FpaError("a reference curve must have the dims position and outcome")
+    return reference
+
+
+def reference_curve(data: xr.Dataset, reference: Reference) -> tuple[xr.DataArray, xr.DataArray]:
     """A reference's curve and its variance, at the fit's positions where it is known.
 
     The fit's outcomes come first, then any that only the reference has.
     """
-    data = data_of(fit)
-    outcomes = data["outcome"].values.tolist()
     if isinstance(reference, xr.DataArray):
-        if set(reference.dims) != {"position", "outcome"}:
-            raise FpaError("a reference curve must have the dims position and outcome")
-        curve = reference.transpose("position", "outcome")
-        if "pooled_outcomes" in data.attrs:
-            kept = curve.reindex(outcome=outcomes, fill_value=0)
-            curve = kept + (curve.sum("outcome") - kept.sum("outcome")) * (kept["outcome"] == OTHER)
+        curve = relabelled(reference, data).transpose("position", "outcome")
         variance = 0 * curve
     else:
-        reference = validate(reference)
-        if "pooled_outcomes" in data.attrs:
-            reference = keep_outcomes(reference, outcomes[:-1])
-        curve, variance = complete_curve(reference), outcome_variance(reference, ddof=1)
+        reference = relabelled(reference, data)
+        curve, variance = complete_curve(reference), variance_of(reference, ddof=1)
     known = np.intersect1d(curve.dropna("position")["position"], data["position"])
     if not len(known):
         raise FpaError("the reference covers none of the fit's positions")
-    outcomes = list(dict.fromkeys([*outcomes, *curve["outcome"].values.tolist()]))
+    outcomes = list(dict.fromkeys(data["outcome"].values.tolist() + curve["outcome"].values.tolist()))
     return (
         curve.reindex(position=known, outcome=outcomes, fill_value=0),
         variance.reindex(position=known, outcome=outcomes, fill_value=0),

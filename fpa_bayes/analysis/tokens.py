@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fpa_bayes.analysis.findings import MIN_PROBABILITY, MIN_SIZE, Findings
+from fpa_bayes.analysis.curve import MIN_PROBABILITY
+from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.data.schema import NO_ID, base_slots
-from fpa_bayes.errors import FpaError
+from fpa_bayes.inference.result import fits_of
 
 _STATISTICS = ("mean", "low", "high")
 
@@ -17,31 +18,35 @@ def token_table(
     fits: xr.DataTree,
     *,
     level: float | None = None,
-    min_size: float = MIN_SIZE,
+    min_size: float | None = None,
     min_probability: float = MIN_PROBABILITY,
 ) -> pd.DataFrame:
-    """A row for each token of a fit, or of every fit in a tree.
+    """Give a row for each token, for probing studies.
 
-    A token has the figures of its `position`: itself or, on a sparser grid, the last one before it.
-    The curve is in `mean_A`, `low_A`, `high_A` and so on. Where the questions' outcomes differ, the
-    columns are numbered instead, and `outcome_1` says what `mean_1` is of.
+    Parameters
+    ----------
+    fits : DataTree
+        One fit, or a tree of them.
+    level, min_size, min_probability : float, optional
+        As for `forks`.
+
+    Returns
+    -------
+    DataFrame
+        A token has the figures of the last `position` at or before it. The curve is in `mean_A`,
+        `low_A`, `high_A` and so on. Where the questions' outcomes differ, the columns are numbered
+        instead, and `outcome_1` says what `mean_1` is of.
+
+    Examples
+    --------
+    >>> fpa.token_table(fpa.fit(fpa.simulate(positions=20)[0]))
     """
     return joined(
         {
             name: token_rows(Findings.of(fit, level, min_size, min_probability))
-            for name, fit in named_fits(fits).items()
+            for name, fit in fits_of(fits).items()
         }
     )
-
-
-def named_fits(fits: xr.DataTree) -> dict[str, xr.DataTree]:
-    """The fits of a tree by name, or a single fit under the name ""."""
-    if isinstance(fits, xr.DataTree) and fits.children:
-        if all("posterior" in child.children for child in fits.children.values()):
-            return dict(fits.children)
-        if "posterior" in fits.children:
-            return {"": fits}
-    raise FpaError("expected a result from fpa.fit: one question's, or a tree of them")
 
 
 def token_rows(found: Findings) -> pd.DataFrame:
@@ -57,14 +62,12 @@ def token_rows(found: Findings) -> pd.DataFrame:
     for first, last in found.forks[["span_start", "span_end"]].to_numpy():
         in_fork[first : last + 1] = True
 
-    mean, correct = curve["mean"].to_numpy(), data.attrs.get("correct_answer")
-    is_correct = np.array(found.outcomes) == correct
     by_position = {
         "position": pd.array(found.positions, "Int64"),
         "rollouts": pd.array(curve["rollouts"].to_numpy(), "Int64"),
         "step": curve["step"].to_numpy(),
         "fork_probability": curve["fork_probability"].to_numpy(),
-        "correct_probability": np.nan if correct is None else mean[:, is_correct].sum(1),
+        "correct_probability": np.nan if found.correct is None else found.correct["mean"].values,
     }
     for k, outcome in enumerate(found.outcomes):
         by_position[f"outcome_{k + 1}"] = outcome
@@ -75,9 +78,10 @@ def token_rows(found: Findings) -> pd.DataFrame:
     return pd.concat([pd.DataFrame(tokens), figures], axis=1)
 
 
-def joined(parts: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+def joined(parts: Mapping[str | None, pd.DataFrame]) -> pd.DataFrame:
     """The `token_rows` of each question as one table."""
-    table = pd.concat(parts, names=["question", None]).reset_index(0).reset_index(drop=True)
+    named = {name or "": part for name, part in parts.items()}
+    table = pd.concat(named, names=["question", None]).reset_index(0).reset_index(drop=True)
     outcomes = table.filter(regex=r"^outcome_\d+$")[table["position"].notna()].drop_duplicates()
     if len(outcomes) > 1:
         return table
