@@ -46,7 +46,9 @@ class Analysis:
         rest = remainder(recorded, fitted)
         rollouts = f"{int(rest['counts'].sum()):,} rollouts"
         if np.median(_usable(rest)[recorded["counts"].to_numpy().any((1, 2))]) >= _LEAST_LEFT_OUT:
-            return replace(self, reference=rest, reference_name=f"the {rollouts} that were left out")
+            return replace(
+                self, reference=rest, reference_name=f"the {rollouts} that were left out"
+            )
         note = (
             f"Too few rollouts were left out to score against: {rollouts}, where most positions "
             f"need {_LEAST_LEFT_OUT}. Fit fewer, or give --reference."

@@ -7,7 +7,7 @@ import pandas as pd
 
 from fpa_bayes.analysis import checking, summaries
 from fpa_bayes.analysis.branches import alternative_table, branch_summary
-from fpa_bayes.analysis.curve import Curve
+from fpa_bayes.analysis.curve import MIN_PROBABILITY, MIN_SIZE, Curve  # noqa: F401
 from fpa_bayes.analysis.forking import fork_table
 from fpa_bayes.data.response import pieces
 from fpa_bayes.data.weights import tvd

@@ -141,7 +141,9 @@ def reference_curve(data: xr.Dataset, reference: Reference) -> tuple[xr.DataArra
     known = np.intersect1d(curve.dropna("position")["position"], data["position"])
     if not len(known):
         raise FpaError("the reference covers none of the fit's positions")
-    outcomes = list(dict.fromkeys(data["outcome"].values.tolist() + curve["outcome"].values.tolist()))
+    outcomes = list(
+        dict.fromkeys(data["outcome"].values.tolist() + curve["outcome"].values.tolist())
+    )
     return (
         curve.reindex(position=known, outcome=outcomes, fill_value=0),
         variance.reindex(position=known, outcome=outcomes, fill_value=0),

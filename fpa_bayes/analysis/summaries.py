@@ -197,5 +197,7 @@ def correct_probability(fit: xr.DataTree, *, level: float | None = None) -> pd.D
 def correct_in(summary: xr.Dataset, attrs: dict) -> pd.DataFrame | None:
     if "correct_answer" not in attrs:
         return None
-    correct = summary[["mean", "low", "high"]].reindex(outcome=[attrs["correct_answer"]], fill_value=0)
+    correct = summary[["mean", "low", "high"]].reindex(
+        outcome=[attrs["correct_answer"]], fill_value=0
+    )
     return correct.squeeze("outcome", drop=True).to_dataframe()

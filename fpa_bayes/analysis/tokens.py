@@ -91,3 +91,7 @@ def joined(parts: Mapping[str | None, pd.DataFrame]) -> pd.DataFrame:
         for statistic in _STATISTICS
     }
     return table.drop(columns=outcomes.columns).rename(columns=names)
+
+
+def named_fits(fits: xr.DataTree) -> dict[str, xr.DataTree]:
+    return {name or "": fit for name, fit in fits_of(fits).items()}
