@@ -70,7 +70,7 @@ def test_a_sentence_grid_gives_the_whole_sentence():
 @pytest.mark.parametrize("model", ["branching", "pooled"])
 def test_an_unlikely_token_can_flip_the_answer_without_a_fork(model):
     data = fpa.simulate(np.tile([0.95, 0.05], (30, 1)), samples=40, design="per-branch")[0]
-    data = data.drop_dims("rollout")
+    data = data.drop_dims("rollout").drop_vars("is_branch")
     data["branch_prob"][10], data["counts"][10, 1] = [0.95, 0.05], [1, 39]
     fit = fpa.fit(data, model)
     top = fpa.alternatives(fit).iloc[0]
