@@ -2,13 +2,14 @@ import pytest
 
 import fpa_bayes as fpa
 from fpa_bayes.data.building import build_tree
-from tests.reporting.support import FORKS
 
 
-def test_every_token_has_its_id_curve_and_fork_probability(fit, simulated):
+def test_every_token_has_its_id_curve_and_fork_probability():
+    data = fpa.simulate(positions=30, forks=[12], jump=0.6, samples=40)[0]
+    fit = fpa.fit(data.assign_attrs(correct_answer="B"))
     table, curve = fpa.token_table(fit, level=0.5), fpa.curve_summary(fit, level=0.5)
-    assert table["token_id"].tolist() == simulated[0]["base_token_id"].values.tolist()
-    assert table["token_index"][table["in_fork"]].tolist() == FORKS
+    assert table["token_id"].tolist() == data["base_token_id"].values.tolist()
+    assert table["token_index"][table["in_fork"]].tolist() == [12]
     for name in ("mean", "low", "high"):
         assert table[f"{name}_B"].values == pytest.approx(curve[name].sel(outcome="B").values)
     assert table["correct_probability"].equals(table["mean_B"])
