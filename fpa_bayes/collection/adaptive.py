@@ -2,10 +2,9 @@
 
 import sys
 import warnings
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import asdict, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,15 +13,13 @@ import xarray as xr
 from fpa_bayes.collection.asking import ANSWER_TOKENS
 from fpa_bayes.collection.budget.goal import UNLIMITED, Goal, Stop
 from fpa_bayes.collection.budget.policy import plan_round
-from fpa_bayes.collection.budget.spending import Interrupted, spend
+from fpa_bayes.collection.budget.spending import spend
 from fpa_bayes.collection.collector import Collector
 from fpa_bayes.collection.preflight import Estimate
 from fpa_bayes.collection.run import Run
-from fpa_bayes.data.rollouts import rollouts_of, with_rollouts
 from fpa_bayes.data.schema import branch_weights
 from fpa_bayes.errors import FpaWarning
-from fpa_bayes.io.runs.journal import Lot, Order, read_journal
-from fpa_bayes.io.runs.records import JOURNAL_FILE
+from fpa_bayes.io.runs.journal import Lot
 from fpa_bayes.progress import silenced
 
 
@@ -31,7 +28,7 @@ class LiveSource:
 
     def __init__(self, collector: Collector, run: Run, goal: Goal, check: bool) -> None:
         if goal.budget is not None:
-            goal = replace(goal, budget=goal.budget * len(run.own_questions) // len(run.questions))
+            goal = replace(goal, budget=int(goal.budget * run.share))
         self._collector, self._run, self._goal, self._check = collector, run, goal, check
         self._round: int | None = None
 
@@ -44,7 +41,7 @@ class LiveSource:
             note = "forced branches get no rollouts from a budget; add some with --samples"
             warnings.warn(note, FpaWarning, stacklevel=3)
         with silenced():
-            stop = spend(self, self._goal, self._run.settings.seed, self._interrupted())
+            stop = spend(self, self._goal, self._run.settings.seed)
         print(stop, file=sys.stderr)
         return stop
 
@@ -100,28 +97,3 @@ class LiveSource:
             Lot(questions[question].name, questions[question].grid[row].position, tuple(branches))
             for (question, row), branches in slots.items()
         ]
-
-    def _interrupted(self) -> Interrupted | None:
-        """The last round, if it was toward this goal. Planned again, it comes out the same."""
-        plans = self._collector.ledger.plans
-        if not plans or plans[-1] != self._plan(plans[-1].get("round", 0)):
-            return None
-        earlier = len(plans)
-        while earlier and plans[earlier - 1] == plans[-1]:
-            earlier -= 1
-        sizes = _ordered_in(self._run.folder, earlier)
-        before = [
-            with_rollouts(data, rollouts_of(data).take(np.arange(sizes[name])))
-            for name, data in self._collector.datasets().items()
-        ]
-        return Interrupted(plans[-1]["round"], before)
-
-
-def _ordered_in(folder: Path, orders: int) -> Counter[str]:
-    """Each question's rollouts in the journal's first `orders`."""
-    sizes: Counter[str] = Counter()
-    for entry in read_journal(folder / JOURNAL_FILE):
-        if isinstance(entry, Order) and entry.number < orders:
-            for lot in entry.lots:
-                sizes[lot.question] += len(lot.branches)
-    return sizes

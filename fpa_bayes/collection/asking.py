@@ -1,10 +1,9 @@
 """Ask the model itself for the answer of a response that gave no clear one."""
 
 import re
-from typing import Any
 
-from fpa_bayes.collection.text import encode_continuation
-from fpa_bayes.engines.base import CUT_OFF, Completion, Request, Tokenizer, Tokens
+from fpa_bayes.collection.text import without_end
+from fpa_bayes.engines.base import CUT_OFF, Completion, Engine, Request, TokenEngine
 from fpa_bayes.outcomes.reader import Reader
 from fpa_bayes.outcomes.reasoning import open_reasoning
 
@@ -12,12 +11,14 @@ ASKING_ROOM = 64
 ANSWER_TOKENS = 24
 
 
-def ask(
-    said: Tokens, response: str, reader: Reader, tokenizer: Tokenizer, tag: Any = None
-) -> Request:
-    """Add the start of an answer to `said`: the prompt and `response`, without an end token."""
-    cue = encode_continuation(tokenizer, f"{open_reasoning(response) or ''}\n\n{reader.cue}")
-    return Request(said + cue, ANSWER_TOKENS, 0.0, tag=tag)
+def ask(said: Request, response: str, reader: Reader, engine: Engine) -> Request:
+    """Add the start of an answer to `said`, a request whose prefix is the whole `response`."""
+    cue, ids = f"{open_reasoning(response) or ''}\n\n{reader.cue}", said.prefix_ids
+    if ids is not None and isinstance(engine, TokenEngine):
+        ids = without_end(ids, engine) + engine.tokenizer.encode_continuation(cue)
+    return Request(
+        said.prompt, said.prefix + cue, ids, max_tokens=ANSWER_TOKENS, temperature=0.0, tag=said.tag
+    )
 
 
 def answer_in(reply: Completion, reader: Reader) -> str:

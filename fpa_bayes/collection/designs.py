@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from fpa_bayes.collection.ledger import Cell
-from fpa_bayes.collection.preparing import check_on_grid
-from fpa_bayes.collection.settings import Settings
+from fpa_bayes.collection.grids import check_on_grid
+from fpa_bayes.collection.run import Run
 from fpa_bayes.data.limits import check_limit
 from fpa_bayes.data.thinning import draw_branches
-from fpa_bayes.errors import FpaError, require_whole
 from fpa_bayes.io.runs.journal import Lot
+from fpa_bayes.io.runs.ledger import Cell
 from fpa_bayes.io.runs.records import Position, PreparedQuestion
 
 
@@ -25,23 +24,14 @@ class EvenPlan:
     every: int = 1
     positions: tuple[int, ...] = ()
 
-    def __post_init__(self) -> None:
-        require_whole("samples", self.samples)
-        require_whole("every", self.every)
-        for position in self.positions:
-            require_whole("a position", position, least=0)
-        if self.positions and self.every > 1:
-            raise FpaError("give either positions or every, not both")
-
     def record(self) -> dict[str, Any]:
-        positions = list(map(int, self.positions))
-        return {"samples": int(self.samples), "every": int(self.every), "positions": positions}
+        return {"samples": self.samples, "every": self.every, "positions": list(self.positions)}
 
     def lots(
-        self, questions: Sequence[PreparedQuestion], settings: Settings, ordered: Counter[Cell]
+        self, questions: Sequence[PreparedQuestion], run: Run, ordered: Counter[Cell]
     ) -> list[Lot]:
         """What this plan adds to the rollouts `ordered` before."""
-        lots, is_mixture = [], settings.design == "mixture"
+        lots, is_mixture = [], run.settings.design == "mixture"
         for question in questions:
             points = self._points(question)
             cells = sum(1 if is_mixture else len(point.branches) for point in points)
@@ -50,8 +40,8 @@ class EvenPlan:
             for point in points:
                 have = _have(question, point, ordered)
                 branches = (
-                    self._drawn(point, have, settings.seed_for(question.name, point.position))
-                    if is_mixture
+                    self._drawn(point, have, run.seed_for(question.name, point.position))
+                    if is_mixture and question.base_tokens
                     else _in_turn(self.samples - have)
                 )
                 if branches:

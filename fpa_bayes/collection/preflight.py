@@ -1,14 +1,18 @@
 """What a few rollouts say about the many still to come."""
 
 import random
-from collections.abc import Iterable, Sequence
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
-from fpa_bayes.collection.meter import clock
 from fpa_bayes.data.schema import OTHER
 from fpa_bayes.engines.base import CUT_OFF
 from fpa_bayes.errors import FpaError
-from fpa_bayes.io.runs.journal import Key, Rollout
+from fpa_bayes.io.runs.journal import Rollout
+from fpa_bayes.io.runs.ledger import Cell
+from fpa_bayes.progress import clock
 
 PREFLIGHT_ROLLOUTS = 32
 
@@ -47,11 +51,13 @@ class Estimate:
         )
 
 
-def spread_sample(keys: Iterable[Key], total: int, seed: int) -> list[Key]:
-    """One key from each of a few equal stretches, since late positions have short rollouts."""
-    rng, count = random.Random(seed), min(PREFLIGHT_ROLLOUTS, total)
-    picks = {rng.randrange(i * total // count, (i + 1) * total // count) for i in range(count)}
-    return [key for number, key in enumerate(keys) if number in picks]
+def spread_sample(missing: Mapping[Cell, int], seed: int) -> Counter[Cell]:
+    """One rollout from each of a few equal stretches, since late positions have short ones."""
+    cells, ends = list(missing), list(accumulate(missing.values()))
+    rng, total = random.Random(seed), ends[-1]
+    count = min(PREFLIGHT_ROLLOUTS, total)
+    picks = (rng.randrange(i * total // count, (i + 1) * total // count) for i in range(count))
+    return Counter(cells[bisect_right(ends, pick)] for pick in picks)
 
 
 def estimate(tried: Sequence[Rollout], total: int, seconds: float) -> Estimate:

@@ -1,26 +1,24 @@
-"""From questions to their base paths, grids and branches."""
+"""From questions to their prompts, base paths and grids."""
 
 import math
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 from fpa_bayes.collection.asking import ASKING_ROOM, answer_in, ask
-from fpa_bayes.collection.prompts import Prompt, make_prompt
+from fpa_bayes.collection.grids import TokenPath, as_text, as_tokens, text_grid
+from fpa_bayes.collection.options import Options
+from fpa_bayes.collection.prompts import worded
 from fpa_bayes.collection.questions import Question
-from fpa_bayes.collection.settings import Settings
-from fpa_bayes.collection.text import Pieces, check_round_trip, encode_continuation, sentence_starts
+from fpa_bayes.collection.run import Run
+from fpa_bayes.collection.sentences import sentence_starts
+from fpa_bayes.collection.text import before_stop, check_round_trip, without_end
+from fpa_bayes.data.response import CHARACTERS_IN_A_TOKEN
 from fpa_bayes.data.schema import OTHER
-from fpa_bayes.engines.base import (
-    CUT_OFF,
-    FAILED,
-    Engine,
-    NextTokens,
-    Request,
-    Tokens,
-)
+from fpa_bayes.engines.base import CUT_OFF, FAILED, Completion, Engine, Request, TokenEngine, Tokens
 from fpa_bayes.errors import FpaError, FpaWarning
-from fpa_bayes.io.runs.records import Branch, Position, PreparedQuestion
+from fpa_bayes.io.runs.records import PreparedQuestion
 from fpa_bayes.outcomes.reader import Reader
 from fpa_bayes.progress import track
 
@@ -28,39 +26,44 @@ DEFAULT_MAX_TOKENS = 4096
 ATTEMPTS = 5
 _LEAST_ROOM = 8
 _NOTABLE_ERROR = 0.01
-_SUPPLIED = "supplied"
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Draft:
+    """`asked` is the user's last turn, and `request` is for the base path."""
+
     question: Question
-    prompt: Prompt
-    max_tokens: int
-    path: Tokens = ()
-    finish_reason: str = _SUPPLIED
+    reader: Reader
+    asked: str
+    request: Request
+    base: Completion | None = None
 
 
-def prepare(
-    questions: Sequence[Question], readers: Mapping[str, Reader], settings: Settings, engine: Engine
-) -> list[PreparedQuestion]:
-    check_round_trip(engine.tokenizer)
-    drafts = [_draft(question, readers[question.id], settings, engine) for question in questions]
-    drafts = _with_greedy_paths(drafts, settings, engine)
+def prepare(run: Run, readers: Mapping[str, Reader], engine: Engine) -> list[PreparedQuestion]:
+    if isinstance(engine, TokenEngine):
+        check_round_trip(engine.tokenizer)
+    drafts = {q.id: _draft(q, readers[q.id], run.settings, engine) for q in run.own_questions}
+    for _ in range(ATTEMPTS):
+        requests = [draft.request for draft in drafts.values() if not draft.base]
+        for done in track(engine.generate(requests), "Generating base paths", len(requests)):
+            if done.finish_reason != FAILED:
+                drafts[done.request.tag].base = done
     prepared = [
-        _prepared(draft, readers[draft.question.id], settings, engine)
-        for draft in track(drafts, "Finding branches", len(drafts))
+        _prepared(draft, run.settings, engine)
+        for draft in track(drafts.values(), "Finding branches", len(drafts))
     ]
-    _warn(prepared, settings)
+    _warn(prepared, run.settings)
     return prepared
 
 
-def room(prompt: Tokens, settings: Settings, engine: Engine) -> int:
+def room(prompt: Tokens, settings: Options, engine: Engine) -> float:
     """How long a response can be. Past that, vLLM would silently shorten a request."""
-    return engine.context_length - len(prompt) - ASKING_ROOM * settings.ask_model
+    return (engine.context_length or math.inf) - len(prompt) - ASKING_ROOM * settings.ask_model
 
 
-def _draft(question: Question, reader: Reader, settings: Settings, engine: Engine) -> _Draft:
-    prompt = make_prompt(question, reader.instruction, settings, engine.tokenizer)
+def _draft(question: Question, reader: Reader, settings: Options, engine: Engine) -> _Draft:
+    wording, asked = worded(question, reader.instruction, settings)
+    prompt = engine.prompt(wording)
     free = room(prompt.token_ids, settings, engine)
     if free < (settings.max_tokens or _LEAST_ROOM):
         raise FpaError(
@@ -69,146 +72,80 @@ def _draft(question: Question, reader: Reader, settings: Settings, engine: Engin
             f"{settings.max_tokens or _LEAST_ROOM:,}; lower --max-tokens, shorten the prompt, or "
             "raise vLLM's max_model_len"
         )
-    max_tokens = settings.max_tokens or min(free, DEFAULT_MAX_TOKENS)
-    path = encode_continuation(engine.tokenizer, question.base_path or ())
-    if len(path) > max_tokens:
+    limit = settings.max_tokens or int(min(free, DEFAULT_MAX_TOKENS))
+    request = Request(
+        prompt, max_tokens=limit, temperature=0.0, stop=settings.stop, tag=question.id
+    )
+    if question.base_path is None:
+        return _Draft(question, reader, asked, request)
+    if isinstance(engine, TokenEngine):
+        ids = as_tokens(question.base_path, engine)
+        base = Completion(request, "supplied", length=len(ids), token_ids=ids)
+    else:
+        text = as_text(question.base_path)
+        base = Completion(request, "supplied", text, math.ceil(len(text) / CHARACTERS_IN_A_TOKEN))
+    if base.length > limit:
         raise FpaError(
-            f"the base path of {question.id} has {len(path):,} tokens, and a response may have "
-            f"{max_tokens:,}; raise --max-tokens"
+            f"the base path of {question.id} has {base.length:,} tokens, and a response may have "
+            f"{limit:,}; raise --max-tokens"
         )
-    return _Draft(question, prompt, max_tokens, path)
+    return _Draft(question, reader, asked, request, base)
 
 
-def _with_greedy_paths(drafts: list[_Draft], settings: Settings, engine: Engine) -> list[_Draft]:
-    for _ in range(ATTEMPTS):
-        requests = [
-            Request(draft.prompt.token_ids, draft.max_tokens, 0.0, 0, settings.stop, number)
-            for number, draft in enumerate(drafts)
-            if not draft.path
-        ]
-        for done in track(engine.generate(requests), "Generating base paths", len(requests)):
-            if done.finish_reason != FAILED:
-                drafts[done.request.tag] = replace(
-                    drafts[done.request.tag],
-                    path=tuple(done.token_ids),
-                    finish_reason=done.finish_reason,
-                )
-        if all(draft.path for draft in drafts):
-            return drafts
-    raise FpaError(f"the engine failed {ATTEMPTS} times to generate a base path; see its log")
-
-
-def _prepared(
-    draft: _Draft, reader: Reader, settings: Settings, engine: Engine
-) -> PreparedQuestion:
-    question, prompt = draft.question, draft.prompt
-    pieces = Pieces(engine.tokenizer, prompt.token_ids, draft.path)
-    spoken = pieces.texts[:-1] if engine.end_tokens(draft.path[-1:]) else pieces.texts
-    grid = range(len(draft.path)) if settings.grid == "token" else sentence_starts(spoken)
-    check_on_grid(list(question.force), grid, question.id)
-    response, _ = before_stop("".join(spoken), settings.stop)
-    unreadable = draft.finish_reason == CUT_OFF and not settings.read_cut_off
+def _prepared(draft: _Draft, settings: Options, engine: Engine) -> PreparedQuestion:
+    question, reader, base, prompt = draft.question, draft.reader, draft.base, draft.request.prompt
+    if base is None or not base.length:
+        raise FpaError(f"the engine failed {ATTEMPTS} times to generate a base path; see its log")
+    fields: dict[str, Any]
+    if isinstance(engine, TokenEngine):
+        ids = tuple(base.token_ids or ())
+        path = TokenPath(prompt.token_ids, ids, engine, settings)
+        spoken = path.pieces.texts[: len(without_end(ids, engine))]
+        response, _ = before_stop("".join(spoken), settings.stop)
+        positions = range(len(ids)) if settings.grid == "token" else sentence_starts(spoken)
+        fields = {
+            "base_token_ids": ids,
+            "base_tokens": path.pieces.texts,
+            "base_decoded": engine.tokenizer.decode([ids])[0],
+            "grid": path.grid(positions, question),
+        }
+    else:
+        response, _ = before_stop(base.text, settings.stop)
+        density = len(base.text) / base.length
+        fields = {"characters_in_a_token": density, "grid": text_grid(response, question)}
+    unreadable = base.finish_reason == CUT_OFF and not settings.read_cut_off
     answer = OTHER if unreadable else reader(prompt.opening + response)
     if answer == OTHER and settings.ask_model:
-        said = prompt.token_ids + draft.path[: len(spoken)]
-        [reply] = engine.generate([ask(said, prompt.opening + response, reader, engine.tokenizer)])
+        said = Request(prompt, response, fields.get("base_token_ids"), max_tokens=0, temperature=0)
+        [reply] = engine.generate([ask(said, prompt.opening + response, reader, engine)])
         answer = answer_in(reply, reader)
-    return PreparedQuestion(
+    prepared = PreparedQuestion(
         name=question.id,
-        question=prompt.text,
+        question=draft.asked,
+        facts=question.facts,
         choices=question.choices,
         outcomes=reader.outcomes,
         correct_answer=reader.correct_label(question.answer),
+        dtype=engine.dtype,
+        prompt=prompt.text,
         opening=prompt.opening,
         prompt_token_ids=prompt.token_ids,
-        max_tokens=draft.max_tokens,
-        base_token_ids=draft.path,
-        base_tokens=tuple(pieces.texts),
-        base_decoded=engine.tokenizer.decode([draft.path])[0],
+        messages=tuple(map(dict, prompt.messages)),
+        max_tokens=draft.request.max_tokens,
         base_response=response,
-        base_finish_reason=draft.finish_reason,
+        base_finish_reason=base.finish_reason,
         base_answer=answer,
-        grid=_positions(draft, grid, pieces, settings, engine),
+        **fields,
     )
+    for point in prepared.grid:
+        for branch in point.branches:
+            if branch.is_forced and prepared.room(point.position, branch) <= 0:
+                note = f"the branch {branch.token!r:.60} leaves no room to go on"
+                raise FpaError(f"{note}; raise --max-tokens")
+    return prepared
 
 
-def _positions(
-    draft: _Draft, grid: Sequence[int], pieces: Pieces, settings: Settings, engine: Engine
-) -> tuple[Position, ...]:
-    prompt = draft.prompt.token_ids
-    indices = [len(prompt) + position for position in grid]
-    found = engine.next_tokens(prompt + draft.path, indices, settings.temperature)
-    likely = dict(zip(grid, found, strict=True))
-    probs = {
-        (position, ids, is_forced): prob
-        for position in grid
-        for is_forced, branches in (
-            (False, _kept(likely[position], draft.path[position], settings.threshold)),
-            (True, _forced(draft, position, settings, engine)),
-        )
-        for ids, prob in branches
-    }
-    ends = engine.end_tokens({ids[-1] for _, ids, _ in probs})
-    texts = pieces.added([(position, ids) for position, ids, _ in probs])
-    unended = pieces.added([(at, ids[: len(ids) - (ids[-1] in ends)]) for at, ids, _ in probs])
-    branches: dict[int, list[Branch]] = {position: [] for position in grid}
-    for (position, ids, is_forced), token, text in zip(probs, texts, unended, strict=True):
-        branches[position].append(
-            Branch(
-                token_ids=ids,
-                token=token,
-                text=text,
-                prob=probs[position, ids, is_forced],
-                is_base=not branches[position],
-                is_forced=is_forced,
-                is_end=ids[-1] in ends,
-            )
-        )
-    return tuple(
-        Position(position=at, prob_error=likely[at].error, branches=tuple(branches[at]))
-        for at in grid
-    )
-
-
-def _kept(likely: NextTokens, base: int, threshold: float) -> list[tuple[Tokens, float]]:
-    others = [token for token, prob in likely.probs.items() if prob >= threshold and token != base]
-    others.sort(key=lambda token: (-likely.probs[token], token))
-    return [((token,), likely.probs[token]) for token in (base, *others)]
-
-
-def _forced(
-    draft: _Draft, position: int, settings: Settings, engine: Engine
-) -> list[tuple[Tokens, float]]:
-    """The user's branches at a position, each with the probability of all its tokens."""
-    prefix = draft.prompt.token_ids + draft.path[:position]
-    probs = {}
-    for text in draft.question.force.get(position, ()):
-        ids = encode_continuation(engine.tokenizer, text)
-        if position + len(ids) >= draft.max_tokens:
-            raise FpaError(f"the branch {text!r:.60} leaves no room to go on; raise --max-tokens")
-        indices = range(len(prefix), len(prefix) + len(ids))
-        steps = engine.next_tokens(prefix + ids, indices, settings.temperature)
-        probs[ids] = math.prod(step.probs[token] for step, token in zip(steps, ids, strict=True))
-    return sorted(probs.items(), key=lambda branch: -branch[1])
-
-
-def check_on_grid(positions: Sequence[int], grid: Sequence[int], name: str) -> None:
-    for position in positions:
-        if position not in grid:
-            nearest = sorted(sorted(grid, key=lambda point: abs(point - position))[:3])
-            raise FpaError(
-                f"position {position} is not on the grid of {name}; the nearest are "
-                f"{', '.join(map(str, nearest))}"
-            )
-
-
-def before_stop(text: str, stops: Sequence[str]) -> tuple[str, bool]:
-    """The text up to the first stop string, and whether there was one."""
-    found = [index for stop in stops if (index := text.find(stop)) >= 0]
-    return (text[: min(found)], True) if found else (text, False)
-
-
-def _warn(prepared: Sequence[PreparedQuestion], settings: Settings) -> None:
+def _warn(prepared: Sequence[PreparedQuestion], settings: Options) -> None:
     notes = []
     if cut := [question.name for question in prepared if question.base_finish_reason == CUT_OFF]:
         notes.append(f"the base path of {', '.join(cut[:5])} was cut off; raise --max-tokens")

@@ -1,12 +1,8 @@
 """Between token ids and text, where a token may be half a character."""
 
-import warnings
 from collections.abc import Sequence
-from itertools import accumulate
 
-import numpy as np
-
-from fpa_bayes.engines.base import Tokenizer, Tokens
+from fpa_bayes.engines.base import TokenEngine, Tokenizer, Tokens
 from fpa_bayes.errors import FpaError
 
 BROKEN = "\ufffd"
@@ -55,37 +51,11 @@ class Pieces:
             self._decoded.update(zip(new, self._tokenizer.decode(new), strict=True))
 
 
-def encode_continuation(tokenizer: Tokenizer, text: str | Tokens) -> Tokens:
-    """The tokens of text that follows other text, so without the space some tokenizers prepend."""
-    if not isinstance(text, str):
-        return text
-    for anchor in ("\n", "="):
-        start, both = tokenizer.encode(anchor), tokenizer.encode(anchor + text)
-        if both[: len(start)] == start:
-            return both[len(start) :]
-    return tokenizer.encode(text)
+def before_stop(text: str, stops: Sequence[str]) -> tuple[str, bool]:
+    """The text up to the first stop string, and whether there was one."""
+    found = [index for stop in stops if (index := text.find(stop)) >= 0]
+    return (text[: min(found)], True) if found else (text, False)
 
 
-def sentence_starts(pieces: Sequence[str]) -> list[int]:
-    """The position of the token that holds each sentence's first character."""
-    with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
-        import pysbd
-
-    text = "".join(pieces)
-    ends = np.array(list(accumulate(map(len, pieces))))
-    segmenter = pysbd.Segmenter(language="en", clean=False)
-    starts, line_start = {0}, 0
-    # By line, since pysbd is quadratic. Its spans can be off, so each sentence is looked up.
-    for line in text.split("\n"):
-        offsets, cursor = [len(line) - len(line.lstrip())], 0
-        for sentence in filter(None, map(str.strip, segmenter.segment(line))):
-            if (found := line.find(sentence, cursor)) >= 0:
-                offsets.append(found)
-                cursor = found + len(sentence)
-        for offset in offsets if line.strip() else ():
-            position = int(np.searchsorted(ends, line_start + offset, side="right"))
-            while position and not pieces[position - 1]:
-                position -= 1
-            starts.add(position)
-        line_start += len(line) + 1
-    return sorted(starts)
+def without_end(ids: Tokens, engine: TokenEngine) -> Tokens:
+    return ids[:-1] if engine.end_tokens(ids[-1:]) else ids

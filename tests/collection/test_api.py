@@ -104,7 +104,7 @@ def test_a_supplied_base_token_is_kept_however_unlikely(toy):
 def test_an_end_token_branch_is_not_continued(toy):
     engine = FakeEngine()
     data = toy(engine=engine)
-    assert all(request.prefix[-1] != EOS for request in engine.rollout_requests)
+    assert all(request.prefix_ids[-1] != EOS for request in engine.rollout_requests)
     ended = data.sel(position=4, branch=1)
     assert ended["branch_token_id"] == EOS
     assert ended["counts"].sel(outcome="A") == 5 and ended["generated_tokens"] == 0
@@ -115,8 +115,8 @@ def test_prefixes_are_the_paths_own_ids_with_one_start_token(toy):
     engine = FakeEngine()
     toy(engine=engine, base_path=spelled_out, positions=[7])
     for request in engine.rollout_requests:
-        assert request.prefix[-8:-1] == tuple(b"I think")
-        assert request.prefix.count(BOS) == 1
+        assert request.prefix_ids[-8:-1] == tuple(b"I think")
+        assert engine.tokens_of(request).count(BOS) == 1
 
 
 def test_requests_come_by_question_and_position_with_seeds_far_apart(toy):
@@ -128,15 +128,15 @@ def test_requests_come_by_question_and_position_with_seeds_far_apart(toy):
 
 
 def test_the_seed_decides_the_rollouts_and_batching_does_not(toy, tmp_path):
-    first = toy(engine=FakeEngine(in_flight=1))
-    assert toy(engine=FakeEngine(in_flight=50), out=tmp_path / "same").identical(first)
+    first = toy(engine=FakeEngine(slots=1))
+    assert toy(engine=FakeEngine(slots=50), out=tmp_path / "same").identical(first)
     assert rollout_table(toy(seed=1, out=tmp_path / "other")) != rollout_table(first)
 
 
 def prompt_of(toy, *arguments, engine=None, **settings):
     engine = engine or FakeEngine()
     toy(*arguments, engine=engine, dry_run=True, check=False, **settings)
-    return engine.tokenizer.decode([engine.requests[0].prefix])[0]
+    return engine.tokenizer.decode([engine.tokens_of(engine.requests[0])])[0]
 
 
 def test_what_the_model_is_shown(toy):
@@ -193,7 +193,9 @@ def test_the_model_is_asked_only_where_the_answer_is_unclear(toy, tmp_path):
     assert asked["counts"].sel(position=1, branch=0).values.tolist() == [0, 5, 0]
     assert asked.sel(branch=[1, 2])["counts"].equals(unasked.sel(branch=[1, 2])["counts"])
     assert asked.attrs["base_answer"] == "B"
-    questions = [request.prefix for request in engine.requests if request.temperature == 0]
+    questions = [
+        engine.tokens_of(request) for request in engine.requests if request.temperature == 0
+    ]
     assert len(questions) == 6
     for text in engine.tokenizer.decode(questions):
         assert text.endswith("I think up\n\nTherefore, the answer is (")
@@ -211,7 +213,7 @@ def test_outcomes_can_be_extracted_again(toy, tmp_path):
 def test_a_failed_rollout_is_replaced_with_a_fresh_seed(toy):
     def fail_first_attempts(done):
         fails = done.request.temperature and not done.request.tag.attempt
-        return Completion(done.request, FAILED, (1, 2), "The answer is (B).") if fails else done
+        return Completion(done.request, FAILED, "The answer is (B).", 2) if fails else done
 
     engine = FakeEngine(tamper=fail_first_attempts)
     data = toy(engine=engine, positions=[4])
@@ -238,7 +240,7 @@ def test_shards_load_as_the_whole_run(toy, out, tmp_path):
         ({"temperature": 0}, "temperature is 0"),
         ({"temperature": float("nan")}, "temperature is nan"),
         ({"threshold": 5}, "threshold is 5"),
-        ({"design": "even"}, "unknown design"),
+        ({"design": "even"}, "design is 'even'"),
         ({"grid": "word"}, "grid is 'word'"),
         ({"choices": "AB"}, "must be a list"),
         ({"choices": ["only"]}, "2 to 702 choices"),

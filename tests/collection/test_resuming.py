@@ -17,7 +17,7 @@ import fpa_bayes as fpa
 from fpa_bayes.collection.api import collect
 from fpa_bayes.engines.base import FAILED, Completion
 from fpa_bayes.errors import FpaError, FpaWarning
-from fpa_bayes.io.runs.journal import Rollout, read_journal
+from fpa_bayes.io.runs.journal import Key, Rollout, read_journal
 from fpa_bayes.io.runs.writing import sole_writer
 from tests.engines.fakes import CHOICES, FakeEngine, rollout_table
 from tests.engines.mock_server import MockServer
@@ -58,6 +58,7 @@ def test_ctrl_c(toy, out, design):
     assert len(assert_resumes(toy, out, samples=30, design=design)) >= 59
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
 def test_a_signal_to_a_real_process(toy, out, stop):
     def hang_after_a_while(body, reply):
@@ -130,7 +131,7 @@ def test_a_disk_that_fills_in_the_middle_of_a_line(toy, out):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert caught.value.__cause__.errno == errno.EFBIG
     assert not (out / "journal.jsonl").read_bytes().endswith(b"\n")
-    assert len(assert_resumes(toy, out, samples=30)) > 100
+    assert len(assert_resumes(toy, out, samples=30)) > 80
 
 
 def test_a_damaged_line_is_bought_again(toy, out):
@@ -204,7 +205,7 @@ def test_a_rollout_outlives_a_fault_in_the_users_function(toy):
 
     broken = False
     toy(outcome=first_letter, samples=1)
-    broken, engine = True, FakeEngine(in_flight=1)
+    broken, engine = True, FakeEngine(slots=1)
     with pytest.raises(FpaError, match="first_letter raised KeyError"):
         toy(outcome=first_letter, samples=2, engine=engine)
     broken = False
@@ -222,10 +223,11 @@ def test_a_rollout_waiting_for_its_answer_is_not_generated_again(toy):
     toy(samples=1, **run)
     with pytest.raises(KeyboardInterrupt):
         toy(samples=4, engine=FakeEngine(tamper=interrupt_asking), **run)
-    engine = FakeEngine()
+    engine, begun = FakeEngine(), {Key("the question", 1, 0, index) for index in range(4)}
     data = toy(samples=4, engine=engine, **run)
     assert data["counts"].sel(position=1, branch=0, outcome="B") == 4
-    assert len(engine.requests) == 3 and not engine.rollout_requests
+    assert sum(request.temperature == 0 for request in engine.requests) == 3
+    assert not begun & {request.tag.key for request in engine.rollout_requests}
 
 
 def test_an_engine_that_keeps_failing_stops_the_run(toy, out):

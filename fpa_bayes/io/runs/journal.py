@@ -2,8 +2,7 @@
 
 import json
 import warnings
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
@@ -48,9 +47,10 @@ class Rollout:
     outcome: str | None
     length: int
     finish_reason: str
-    logprob: float
+    logprob: float | None
     text: str
     token_ids: tuple[int, ...] | None = None
+    prompt_length: int | None = None
     kind: Literal["rollout"] = "rollout"
 
 
@@ -87,16 +87,3 @@ def read_journal(path: Path) -> Iterator[Entry]:
                     )
                 orders += 1
             yield entry
-
-
-def keys_by_lot(
-    lots: Iterable[Lot], ordered: Counter[tuple[str, int, int]] | None = None
-) -> Iterator[list[Key]]:
-    """Each lot's keys. `ordered` counts each branch's earlier rollouts, and is kept up to date."""
-    ordered = Counter() if ordered is None else ordered
-    for question, position, branches in lots:
-        keys = []
-        for branch in branches:
-            keys.append(Key(question, position, branch, ordered[question, position, branch]))
-            ordered[question, position, branch] += 1
-        yield keys

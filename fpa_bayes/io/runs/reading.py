@@ -2,8 +2,7 @@
 
 import json
 import warnings
-from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +10,12 @@ import pandas as pd
 import xarray as xr
 
 from fpa_bayes.data.building import build_dataset, build_tree
-from fpa_bayes.data.schema import NO_ID
+from fpa_bayes.data.facts import with_facts
+from fpa_bayes.data.schema import NO_ID, Data
 from fpa_bayes.errors import FpaError, FpaWarning
-from fpa_bayes.io.runs.journal import Key, Lot, Order, Rollout, keys_by_lot, read_journal
+from fpa_bayes.io.runs.journal import Rollout, read_journal
+from fpa_bayes.io.runs.ledger import Ledger
+from fpa_bayes.io.runs.readings import read_readings
 from fpa_bayes.io.runs.records import (
     JOURNAL_FILE,
     MANIFEST_FILE,
@@ -24,93 +26,74 @@ from fpa_bayes.io.runs.records import (
     shard_folder,
 )
 
-_COLUMNS = ("outcome", "length", "finish_reason", "logprob", "text")
+_ATTRIBUTES = (
+    *("question", "prompt", "dtype", "condition", "correct_answer"),
+    *("base_answer", "base_response", "base_finish_reason"),
+)
 
 
-@dataclass(frozen=True)
-class _Contents:
-    rollouts: dict[str, list[Rollout]]
-    ordered: int
-    plan: dict[str, Any]
-
-
-def read_run(path: Path) -> xr.Dataset | xr.DataTree:
-    """The rollouts of a run, finished or not. Questions that have none yet are left out."""
+def read_run(path: Path) -> Data:
+    """The rollouts of a run, finished or not."""
     manifest = read_manifest(path)
     named: dict[str, xr.Dataset] = {}
-    for folder in _shards(path, manifest.shards) if manifest.shards else [path]:
-        named |= run_datasets(folder)
+    for folder in _shards(path, manifest) if manifest.shards else [path]:
+        ledger = Ledger()
+        for entry in read_journal(folder / JOURNAL_FILE):
+            ledger.enter(entry)
+        own = datasets(folder, manifest, read_prepared(folder), ledger)
+        if (usable := sum(data.sizes["rollout"] for data in own.values())) < ledger.ordered.total():
+            warnings.warn(
+                f"{folder} is unfinished: {usable:,} of its {ledger.ordered.total():,} rollouts "
+                "are loaded. Run the same collect command again to finish it",
+                FpaWarning,
+                stacklevel=2,
+            )
+        named |= own
+    return as_loaded(named, manifest)
+
+
+def as_loaded(named: dict[str, xr.Dataset], manifest: Manifest) -> Data:
+    """Questions that have no rollouts yet are left out, unless all are like that."""
     started = {name: data for name, data in named.items() if data.sizes["rollout"]} or named
     if not started:
         raise FpaError("none of the run's shards is in this folder yet")
     return build_tree(started) if manifest.many_questions else next(iter(started.values()))
 
 
-def run_datasets(folder: Path) -> dict[str, xr.Dataset]:
-    """A dataset for each question of one run folder, even if it has no rollouts yet."""
-    manifest, contents = read_manifest(folder), _usable_rollouts(folder / JOURNAL_FILE)
-    usable = sum(map(len, contents.rollouts.values()))
-    if usable < contents.ordered:
-        warnings.warn(
-            f"{folder} is unfinished: {usable:,} of its {contents.ordered:,} rollouts are loaded. "
-            "Those after the first unfinished position are left out, since short ones end first. "
-            "Run the same collect command again to finish it",
-            FpaWarning,
-            stacklevel=2,
-        )
+def datasets(
+    folder: Path, manifest: Manifest, questions: Iterable[PreparedQuestion], ledger: Ledger
+) -> dict[str, xr.Dataset]:
+    """A dataset for each question, even if it has no rollouts yet."""
+    readings = read_readings(folder)
+    usable = ledger.usable(readings.lacks)
+    plan = {name: value for plan in ledger.plans for name, value in plan.items()}
     return {
-        question.name: question_dataset(
-            manifest, question, contents.rollouts[question.name], contents.plan
-        )
-        for question in read_prepared(folder)
+        each.name: readings.attached(_dataset(manifest, each, usable[each.name], plan), each.name)
+        for each in questions
     }
 
 
-def _shards(path: Path, shards: int) -> list[Path]:
+def _shards(path: Path, manifest: Manifest) -> list[Path]:
+    shards = manifest.shards or 0
     folders = [shard_folder(path, number, shards) for number in range(1, shards + 1)]
     present = [folder for folder in folders if (folder / MANIFEST_FILE).is_file()]
     if missing := [folder.name for folder in folders if folder not in present]:
         note = f"{path} lacks {', '.join(missing)}, so those questions are left out"
         warnings.warn(note, FpaWarning, stacklevel=3)
-    expected = read_manifest(path).model_copy(update={"shards": None})
     for folder in present:
-        if read_manifest(folder) != expected:
+        if read_manifest(folder).model_copy(update={"shards": shards}).differences(manifest):
             raise FpaError(f"{folder.name} has other settings or questions; load it by itself")
     return present
 
 
-def _usable_rollouts(journal: Path) -> _Contents:
-    """Rollouts in the order they were ordered, up to the first position that lacks one.
-
-    Which rollouts have finished depends on their length, and length predicts the outcome. Where
-    the sequence is cut depends only on rollouts up to the cut, so no later short one gets in.
-    """
-    lots: list[Lot] = []
-    plan: dict[str, Any] = {}
-    finished: dict[Key, Rollout] = {}
-    for entry in read_journal(journal):
-        if isinstance(entry, Order):
-            lots += entry.lots
-            plan |= entry.plan
-        elif entry.outcome is not None:
-            finished.setdefault(entry.key, entry)
-    usable = defaultdict(list)
-    for keys in keys_by_lot(lots):
-        if not all(key in finished for key in keys):
-            break
-        for key in keys:
-            usable[key.question].append(finished.pop(key))
-    return _Contents(usable, sum(len(lot.branches) for lot in lots), plan)
-
-
-def question_dataset(
+def _dataset(
     manifest: Manifest, question: PreparedQuestion, rollouts: list[Rollout], plan: dict[str, Any]
 ) -> xr.Dataset:
     cells = {
         (point.position, slot): {
             "position": point.position,
             "token_id": branch.token_ids[0] if len(branch.token_ids) == 1 else NO_ID,
-            **branch.model_dump(include={"prob", "token", "is_base", "is_forced"}),
+            **vars(branch),
         }
         for point in question.grid
         for slot, branch in enumerate(point.branches)
@@ -120,22 +103,28 @@ def question_dataset(
         rows = [row_of[rollout.key.position, rollout.key.branch] for rollout in rollouts]
     except KeyError:
         raise FpaError(f"{JOURNAL_FILE} belongs to another run: its branches differ") from None
-    columns = {name: [getattr(rollout, name) for rollout in rollouts] for name in _COLUMNS}
-    return build_dataset(
+    has_tokens = bool(question.base_tokens)
+    names = ["outcome", "length", "finish_reason", "text", *["logprob"] * has_tokens]
+    columns = {name: [getattr(rollout, name) for rollout in rollouts] for name in names}
+    columns["prompt_length"] = [
+        question.tokens_before(each.key.position)
+        if each.prompt_length is None
+        else each.prompt_length
+        for each in rollouts
+    ]
+    data = build_dataset(
         pd.DataFrame(cells.values()),
         pd.DataFrame({"branch": rows, **columns}, dtype=object),
-        design=plan.get("design", manifest.design),
+        design=plan.get("design", manifest.design if has_tokens else "mixture"),
         outcomes=question.outcomes,
-        base_tokens=question.base_tokens,
+        base_tokens=question.base_tokens or None,
         base_token_ids=question.base_token_ids,
         settings=manifest.settings | plan | {"max_tokens": question.max_tokens},
-        question=question.question,
+        position_unit="token" if has_tokens else "character",
         model=manifest.settings["model"],
-        correct_answer=question.correct_answer,
-        base_answer=question.base_answer,
-        base_response=question.base_response,
-        base_finish_reason=question.base_finish_reason,
         choices=json.dumps(question.choices) if question.choices else None,
         opening=question.opening or None,
-        branch_prob_error=max(point.prob_error for point in question.grid),
+        branch_prob_error=max(point.prob_error for point in question.grid) if has_tokens else None,
+        **{name: getattr(question, name) for name in _ATTRIBUTES},
     )
+    return with_facts(data, question.facts)

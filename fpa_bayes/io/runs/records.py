@@ -1,6 +1,12 @@
-"""A run folder's fixed part: its settings and its prepared questions. See docs/run-folder.md."""
+"""A run folder's settings and its prepared questions. See docs/run-folder.md.
+
+Format 2 only adds to format 1, so each field's default is its meaning there.
+"""
 
 import json
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal
 
@@ -28,14 +34,24 @@ class Manifest(Record):
     questions_digest: str
     shards: int | None = None
 
+    def differences(self, other: "Manifest") -> list[str]:
+        """What keeps `other` from being the same run."""
+        old, new = (m.settings | {"design": m.design, "shards": m.shards} for m in (self, other))
+        changes = [
+            f"{k} was {old.get(k)!r} and is now {v!r}" for k, v in new.items() if old.get(k) != v
+        ]
+        if not changes and len({(m.questions_digest, m.many_questions) for m in (self, other)}) > 1:
+            return ["its prompts, choices, answers, base paths or forced branches differ"]
+        return changes
+
 
 class Branch(Record):
     """`token` is for display. `text` is what it adds to the response, so no end token."""
 
-    token_ids: tuple[int, ...]
-    token: str
-    text: str
-    prob: float
+    token_ids: tuple[int, ...] = ()
+    token: str = ""
+    text: str = ""
+    prob: float | None = None
     is_base: bool = False
     is_forced: bool = False
     is_end: bool = False
@@ -45,32 +61,72 @@ class Position(Record):
     """`branches` are in the order of a dataset's `branch` axis."""
 
     position: int
-    prob_error: float
+    prob_error: float = 0.0
     branches: tuple[Branch, ...]
 
 
 class PreparedQuestion(Record):
-    """`opening` is the part of the reply that the prompt holds: a prefill, or "<think>".
+    """A prompt, its base path and its grid. Without `base_tokens`, positions count characters.
 
+    `opening` is the part of the reply that the prompt holds: a prefill, or "<think>".
     `base_response` is the text that was read for `base_answer`. `base_decoded` is all of the path
     as the tokenizer decodes it, by which a resumed run recognises that tokenizer.
     """
 
     name: str
+    condition: str | None = None
     question: str
+    facts: dict[str, bool | float | str] = {}
     choices: tuple[str, ...]
     outcomes: tuple[str, ...]
     correct_answer: str | None
+    dtype: str | None = None
+    prompt: str | None = None
     opening: str
     prompt_token_ids: tuple[int, ...]
+    messages: tuple[dict[str, str], ...] = ()
     max_tokens: int
-    base_token_ids: tuple[int, ...]
-    base_tokens: tuple[str, ...]
-    base_decoded: str
+    base_token_ids: tuple[int, ...] = ()
+    base_tokens: tuple[str, ...] = ()
+    base_decoded: str | None = None
     base_response: str
     base_finish_reason: str
     base_answer: str
+    characters_in_a_token: float | None = None
     grid: tuple[Position, ...]
+
+    @cached_property
+    def branches(self) -> dict[int, tuple[Branch, ...]]:
+        return {point.position: point.branches for point in self.grid}
+
+    def said(self, position: int) -> str:
+        """The base path's text before a position."""
+        if not self.base_tokens:
+            return self.base_response[:position]
+        text, ends = self._joined
+        return text[: ends[position]]
+
+    def before(self, position: int) -> str:
+        """What a rollout's text at this position follows in the reply."""
+        return self.opening + self.said(position)
+
+    def tokens_in(self, units: int) -> int:
+        """The tokens in so many units of position, which for characters is an estimate."""
+        return round(units / (self.characters_in_a_token or 1))
+
+    def tokens_before(self, position: int) -> int:
+        """The tokens of the prompt and the base path that a rollout at this position reads."""
+        prompt = len(self.prompt_token_ids) or self.tokens_in(len(self.prompt or ""))
+        return prompt + self.tokens_in(position)
+
+    def room(self, position: int, branch: Branch) -> int:
+        """How many tokens a rollout may add. The limit is on the whole response."""
+        units = len(branch.token_ids if self.base_tokens else branch.text)
+        return self.max_tokens - self.tokens_in(position + units)
+
+    @cached_property
+    def _joined(self) -> tuple[str, list[int]]:
+        return "".join(self.base_tokens), [0, *accumulate(map(len, self.base_tokens))]
 
 
 def shard_folder(folder: Path, number: int, shards: int) -> Path:
@@ -88,14 +144,12 @@ def read_manifest(folder: Path) -> Manifest:
         raise FpaError(f"{MANIFEST_FILE} is damaged; restore it from a copy") from None
 
 
-def read_prepared(folder: Path) -> list[PreparedQuestion]:
-    prepared = []
+def read_prepared(folder: Path) -> Iterator[PreparedQuestion]:
     with (folder / QUESTIONS_FILE).open("rb") as file:
         for number, line in enumerate(file, start=1):
             try:
-                prepared.append(PreparedQuestion.model_validate_json(line))
+                yield PreparedQuestion.model_validate_json(line)
             except ValidationError:
                 raise FpaError(
                     f"{QUESTIONS_FILE}, line {number} is damaged; restore the file from a copy"
                 ) from None
-    return prepared

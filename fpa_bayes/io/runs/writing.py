@@ -57,13 +57,7 @@ def check_folder(folder: Path, wanted: Manifest) -> None:
         if others:
             raise FpaError(f"{folder} holds {others[0].name} but no run; choose another --out")
         return
-    old, new = (m.settings | {"design": m.design, "shards": m.shards} for m in (stored, wanted))
-    changes = [
-        f"{k} was {old.get(k)!r} and is now {v!r}" for k, v in new.items() if old.get(k) != v
-    ]
-    if not changes and stored != wanted:
-        changes = ["its prompts, choices, answers, base paths or forced branches differ"]
-    if changes:
+    if changes := stored.differences(wanted):
         raise FpaError(
             f"{folder} holds a run with other settings: {'; '.join(changes)}. Use the same ones to "
             "resume it, or choose another --out"
@@ -103,7 +97,7 @@ class JournalWriter:
         try:
             while line:
                 line = line[self._file.write(line) :]
-            if entry.kind == "order" or time.monotonic() > self._synced + _SYNC_SECONDS:
+            if time.monotonic() > self._synced + _SYNC_SECONDS:
                 os.fsync(self._file.fileno())
                 self._synced = time.monotonic()
         except OSError as error:

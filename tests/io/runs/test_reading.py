@@ -35,7 +35,42 @@ def test_a_version_1_folder_resumes_with_the_same_seeds(stored):
     whole = fpa.load(stored)
     keep_lines(stored, lambda line: line["kind"] == "order")
     data = collect("Way?", choices=CHOICES, answer="A", samples=2, engine=FakeEngine(), out=stored)
-    assert data.identical(whole)
+    assert rollout_table(data) == rollout_table(whole)
+    assert json.loads((stored / "run.json").read_text())["format_version"] == 2
+    assert fpa.load(stored).identical(data)
+
+
+OLD = {"choices": CHOICES, "instruct": False, "max_tokens": 8}
+
+
+def totals(data):
+    counts = data["counts"].sum(["position", "branch"]).values.tolist()
+    return counts, int(data["generated_tokens"].sum())
+
+
+def test_unfinished_shards_of_version_1_open_and_resume(root, tmp_path):
+    out = shutil.copytree(root / "tests/stored/run-v1-sharded", tmp_path / "run")
+    with pytest.warns(FpaWarning, match="6 of its 72"):
+        before = fpa.load(out)
+    # The first release gives these totals.
+    assert (totals(before["a"]), totals(before["b"])) == (([11, 0, 1], 32), ([5, 1, 0], 16))
+    questions, engine = [{"id": "a", "prompt": "A?"}, {"id": "b", "prompt": "B?"}], FakeEngine()
+    run = {"shard": "2/2", "samples": 12, "design": "mixture", **OLD}
+    collect(questions=questions, engine=engine, out=out, **run)
+    after = fpa.load(out)
+    assert rollout_table(after["a"]) == rollout_table(before["a"])
+    assert rollout_table(after["b"])[:6] == rollout_table(before["b"])
+    assert after["b"].sizes["rollout"] == 72 and len(engine.requests) < 30
+
+
+def test_an_unfinished_adaptive_run_of_version_1_opens_and_resumes(root, tmp_path):
+    out = shutil.copytree(root / "tests/stored/run-v1-adaptive", tmp_path / "run")
+    with pytest.warns(FpaWarning, match="65 of its 80"):
+        before = fpa.load(out)
+    assert totals(before) == ([53, 9, 3], 68) and before.attrs["design"] == "adaptive"
+    after = collect("Way?", budget=400, engine=FakeEngine(), out=out, **OLD)
+    assert after["rollout_text"].values[:65].tolist() == before["rollout_text"].values.tolist()
+    assert totals(after)[1] == pytest.approx(400, rel=0.1)
 
 
 def test_a_half_finished_run_does_not_favour_short_rollouts(tmp_path):

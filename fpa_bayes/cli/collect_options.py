@@ -1,0 +1,103 @@
+"""The options of collection as a command takes them."""
+
+import inspect
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, get_args
+
+from typer import Argument
+
+from fpa_bayes.cli.options import option
+from fpa_bayes.collection.options import Options, about
+from fpa_bayes.errors import FpaError
+
+_MOST_POSITIONS = 1_000_000
+_FLAGS = {"chat": "--chat/--plain", "engine_options": "--engine-option"}
+
+
+def with_options[F: Callable[..., Any]](names: Iterable[str]) -> Callable[[F], F]:
+    """Give a command these options in place of its `**given`."""
+
+    def decorate(command: F) -> F:
+        *own, _ = inspect.signature(command).parameters.values()
+        parameters = [
+            each.replace(kind=each.KEYWORD_ONLY) for each in (*map(_parameter, names), *own)
+        ]
+        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        return command
+
+    return decorate
+
+
+def parsed(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that were given, as Python takes them."""
+    return {
+        name: _REPEATED[name](value) if name in _REPEATED else value
+        for name, value in given.items()
+        if value is not None
+    }
+
+
+def _parameter(name: str) -> inspect.Parameter:
+    field, said = Options.model_fields[name], about(name)
+    kinds = {field.annotation, *get_args(field.annotation)}
+    kind: Any = next((each for each in (bool, int, float, Path) if each in kinds), str)
+    text, default = said.help, field.default
+    flags = [_FLAGS[name]] if name in _FLAGS else []
+    if default is False:
+        flags = [f"--{name.replace('_', '-')}"]
+    if name in _REPEATED:
+        kind, default = list[str], None
+        text += "" if str(said.value).endswith("...") else " Repeatable."
+    declared = Argument(help=text) if name == "prompt" else option(text, said.value, *flags)
+    return inspect.Parameter(
+        name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=default,
+        annotation=Annotated[kind | None, declared],
+    )
+
+
+def _positions(words: list[str]) -> list[int]:
+    positions: list[int] = []
+    for word in " ".join(words).replace(",", " ").split():
+        ends = re.fullmatch(r"(\d+)(?:-(\d+))?", word)
+        span = range(int(ends[1]), int(ends[2] or ends[1]) + 1) if ends else range(0)
+        if not span or span.stop > _MOST_POSITIONS:
+            raise FpaError(f"--positions has {word!r}; give numbers or ranges, such as 3 10-14")
+        positions += span
+    return positions
+
+
+def _forced(words: list[str]) -> dict[int, list[str]]:
+    forced: dict[int, list[str]] = {}
+    for word in words:
+        position, _, text = word.partition("=")
+        if not position.strip().isdecimal() or not text:
+            raise FpaError(f"--force is {word!r}; give a position and text, such as '12= However'")
+        forced.setdefault(int(position), []).append(text)
+    return forced
+
+
+def _engine_option(word: str) -> tuple[str, Any]:
+    name, equals, value = word.partition("=")
+    if not equals:
+        raise FpaError("--engine-option takes NAME=VALUE, such as tensor_parallel_size=4")
+    name = name.strip("- ").replace("-", "_")
+    try:
+        is_word = name == "revision"
+        return name, value if is_word else json.loads(value.lower() if value.isalpha() else value)
+    except ValueError:
+        return name, value
+
+
+_REPEATED: dict[str, Callable[[list[str]], Any]] = {
+    "choices": list,
+    "server": list,
+    "positions": _positions,
+    "force": _forced,
+    "stop": lambda texts: [text.replace(r"\n", "\n") for text in texts],
+    "engine_options": lambda words: dict(map(_engine_option, words)),
+}

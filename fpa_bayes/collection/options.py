@@ -1,0 +1,127 @@
+"""Every option of `collect`, said once. The function, its docs and the command are made from it."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from fpa_bayes.errors import FpaError
+
+
+@dataclass(frozen=True)
+class Free:
+    """An option's help. `value` stands for its value in the command's usage."""
+
+    help: str
+    value: str | None = None
+
+
+class Fixed(Free):
+    """An option that makes a run what it is. It is stored, and resuming may not change it."""
+
+
+type _Text = Annotated[str, Field(min_length=1)]
+_Texts = Annotated[tuple[_Text, ...], BeforeValidator(lambda v: (v,) if isinstance(v, str) else v)]
+_Name = Annotated[str | None, BeforeValidator(lambda v: str(v) if isinstance(v, Path) else v)]
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    prompt: Annotated[Any, Free("The question: text or, in Python, a list of messages.")] = None
+    questions: Annotated[
+        Any, Free("Many questions: a file or, in Python, a list or a table.", "FILE")
+    ] = None
+    model: Annotated[_Name, Fixed("The model's name, or its folder.", "NAME")] = None
+    out: Annotated[Path, Free("The run's folder, to start or resume.", "FOLDER")] = Path("run")
+    choices: Annotated[Any, Free("The options of a multiple choice.", "TEXT...")] = None
+    answer: Annotated[Any, Free("The correct answer, if known.", "TEXT")] = None
+    outcome: Annotated[
+        Any, Free("What to read: choice, math, text, or your function (FILE.py:NAME).", "KIND")
+    ] = None
+    ask_model: Annotated[bool, Fixed("Ask the model for an answer that is unclear.")] = False
+    read_cut_off: Annotated[bool, Fixed("Look for an answer in cut-off rollouts too.")] = False
+    samples: Annotated[
+        int | None, Field(ge=1), Free("Rollouts for each branch or position. Default: 20.", "S")
+    ] = None
+    budget: Annotated[
+        float | None, Free("Spend this many tokens, where they cut error.", "TOKENS")
+    ] = None
+    precision: Annotated[
+        float | None, Free("Go on until every 90% interval is within ± this.", "ERROR")
+    ] = None
+    design: Annotated[
+        Literal["per-branch", "mixture"],
+        Free("per-branch: S for each branch. mixture: S for each position.", "NAME"),
+    ] = "per-branch"
+    grid: Annotated[
+        Literal["token", "sentence"], Fixed("A position at each token or sentence.", "UNIT")
+    ] = "token"
+    every: Annotated[int, Field(ge=1), Free("Sample every N-th position.", "N")] = 1
+    positions: Annotated[
+        tuple[int, ...] | None, Free("Sample only these positions, such as 3 10-14.", "T...")
+    ] = None
+    force: Annotated[Any, Free("Your own branches, by position.", "T=TEXT")] = None
+    base_path: Annotated[Any, Free("A response to study in place of the model's.", "TEXT")] = None
+    threshold: Annotated[
+        float, Field(ge=0.01, le=1), Fixed("The least probability of a branch.", "P")
+    ] = 0.05
+    temperature: Annotated[float, Field(ge=0.01), Fixed("The rollouts' temperature.", "T")] = 1.0
+    max_tokens: Annotated[
+        int | None, Field(ge=2), Fixed("The longest response. Default: 4096, or what fits.", "N")
+    ] = None
+    stop: Annotated[_Texts, Fixed("End a response at this text.", "TEXT")] = ()
+    chat: Annotated[bool, Fixed("Use the chat template, or else continue plain text.")] = True
+    instruct: Annotated[bool, Fixed("Add the options and how to answer to the prompt.")] = True
+    seed: Annotated[int, Field(ge=0), Fixed("Every rollout's seed follows from this.", "N")] = 0
+    engine: Annotated[Any, Free("vllm or torch. Default: the best one installed.", "NAME")] = None
+    server: Annotated[_Texts, Free("The address of a running server.", "URL")] = ()
+    engine_options: Annotated[
+        Any, Free("The engine's own options, such as tensor_parallel_size=4.", "NAME=VALUE")
+    ] = None
+    in_flight: Annotated[int | None, Free("The most rollouts under way at once.", "N")] = None
+    timeout: Annotated[float, Free("How long to wait for a server.", "SECONDS")] = 3600.0
+    shard: Annotated[Any, Free("Collect part I of N of the questions.", "I/N")] = None
+    check: Annotated[bool, Free("Stop if most of the preflight gives no outcome.")] = True
+    dry_run: Annotated[bool, Free("Stop after the preflight.")] = False
+    load: Annotated[bool, Free("Return the rollouts, or else leave them on disk.")] = True
+
+    @classmethod
+    def of(cls, **given: Any) -> Self:
+        from fpa_bayes.collection.questions import first_complaint
+
+        try:
+            return cls(**given)
+        except ValidationError as error:
+            raise FpaError(first_complaint(error)) from None
+
+    def fixed(self) -> dict[str, Any]:
+        names = {name for name in Options.model_fields if isinstance(about(name), Fixed)}
+        return self.model_dump(mode="json", include=names)
+
+
+def about(name: str) -> Free:
+    return next(each for each in Options.model_fields[name].metadata if isinstance(each, Free))
+
+
+def takes_options[F: Callable[..., Any]](function: F) -> F:
+    """Spell out the function's `**options` in its signature, and at {options} in its docstring."""
+    signature = inspect.signature(function)
+    *own, rest = signature.parameters.values()
+    fields = Options.model_fields
+    added = [
+        rest.replace(name=name, kind=rest.KEYWORD_ONLY, default=f.default, annotation=f.annotation)
+        for name, f in fields.items()
+        if name not in signature.parameters
+    ]
+    function.__signature__ = signature.replace(parameters=[*own, *added])  # type: ignore[attr-defined]
+    entries = [
+        f"{name} : default {f.default!r}\n    {about(name).help}" for name, f in fields.items()
+    ]
+    function.__doc__ = inspect.cleandoc(function.__doc__ or "").replace(
+        "{options}", "\n".join(entries)
+    )
+    return function
