@@ -6,8 +6,8 @@ from itertools import accumulate
 
 from fpa_bayes.collection.options import Options
 from fpa_bayes.collection.questions import Question
-from fpa_bayes.collection.sentences import split_sentences
 from fpa_bayes.collection.text import Pieces
+from fpa_bayes.data.sentences import split_sentences
 from fpa_bayes.engines.base import TokenEngine, Tokens
 from fpa_bayes.errors import FpaError
 from fpa_bayes.io.runs.records import Branch, Position

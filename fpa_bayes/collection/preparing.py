@@ -12,10 +12,10 @@ from fpa_bayes.collection.options import Options
 from fpa_bayes.collection.prompts import worded
 from fpa_bayes.collection.questions import Question
 from fpa_bayes.collection.run import Run
-from fpa_bayes.collection.sentences import sentence_starts
 from fpa_bayes.collection.text import before_stop, check_round_trip, without_end
 from fpa_bayes.data.response import CHARACTERS_IN_A_TOKEN
 from fpa_bayes.data.schema import OTHER
+from fpa_bayes.data.sentences import sentence_starts
 from fpa_bayes.engines.base import CUT_OFF, FAILED, Completion, Engine, Request, TokenEngine, Tokens
 from fpa_bayes.errors import FpaError, FpaWarning
 from fpa_bayes.io.runs.records import PreparedQuestion
