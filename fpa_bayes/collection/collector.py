@@ -202,12 +202,6 @@ class Collector:
         run = self.run
         engine = run.engine.start(str(run.settings.model), self._resources)
         for stored in self.questions:
-            if room(stored.prompt_token_ids, run.settings, engine) < stored.max_tokens:
-                raise FpaError(
-                    f"the context is too short: this run's responses have up to "
-                    f"{stored.max_tokens:,} tokens, and the engine holds {engine.context_length:,} "
-                    "with the prompt; raise vLLM's max_model_len"
-                )
             if isinstance(engine, TokenEngine) != bool(stored.prompt_token_ids):
                 kind = "token ids" if stored.prompt_token_ids else "text alone"
                 raise FpaError(f"{run.folder} was begun on an engine that takes {kind}; use one")
@@ -219,6 +213,12 @@ class Collector:
                 raise FpaError(
                     f"the model's tokenizer is not the one that {run.folder} was begun with; "
                     "use that model, or choose another --out"
+                )
+            if room(stored.prompt_token_ids, run.settings, engine) < stored.max_tokens:
+                raise FpaError(
+                    f"the context is too short: this run's responses have up to "
+                    f"{stored.max_tokens:,} tokens, and the engine holds {engine.context_length:,} "
+                    "with the prompt; raise vLLM's max_model_len"
                 )
         return engine
 

@@ -1,6 +1,8 @@
 import inspect
 import json
 
+import pytest
+
 import fpa_bayes as fpa
 from fpa_bayes.collection import collector as module
 from fpa_bayes.collection.collector import Collector
@@ -42,6 +44,7 @@ def test_a_stream_refills_each_slot_as_it_frees_up(out):
     assert data.identical(fpa.load(out))
 
 
+@pytest.mark.slow
 def test_the_journal_is_read_once(toy, monkeypatch):
     toy(samples=2, max_tokens=40)
     reads, read = [], module.read_journal
