@@ -41,7 +41,8 @@ from .models.raw import Raw as Raw
 from .models.segments import Segments as Segments
 from .outcomes.again import reextract as reextract
 from .outcomes.choice import extract_choice as extract_choice
-from .reporting.page import report as report
+from .pipeline.analysing import analyse as analyse
+from .pipeline.reports import report as report
 from .reporting.plots import plot as plot
 from .reporting.plots import plot_branches as plot_branches
 from .reporting.plots import plot_forks as plot_forks

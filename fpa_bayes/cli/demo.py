@@ -3,20 +3,18 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from fpa_bayes.cli.options import option
 
 
 def demo(
-    out: Annotated[Path, Option(help="Where the results go.", metavar="FOLDER")] = Path("fpa-demo"),
-    seed: Annotated[int, Option(help="Of the fit.", metavar="N")] = 0,
+    out: Annotated[Path, option("The folder for the results.", "FOLDER")] = Path("fpa-demo"),
+    seed: Annotated[int, option("The seed of the fit.", "N")] = 0,
 ) -> None:
     """Analyse the real rollouts that ship with the package. Needs no GPU or network."""
-    from fpa_bayes.cli.fitting.plan import Plan
-    from fpa_bayes.cli.fitting.question import Question
-    from fpa_bayes.cli.fitting.running import run_one
-    from fpa_bayes.datasets.example import example
+    from fpa_bayes import analyse, datasets
+    from fpa_bayes.cli.printout import FITTING, print_results
 
-    data, plan = example(), Plan(seed=seed)
-    print(f"Real rollouts of {data.attrs['model']}, recorded in advance.", flush=True)
-    run_one(Question(data), plan, out.expanduser())
+    data = datasets.example()
+    print(f"Real rollouts of {data.attrs['model']}, recorded in advance. {FITTING}", flush=True)
+    print_results(analyse(data, out, seed=seed))
     print("For your own model and question, see: fpa collect --help")

@@ -1,5 +1,6 @@
 """`fpa fit`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -14,7 +15,7 @@ def fit(
         Path,
         Argument(metavar="INPUT", help="A file of rollouts, a run's folder or a folder of files."),
     ],
-    out: Annotated[Path, option("Where the results go.", "FOLDER")] = Path("results"),
+    out: Annotated[Path, option("The folder for the results.", "FOLDER")] = Path("results"),
     model: Annotated[
         str, option("branching, segments, pooled, raw, or a .py file with build(data).", "NAME")
     ] = "branching",
@@ -29,7 +30,7 @@ def fit(
         float | None, option("Fit what an adaptive run to this precision would see.", "ERROR")
     ] = None,
     reference: Annotated[Path | None, option("Other rollouts to score against.", "PATH")] = None,
-    level: Annotated[float, option("Of every credible interval.", "P")] = 0.9,
+    level: Annotated[float, option("The level of every credible interval.", "P")] = 0.9,
     min_size: Annotated[float, option("The least jump that counts as a fork.", "TVD")] = 0.1,
     min_probability: Annotated[float, option("The least probability of a fork.", "P")] = 0.9,
     cost: Annotated[
@@ -41,7 +42,7 @@ def fit(
     ] = None,
     sampler: Annotated[str, option("auto, the model's quick one, or nuts.", "NAME")] = "auto",
     draws: Annotated[
-        int | None, option("For each of 4 chains. Default: 250, or what fits.", "N")
+        int | None, option("Draws for each of 4 chains. Default: 250, or what fits.", "N")
     ] = None,
     column: Annotated[
         list[str] | None, option("A table's name for a column. Repeatable.", "OURS=THEIRS")
@@ -52,32 +53,15 @@ def fit(
     jobs: Annotated[
         int | None, option("Questions to fit at once. Default: one a core, up to 8.", "N")
     ] = None,
-    seed: Annotated[int, option("Of the thinning and the fit.", "N")] = 0,
+    seed: Annotated[int, option("The seed of the thinning and the fit.", "N")] = 0,
 ) -> None:
     """Find the forks in recorded rollouts, and write a report."""
-    from fpa_bayes.cli.fitting.plan import Plan
-    from fpa_bayes.cli.fitting.running import run
-    from fpa_bayes.cli.fitting.sources import Sources
+    options = {name: value for name, value in locals().items() if name != "column"}
+    from fpa_bayes.cli.printout import FITTING, print_results
+    from fpa_bayes.pipeline.analysing import analyse
 
-    plan = Plan(
-        model=model,
-        samples=samples,
-        stride=stride,
-        budget=budget,
-        precision=precision,
-        level=level,
-        min_size=min_size,
-        min_probability=min_probability,
-        cost=cost,
-        penalty=penalty,
-        bandwidth=bandwidth,
-        sampler=sampler,
-        draws=draws,
-        jobs=jobs,
-        seed=seed,
-    )
-    reference = reference and reference.expanduser()
-    run(Sources(source.expanduser(), reference, _columns(column), design), plan, out.expanduser())
+    print(FITTING, file=sys.stderr)
+    print_results(analyse(columns=_columns(column), **options))
 
 
 def _columns(words: list[str] | None) -> dict[str, str] | None:

@@ -5,17 +5,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from fpa_bayes.analysis.comparison import Analysis
 from fpa_bayes.analysis.findings import Findings
-from fpa_bayes.inference.result import curve_draws
-from fpa_bayes.models.observations import Observations
-from fpa_bayes.models.predictive import replicate
-from fpa_bayes.models.sampling import CURVE_DIMS, DRAW_DIMS
+from fpa_bayes.data.response import unit_of
 from fpa_bayes.reporting import prose
 from fpa_bayes.reporting.figures import data_uri, new_figure
 from fpa_bayes.reporting.outcomes import INK, outcome_colours
@@ -23,9 +19,6 @@ from fpa_bayes.reporting.plots.tuning import plot_tuning
 from fpa_bayes.reporting.text import level_name, quoted
 
 _WIDTH = 10
-_TRACES = 3
-_MOST_POSITIONS = 90
-_REPLICATES = 200
 # Shades that no outcome has, since these lines are chains.
 _CHAIN_COLOURS = ["#1f2a44", "#5d7299", "#b08968", "#a9b4c2"]
 
@@ -40,34 +33,16 @@ class Picture:
 def diagnostic_pictures(analysis: Analysis) -> Iterator[Picture]:
     found = analysis.main
     yield _predictive(found)
-    if not found.fit["posterior"].attrs.get("independent_draws"):
-        yield from _chains(found)
+    if found.widest_traces is not None:
+        yield _chains(found.widest_traces)
     if analysis.tuned is not None:
         yield _surface(analysis.tuned)
-
-
-def predictive_shares(found: Findings) -> tuple[str, xr.DataTree]:
-    """The least certain outcome, and its observed and replicated shares at some positions."""
-    seen, mean = Observations.of(found.data), found.curve["mean"].to_numpy()
-    outcome = int((mean * (1 - mean)).sum(0).argmax())
-    rows = seen.sampled[:: -(-len(seen.sampled) // _MOST_POSITIONS)]
-    seen = Observations.of(found.data.isel(position=rows))
-    draws = curve_draws(found.fit)
-    draws = draws[:: -(-len(draws) // _REPLICATES)][:, rows]
-    counts = replicate(seen, draws, np.random.default_rng(found.fit.attrs["seed"]))
-    totals, coords = seen.counts.sum(1), {"position": found.positions[rows]}
-    groups = {
-        "observed_data": ("position", seen.counts[:, outcome] / totals),
-        "posterior_predictive": (CURVE_DIMS[:3], counts[None, ..., outcome] / totals),
-    }
-    tree = {name: xr.Dataset({"share": values}, coords) for name, values in groups.items()}
-    return found.outcomes[outcome], xr.DataTree.from_dict(tree)
 
 
 def _predictive(found: Findings) -> Picture:
     import arviz as az
 
-    outcome, tree = predictive_shares(found)
+    outcome, tree = found.predictive_shares
     colour, positions = (
         outcome_colours(found.data)[outcome],
         tree["observed_data"]["position"].to_numpy(),
@@ -84,7 +59,7 @@ def _predictive(found: Findings) -> Picture:
     ax.xaxis.set_major_locator(MaxNLocator(10, integer=True, min_n_ticks=1))
     names = dict(enumerate(positions))
     ax.xaxis.set_major_formatter(FuncFormatter(lambda x, _: str(names.get(round(x), ""))))
-    ax.set(xlabel="Position in the response (tokens)", ylabel="Share of rollouts")
+    ax.set(xlabel=f"Position in the response ({unit_of(found.data)}s)", ylabel="Share of rollouts")
     caption = (
         f"The share of rollouts that ended in {quoted(outcome)} (dots) at {len(positions)} of the "
         f"positions, with the model’s {level_name(found.level / 2)} and {level_name(found.level)} "
@@ -93,29 +68,16 @@ def _predictive(found: Findings) -> Picture:
     return Picture("Predictive fit", caption, data_uri(figure))
 
 
-def _chains(found: Findings) -> Iterator[Picture]:
+def _chains(tree: xr.DataTree) -> Picture:
     import arviz as az
 
-    width = (found.curve["high"] - found.curve["low"]).to_numpy()
-    parts = np.array_split(np.arange(len(width)), min(_TRACES, len(width)))
-    rows = [part[width[part].max(1).argmax()] for part in parts]
-    draws = found.fit["posterior"]["outcome_prob"].transpose(*CURVE_DIMS).to_numpy()
-    traces = {
-        f"position {found.positions[row]}": (DRAW_DIMS, draws[:, :, row, width[row].argmax()])
-        for row in rows
-        if width[row].max() > 1e-6
-    }
-    if not traces:
-        return
-    coords = {dim: np.arange(size) for dim, size in zip(DRAW_DIMS, draws.shape, strict=False)}
-    tree = xr.DataTree.from_dict({"posterior": xr.Dataset(traces, coords)})
     visuals = {"trace": {"width": 0.7, "alpha": 0.85}}
     figure = _drawn_by(az.plot_trace, tree, 2.2, color=_CHAIN_COLOURS, visuals=visuals)
     caption = (
         "Each chain’s draws where the curve is least certain, in the early, middle and late part "
         "of the response. Chains that have converged overlap, and show no trend."
     )
-    yield Picture("Convergence", caption, data_uri(figure))
+    return Picture("Convergence", caption, data_uri(figure))
 
 
 def _drawn_by(plot: Callable[..., Any], tree: xr.DataTree, height: float, **options: Any) -> Figure:

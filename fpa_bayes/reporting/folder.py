@@ -1,28 +1,16 @@
-"""A folder of results: what goes where, and replacing an earlier run's files and no others."""
+"""A question's folder of results: its name, and what goes into it."""
 
 import re
-import tempfile
 import unicodedata
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
 from pathlib import Path
 
-import h5py
+from fpa_bayes.analysis.comparison import Analysis
+from fpa_bayes.io.files import write_csv
+from fpa_bayes.io.fits import save_fit
+from fpa_bayes.reporting.figures import overview, png
+from fpa_bayes.reporting.page import render, tables
 
-from fpa_bayes.errors import FpaError
-
-QUESTIONS = "questions"
-# Each file's name, and what lies near its start if this library wrote it.
-_PAGE = b'<meta name="generator" content="fpa-bayes">'
-_MARKS = {
-    "curve.csv": b"position,token,outcome,mean,low,high,",
-    "forks.csv": b"position,token,span_start,span_end,",
-    "alternatives.csv": b"position,branch,base_token,token,",
-    "curve.png": b"Software\0fpa-bayes",
-    "report.html": _PAGE,
-    "index.html": _PAGE,
-    "tokens.csv": b"question,token_index,token_id,token,in_fork,",
-}
 QUESTION_FILES = (
     "report.html",
     "curve.png",
@@ -31,14 +19,11 @@ QUESTION_FILES = (
     "alternatives.csv",
     "fit.nc",
 )
-INDEX_FILES = ("index.html", "tokens.csv")
-
-_HEAD_BYTES = 512
 _LONGEST_NAME = 60
 _RESERVED_ON_WINDOWS = re.compile(r"con|prn|aux|nul|com\d|lpt\d", re.IGNORECASE)
 
 
-def question_folders(names: Iterable[str]) -> dict[str, Path]:
+def question_folders(names: Iterable[str]) -> dict[str, str]:
     """A relative folder for each question, safe in a link and distinct on any file system."""
     folders, taken = {}, set()
     for name in names:
@@ -50,59 +35,16 @@ def question_folders(names: Iterable[str]) -> dict[str, Path]:
             number += 1
             folder = f"{stem}-{number}"
         taken.add(folder.lower())
-        folders[name] = Path(QUESTIONS, folder)
+        folders[name] = f"questions/{folder}"
     return folders
 
 
-def is_result(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    if path.name in _MARKS:
-        with path.open("rb") as file:
-            return _MARKS[path.name] in file.read(_HEAD_BYTES)
-    with suppress(OSError), h5py.File(path) as stored:
-        return "posterior/outcome_prob" in stored
-    return False
-
-
-def require_replaceable(targets: Iterable[Path]) -> None:
-    """Refuse unless each file is new, empty or an earlier result."""
-    for target in targets:
-        for parent in target.parents:
-            if parent.exists() and not parent.is_dir():
-                raise FpaError(f"{parent} is a file, and the results need a folder there")
-        if target.is_dir() or (target.exists() and target.stat().st_size and not is_result(target)):
-            raise FpaError(
-                f"{target} exists and is not an earlier result; move it, or choose another folder"
-            )
-
-
-def earlier_results(folder: Path) -> list[Path]:
-    paths = [folder / name for name in (*QUESTION_FILES, *INDEX_FILES)]
-    paths += [path for name in QUESTION_FILES for path in folder.glob(f"{QUESTIONS}/*/{name}")]
-    return [path for path in paths if is_result(path)]
-
-
-@contextmanager
-def replacing_results(folder: Path) -> Iterator[Path]:
-    """Yield a scratch folder. If the block succeeds, its files replace all results in `folder`."""
-    maybe_empty = [path for path in (folder, *folder.parents) if not path.exists()]
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=folder) as name:
-            scratch = Path(name).absolute()
-            yield scratch
-            new = {folder / p.relative_to(scratch): p for p in scratch.rglob("*") if p.is_file()}
-            require_replaceable(new)
-            for path in earlier_results(folder):
-                path.unlink()
-                if path.parent != folder:
-                    maybe_empty += [path.parent, folder / QUESTIONS]
-            for target, path in new.items():
-                target.parent.mkdir(parents=True, exist_ok=True)
-                path.replace(target)
-    finally:
-        for path in maybe_empty:
-            # Only an empty folder can be removed this way.
-            with suppress(OSError):
-                path.rmdir()
+def write_question(
+    analysis: Analysis, folder: Path, name: str | None = None, place: str | None = None
+) -> None:
+    """One of many questions has a `name`, and a `place` below their index."""
+    save_fit(analysis.main.fit, folder / "fit.nc")
+    for file, table in tables(analysis).items():
+        write_csv(table, folder / file)
+    (folder / "curve.png").write_bytes(png(overview(analysis)))
+    (folder / "report.html").write_text(render(analysis, name, place), encoding="utf-8")

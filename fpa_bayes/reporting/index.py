@@ -10,12 +10,21 @@ import pandas as pd
 from fpa_bayes.analysis.comparison import Analysis
 from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.analysis.tokens import joined, token_rows
-from fpa_bayes.io.files import atomic_path, write_csv
+from fpa_bayes.io.files import write_csv
 from fpa_bayes.reporting.listings import Listing
 from fpa_bayes.reporting.outcomes import RARE_COLOUR, outcome_colours
-from fpa_bayes.reporting.templating import environment
-from fpa_bayes.reporting.text import decimal, level_name, quoted, span, visible, with_interval
+from fpa_bayes.reporting.templating import environment, written
+from fpa_bayes.reporting.text import (
+    counted,
+    decimal,
+    level_name,
+    quoted,
+    span,
+    visible,
+    with_interval,
+)
 
+INDEX_FILES = ("index.html", "tokens.csv")
 _SPARKLINE_POINTS = 80
 
 
@@ -40,7 +49,7 @@ class Entry:
     tokens: pd.DataFrame
 
     @classmethod
-    def of(cls, name: str, folder: Path, analysis: Analysis) -> "Entry":
+    def of(cls, name: str, folder: str, analysis: Analysis) -> "Entry":
         found, checks = analysis.main, analysis.main.checks
         size, size_text, where = 0.0, "none", ""
         if len(found.forks):
@@ -50,7 +59,7 @@ class Entry:
             where = f"{span(fork['span_start'], fork['span_end'])} {quoted(fork['text'], 16)}"
         return cls(
             name=name,
-            link=(folder / "report.html").as_posix(),
+            link=f"{folder}/report.html",
             question=" ".join(str(found.data.attrs.get("question", "")).split()),
             model=found.model,
             level=found.level,
@@ -72,14 +81,18 @@ def write_index(entries: Sequence[Entry], folder: Path, failures: Mapping[str, s
     page = environment().get_template("index.html")
     html = page.render(
         entries=_ranked(entries),
+        headline=index_headline(entries),
         failures=failures,
         level=level_name(entries[0].level),
         scored=any(np.isfinite(entry.tvd) for entry in entries),
     )
     write_csv(joined({entry.name: entry.tokens for entry in entries}), folder / "tokens.csv")
-    with atomic_path(folder / "index.html") as scratch:
-        scratch.write_text(html, encoding="utf-8")
-    return html
+    return written(html, folder / "index.html").html
+
+
+def index_headline(entries: Sequence[Entry]) -> str:
+    forking = sum(entry.forks > 0 for entry in entries)
+    return f"Found a fork in {forking:,} of {counted(len(entries), 'question')}."
 
 
 def index_listing(entries: Sequence[Entry], most: int) -> Listing:

@@ -6,7 +6,6 @@ import pandas as pd
 
 from fpa_bayes.analysis.comparison import Analysis
 from fpa_bayes.analysis.findings import Findings
-from fpa_bayes.analysis.summaries import segment_table
 from fpa_bayes.reporting.text import (
     decimal,
     level_name,
@@ -65,7 +64,8 @@ def alternative_listing(found: Findings, most: int) -> Listing:
 
 
 def segment_listing(found: Findings, most: int) -> Listing:
-    table = segment_table(found.fit)
+    table = found.segments
+    assert table is not None
     shown = table.head(most)
     rows: list[tuple[str, ...]] = [
         (

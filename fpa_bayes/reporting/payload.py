@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fpa_bayes.analysis.branches import branch_outcomes
 from fpa_bayes.analysis.comparison import Analysis
 from fpa_bayes.analysis.findings import Findings
-from fpa_bayes.analysis.forking import text_between
+from fpa_bayes.data.response import text_between
 from fpa_bayes.data.schema import base_slots, has_branch_probs
 from fpa_bayes.reporting.outcomes import RARE_COLOUR, outcome_colours
 from fpa_bayes.reporting.text import level_name, quoted, visible
@@ -32,7 +31,7 @@ def payload(analysis: Analysis) -> dict[str, Any]:
             for label, colour in colours.items()
         ],
         "edges": [*found.positions.tolist(), int(found.ends[-1])],
-        "textBefore": text_between(data, 0, found.positions[0] - 1),
+        "textBefore": text_between(data, 0, found.positions[0]),
         "pieces": found.pieces,
         "rollouts": found.curve["rollouts"].values.tolist(),
         "raw": packed(found.curve["raw"]),
@@ -76,7 +75,7 @@ def _branches(found: Findings) -> dict[str, Any]:
     data = found.data
     present = data["is_branch"].to_numpy()
     row, slot = np.nonzero(present)
-    shares = branch_outcomes(found.fit, level=found.level)
+    shares = found.branch_outcomes
     keys = pd.MultiIndex.from_arrays([found.positions[row], slot])
     effects = found.alternatives.set_index(["position", "branch"]).reindex(keys)
     probability = data["branch_prob"].to_numpy()[present]
@@ -97,11 +96,10 @@ def _branches(found: Findings) -> dict[str, Any]:
 def _examples(found: Findings) -> dict[str, list[tuple[int, str]]]:
     """Each one's outcome and text, under "ROW,SLOT"."""
     examples: dict[str, list[tuple[int, str]]] = {}
-    if "examples" in found.fit.children:
-        group = found.fit["examples"].to_dataset()
-        names = ("position", "branch", "outcome", "text")
-        columns = (group[f"example_{name}"].values.tolist() for name in names)
-        for position, slot, outcome, text in zip(*columns, strict=True):
-            key = f"{found.row(position)},{slot}"
-            examples.setdefault(key, []).append((found.outcomes.index(outcome), text))
+    for position, slot, outcome, text in found.examples[
+        ["position", "branch", "outcome", "text"]
+    ].values:
+        examples.setdefault(f"{found.row(position)},{slot}", []).append(
+            (found.outcomes.index(outcome), text)
+        )
     return examples

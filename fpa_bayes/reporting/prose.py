@@ -6,8 +6,6 @@ import pandas as pd
 
 from fpa_bayes.analysis.comparison import Analysis
 from fpa_bayes.analysis.findings import Findings
-from fpa_bayes.analysis.summaries import settled
-from fpa_bayes.data.weights import tvd
 from fpa_bayes.reporting.text import (
     counted,
     level_name,
@@ -87,15 +85,14 @@ def _name(outcome: str) -> str:
 
 def _largest_fork(found: Findings) -> Iterator[str]:
     fork = found.forks.iloc[0]
-    rows = [found.row(fork["span_start"]), found.row(fork["span_end"]) + 1]
 
     def change(outcome: str) -> str:
-        before, after = found.curve["mean"].sel(outcome=outcome).to_numpy()[rows]
+        before, after = (side[outcome] for side in found.before_and_after(fork))
         return f"from {percent(before)} to {percent(after)}"
 
     if fork["span_start"] < fork["span_end"] and fork["text"]:
         yield f"They read {quoted(fork['text'], 2 * _CONTEXT)}."
-    elif before := "".join(found.pieces[: rows[0]]).strip():
+    elif before := "".join(found.pieces[: found.row(fork["span_start"])]).strip():
         if len(before) > _CONTEXT:
             before = "…" + before[-_CONTEXT:].split(maxsplit=1)[-1]
         yield f"It follows “{visible(before)}”."
@@ -128,9 +125,8 @@ def _no_fork(found: Findings) -> Iterator[str]:
             f"{found.largest_jump_bound:.2f} could have been missed "
             f"({level_name(found.level)} upper bound)."
         )
-        first, last = found.curve["mean"].to_numpy()[[0, -1]]
-        if (moved := float(tvd(first, last))) > found.min_size:
-            yield f"From start to end the curve does move, by {moved:.2f}."
+        if found.movement > found.min_size:
+            yield f"From start to end the curve does move, by {found.movement:.2f}."
     if len(found.decisive_alternatives):
         best = found.decisive_alternatives.iloc[0]
         yield (
@@ -140,7 +136,7 @@ def _no_fork(found: Findings) -> Iterator[str]:
 
 
 def _final_answer(found: Findings) -> Iterator[str]:
-    end = settled(found.fit, level=found.level)
+    end = found.settled
     answer, keeps = _name(end.outcome), level_name(end.threshold)
     if end.position is None:
         yield f"The answer is not settled by the last position, where {answer} is under {keeps}."

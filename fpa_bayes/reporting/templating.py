@@ -1,12 +1,45 @@
-"""The Jinja environment of every page."""
+"""What every page shares: its templates' environment, and how it is shown and saved."""
 
+from dataclasses import dataclass, field
+from html import escape
 from importlib import resources
 from importlib.metadata import version
+from pathlib import Path
 
 from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from fpa_bayes.errors import FpaError
+from fpa_bayes.io.files import atomic_path
 from fpa_bayes.reporting import text
+
+
+@dataclass(frozen=True)
+class Report:
+    """A finished page, which shows itself in a notebook. `path` is where it was written."""
+
+    html: str = field(repr=False)
+    path: Path | None = None
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the page's styles and script apart from the notebook's.
+        return (
+            f'<iframe srcdoc="{escape(self.html)}" sandbox="allow-scripts allow-downloads" '
+            'title="Forking Paths Analysis" style="width:100%;height:900px;border:0"></iframe>'
+        )
+
+
+def is_page(path: Path) -> bool:
+    return path.suffix.lower() in (".html", ".htm")
+
+
+def written(html: str, path: Path | None) -> Report:
+    if path is not None:
+        if not is_page(path):
+            raise FpaError(f"{path}: the report is a web page, so its name must end in .html")
+        with atomic_path(path) as scratch:
+            scratch.write_text(html, encoding="utf-8")
+    return Report(html, path)
 
 
 def environment(*loaders: BaseLoader) -> Environment:

@@ -3,15 +3,15 @@
 import math
 import re
 
-_SYMBOLS = {"\n": "↵", "\t": "⇥"}
-# Control codes, which a terminal would obey, and the marks that reverse the direction of text.
-_UNSEEN = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+from fpa_bayes.errors import printable
+
+_SYMBOLS = str.maketrans({"\n": "↵", "\u2028": "↵", "\u2029": "↵", "\t": "⇥"})
 
 
-def visible(text: str, longest: int | None = None) -> str:
+def visible(text: object, longest: int | None = None) -> str:
     """`text` on one line, with control codes spelled out, and cut to `longest` characters."""
-    text = _UNSEEN.sub(lambda code: _SYMBOLS.get(code[0], ascii(code[0])[1:-1]), str(text))
-    return text if longest is None or len(text) <= longest else f"{text[: longest - 1]}…"
+    line = printable(text).translate(_SYMBOLS)
+    return line if longest is None or len(line) <= longest else f"{line[: longest - 1]}…"
 
 
 def quoted(token: str, longest: int = 40) -> str:

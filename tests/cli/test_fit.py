@@ -7,6 +7,7 @@ import pytest
 
 import fpa_bayes as fpa
 from fpa_bayes.data.building import build_tree
+from fpa_bayes.io.results import RECORD
 from fpa_bayes.reporting.folder import QUESTION_FILES
 from tests.reporting.support import OUTCOMES, hostile_data
 
@@ -52,7 +53,7 @@ def unwrapped(text):
 def test_it_prints_and_writes_what_the_library_finds(run_fpa, data):
     result = run_fpa("fit", "rollouts.nc", "--samples", 20, "--seed", 3, "--level", 0.8)
     assert result.code == 0
-    assert sorted(path.name for path in Path("results").iterdir()) == sorted(QUESTION_FILES)
+    assert {path.name for path in Path("results").iterdir()} == {RECORD, *QUESTION_FILES}
     kept, rest = fpa.split(data, 20, seed=3)
     fit, pooled = (fpa.fit(kept, model, seed=3, level=0.8) for model in ("branching", "pooled"))
     assert fpa.load_fit("results/fit.nc")["posterior"].equals(fit["posterior"])
@@ -143,17 +144,17 @@ def test_a_failed_checks_advice_is_given_once(run_fpa, no_pictures):
         ("cut.json.gz", "cut off"),
         ("none.csv", "no rollouts"),
         ("results/fit.nc --out other", "this is a fit"),
-        ("results/curve.csv", "is a result in --out"),
+        ("results/curve.csv", "is a result in results"),
         ("rollouts.nc --model smooth", "unknown model 'smooth'"),
         ("rollouts.nc --model missing.py", "no such file"),
         ("rollouts.nc --model empty.py", "must define build"),
         ("rollouts.nc --model broken.py", "broken.py, line 2: KeyError"),
         ("rollouts.nc --samples 5000 --out new/folder", "more than were recorded"),
-        ("rollouts.nc --samples 0", "--samples is 0"),
-        ("rollouts.nc --stride 2", "needs --samples"),
+        ("rollouts.nc --samples 0", "samples is 0"),
+        ("rollouts.nc --stride 2", "needs samples"),
         ("rollouts.nc --samples 5 --budget 99", "not both"),
-        ("rollouts.nc --level 90", "--level is 90"),
-        ("rollouts.nc --bandwidth nan", "--bandwidth is nan"),
+        ("rollouts.nc --level 90", "level is 90"),
+        ("rollouts.nc --bandwidth nan", "bandwidth is nan"),
         ("rollouts.nc --cost l1", "unknown cost"),
         ("rollouts.nc --column step", "OURS=THEIRS"),
         ("rollouts.nc --reference far.csv", "no rollouts at the input's positions"),
@@ -196,14 +197,30 @@ def test_a_bad_file_does_not_stop_the_rest_of_a_folder(run_fpa, data):
     assert "pair_few could not be fitted" in Path("results/index.html").read_text("utf-8")
 
 
-def test_a_rerun_leaves_nothing_stale_and_keeps_other_files(run_fpa, data, no_pictures):
-    fpa.save(build_tree({"a": data, "b": data}), "many.nc")
-    Path("results").mkdir()
-    Path("results/notes.txt").write_text("mine")
-    assert run_fpa("fit", "many.nc", "--budget", 9000, "--jobs", 1).code == 0
+def test_a_budget_is_shared_by_the_files_that_can_use_it(run_fpa, data, no_pictures):
+    fpa.save(build_tree({"a": data, "b": data}), "in/many.nc")
+    Path("in/bare.csv").write_text("position,outcome\n0,A\n1,B\n")
+    result = run_fpa("fit", "in", "--budget", 9000, "--jobs", 1)
+    assert result.code == 1 and "bare: a budget counts tokens" in result.err
     fits = map(fpa.load_fit, Path("results").rglob("fit.nc"))
     spent = sum(int(fit["constant_data"]["generated_tokens"].sum()) for fit in fits)
     assert spent == pytest.approx(9000, rel=0.1)
-    for _ in range(2):
-        assert run_fpa("fit", "rollouts.nc").code == 0
-        assert {path.name for path in contents("results")} == {"notes.txt", *QUESTION_FILES}
+
+
+def test_a_rerun_replaces_only_its_own_unchanged_results(run_fpa, no_pictures):
+    for seed, name in enumerate(["one/a.nc", "two/b.nc", "c.nc", "d.nc"]):
+        fpa.save(fpa.simulate(positions=8, seed=seed)[0], name)
+    written = set()
+    for source in ("one", "two", "c.nc", "d.nc"):
+        assert run_fpa("fit", source, "--model", "raw", "--jobs", 1).code == 0
+        written |= {each for path, each in contents("results").items() if path.name != RECORD}
+        assert written <= set(contents("results").values())
+    names = set(contents("results"))
+    assert run_fpa("fit", "d.nc").code == 0
+    assert set(contents("results")) == names
+    assert fpa.load_fit("results/fit.nc").attrs["model"] == "branching"
+
+    Path("results/forks.csv").write_text(Path("results/forks.csv").read_text() + "my note")
+    before = contents()
+    assert "forks.csv has been changed" in run_fpa("fit", "d.nc").err
+    assert contents() == before

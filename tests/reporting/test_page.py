@@ -10,7 +10,6 @@ import pytest
 import fpa_bayes as fpa
 from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.data.building import build_tree
-from fpa_bayes.reporting.diagnostic_plots import predictive_shares
 
 
 def quick(fit, path=None, **options):
@@ -74,7 +73,7 @@ def test_forced_branches_are_marked():
 
 
 def test_the_predictive_plot_compares_like_with_like(fit, simulated):
-    outcome, tree = predictive_shares(Findings.of(fit))
+    outcome, tree = Findings.of(fit).predictive_shares
     raw = fpa.outcome_curve(simulated[0]).sel(outcome=outcome).values
     assert tree["observed_data"]["share"].values == pytest.approx(raw)
     replicated = tree["posterior_predictive"]["share"].mean(("chain", "draw")).values

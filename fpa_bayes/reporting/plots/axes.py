@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from fpa_bayes.analysis.findings import Findings
+from fpa_bayes.data.response import unit_of
 
 type Style = dict[str, Any]
 
@@ -38,7 +39,11 @@ def held(values: Any) -> np.ndarray:
 
 def frame(ax: Axes, found: Findings, ylabel: str) -> None:
     """The response's tokens along x."""
-    ax.set(xlim=edges(found)[[0, -1]], xlabel="Position in the response (tokens)", ylabel=ylabel)
+    ax.set(
+        xlim=edges(found)[[0, -1]],
+        xlabel=f"Position in the response ({unit_of(found.data)}s)",
+        ylabel=ylabel,
+    )
     ax.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     ax.spines[["top", "right"]].set_visible(False)
 

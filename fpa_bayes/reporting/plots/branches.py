@@ -4,7 +4,6 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from fpa_bayes.analysis.branches import branch_outcomes
 from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.data.schema import base_slots, has_branch_probs
 from fpa_bayes.errors import FpaError
@@ -24,9 +23,22 @@ def plot_branches(
     ax: Axes | None = None,
     level: float | None = None,
 ) -> Axes:
-    """Where each token at `position` leads, with intervals; by default at the largest fork.
+    """Draw where each token at a position leads, with intervals; by default at the largest fork.
 
-    Of many outcomes, the six likeliest there are drawn.
+    Parameters
+    ----------
+    fit, ax, level
+        As in `plot`.
+    position : int, optional
+        The position whose branches to draw. Of many outcomes, the six likeliest there are drawn.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> fpa.plot_branches(fpa.fit(fpa.datasets.example()), 26)
     """
     found = Findings.of(fit, level)
     if position is not None and position not in found.positions:
@@ -34,7 +46,7 @@ def plot_branches(
         raise FpaError(f"the fit has no position {position}; the nearest is {nearest}")
     row = found.focus if position is None else found.row(position)
     slots = np.flatnonzero(found.data["is_branch"][row])
-    shares = branch_outcomes(fit, level=found.level).isel(position=row, branch=slots)
+    shares = found.branch_outcomes.isel(position=row, branch=slots)
     largest = shares["mean"].max("branch").to_series().nlargest(_MOST_BARS).index
     colours = {
         label: colour for label, colour in outcome_colours(found.data).items() if label in largest

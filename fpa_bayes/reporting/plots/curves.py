@@ -11,7 +11,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from fpa_bayes.analysis.comparison import Analysis
-from fpa_bayes.analysis.findings import MIN_PROBABILITY, MIN_SIZE, Findings
+from fpa_bayes.analysis.curve import MIN_PROBABILITY
+from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.analysis.scoring import Reference
 from fpa_bayes.errors import require_choice
 from fpa_bayes.reporting.outcomes import INK, RARE_COLOUR, outcome_colours
@@ -32,12 +33,33 @@ def plot(
     outcomes: Sequence[str] | None = None,
     raw: bool = True,
     forks: bool = True,
-    min_size: float = MIN_SIZE,
+    min_size: float | None = None,
     min_probability: float = MIN_PROBABILITY,
 ) -> Axes:
-    """Each outcome's probability with its credible band, the raw shares, the forks and any cuts.
+    """Draw the curve with its credible bands, the raw shares, the forks and any cuts.
 
-    `reference` is other rollouts or a known curve, and `outcomes` picks those to draw.
+    Parameters
+    ----------
+    fit : DataTree
+        One question's result from `fit`.
+    ax : Axes, optional
+        Where to draw; by default on a new figure.
+    level, min_size, min_probability : float
+        As in `forks`.
+    reference : Dataset or DataArray, optional
+        Other rollouts, or a known curve, to add as thin lines.
+    outcomes : list of str, optional
+        Draw only these.
+    raw, forks : bool
+        Whether to draw the raw shares as dots, and to mark the forks.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> fpa.plot(fpa.fit(fpa.simulate(positions=20)[0]))
     """
     found = Findings.of(fit, level, min_size, min_probability)
     for outcome in outcomes or ():
@@ -106,10 +128,26 @@ def plot_stacked(
     ax: Axes | None = None,
     raw: bool = False,
     forks: bool = True,
-    min_size: float = MIN_SIZE,
+    min_size: float | None = None,
     min_probability: float = MIN_PROBABILITY,
 ) -> Axes:
-    """The posterior mean as stacked areas, as in the paper; with `raw`, the raw curve."""
+    """Draw the curve as stacked areas, as the paper does.
+
+    Parameters
+    ----------
+    fit, ax, forks, min_size, min_probability
+        As in `plot`.
+    raw : bool
+        Stack the raw shares instead, each held until the next sampled position.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> fpa.plot_stacked(fpa.fit(fpa.simulate(positions=20)[0]))
+    """
     found = Findings.of(fit, None, min_size, min_probability)
     ax, colours = axes_or_new(ax, 2.8), outcome_colours(found.data)
     curve = pd.DataFrame(

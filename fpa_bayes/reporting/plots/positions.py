@@ -6,7 +6,8 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter
 
-from fpa_bayes.analysis.findings import MIN_PROBABILITY, MIN_SIZE, Findings
+from fpa_bayes.analysis.curve import MIN_PROBABILITY
+from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.data.schema import base_slots
 from fpa_bayes.reporting.outcomes import INK
 from fpa_bayes.reporting.plots.axes import axes_or_new, edges, frame, legend
@@ -20,10 +21,24 @@ def plot_forks(
     fit: xr.DataTree,
     *,
     ax: Axes | None = None,
-    min_size: float = MIN_SIZE,
+    min_size: float | None = None,
     min_probability: float = MIN_PROBABILITY,
 ) -> Axes:
-    """At each position, the probability that the curve jumps by more than `min_size`."""
+    """Draw the probability, at each position, that the curve jumps by more than `min_size`.
+
+    Parameters
+    ----------
+    fit, ax, min_size, min_probability
+        As in `plot`. A dotted line marks `min_probability`.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> fpa.plot_forks(fpa.fit(fpa.simulate(positions=20)[0]))
+    """
     found = Findings.of(fit, None, min_size, min_probability)
     ax = axes_or_new(ax, 2.1)
     draw_fork_probability(ax, found)
@@ -41,7 +56,21 @@ def draw_fork_probability(ax: Axes, found: Findings) -> None:
 
 
 def plot_tokens(fit: xr.DataTree, *, ax: Axes | None = None) -> Axes:
-    """Where the generated tokens went; where their number is unknown, where the rollouts did."""
+    """Draw where the generated tokens went or, if lengths are unknown, where the rollouts did.
+
+    Parameters
+    ----------
+    fit, ax
+        As in `plot`.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> fpa.plot_tokens(fpa.fit(fpa.simulate(positions=20)[0]))
+    """
     found = Findings.of(fit)
     spent, unit = found.data["generated_tokens"].to_numpy(), "Generated tokens"
     if not spent.any():

@@ -6,18 +6,31 @@ from matplotlib.axes import Axes
 from matplotlib.colors import SymLogNorm
 
 from fpa_bayes.errors import FpaError, require_choice
-from fpa_bayes.inference.result import require_fit
+from fpa_bayes.inference.result import one_fit
 from fpa_bayes.reporting.plots.axes import axes_or_new
 
 _LEAST_RANGE = 10.0
 
 
 def plot_tuning(fit: xr.DataTree, *, ax: Axes | None = None, cost: str | None = None) -> Axes:
-    """How far each penalty and bandwidth falls below the best held-out log-likelihood.
+    """Draw the cross-validation of a `pooled` or `segments` fit. A star marks the chosen setting.
 
-    It shows the chosen `cost` unless another is named. A star marks the chosen setting.
+    Parameters
+    ----------
+    fit, ax
+        As in `plot`.
+    cost : {"multinomial", "l2"}, optional
+        Show this cost instead of the chosen one.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> fpa.plot_tuning(fpa.fit(fpa.simulate(positions=20)[0], "pooled"))
     """
-    require_fit(fit)
+    fit = one_fit(fit)
     if "tuning" not in fit.children:
         raise FpaError(f"the model {fit.attrs['model']!r} is not tuned; 'pooled' is")
     tuning = fit["tuning"].to_dataset()

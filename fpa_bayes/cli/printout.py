@@ -3,16 +3,17 @@
 import io
 import sys
 import textwrap
-from collections.abc import Sequence
-from pathlib import Path
 
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
 from fpa_bayes.analysis.comparison import Analysis
+from fpa_bayes.errors import FpaError, printable
+from fpa_bayes.pipeline.analysing import Results, listed
 from fpa_bayes.reporting import prose
-from fpa_bayes.reporting.index import Entry, index_listing
+from fpa_bayes.reporting.folder import QUESTION_FILES
+from fpa_bayes.reporting.index import INDEX_FILES, index_headline, index_listing
 from fpa_bayes.reporting.listings import (
     Listing,
     alternative_listing,
@@ -20,16 +21,36 @@ from fpa_bayes.reporting.listings import (
     score_listing,
     segment_listing,
 )
-from fpa_bayes.reporting.text import counted, visible
+from fpa_bayes.reporting.text import visible
 
+FITTING = "A model's first fit compiles it, which can take a minute."
 _WIDEST = 100
 _MOST_ROWS = 12
 _MOST_SEGMENTS = 40
 _MOST_ALTERNATIVES = 5
 
 
-def print_analysis(analysis: Analysis) -> None:
-    screen, found = _Screen(), analysis.main
+def print_results(results: Results) -> None:
+    """Questions that could not be fitted are an error, after the results of the others."""
+    screen = _Screen()
+    if results.analysis:
+        _print_analysis(screen, results.analysis)
+    else:
+        screen.heading(index_headline(results.entries))
+        screen.table(index_listing(results.entries, _MOST_ROWS), "index.html")
+    *names, last = (
+        QUESTION_FILES if results.analysis else (*INDEX_FILES, "a folder for each question")
+    )
+    screen.console.print()
+    screen.say(f"Wrote {', '.join(names)} and {last}.")
+    screen.console.print(Text(f"Open {visible(results.page)}", "bold"), soft_wrap=True)
+    if failed := len(results.failures):
+        total = failed + len(results.entries)
+        raise FpaError(f"{failed} of {total} could not be fitted:{listed(results.failures)}")
+
+
+def _print_analysis(screen: "_Screen", analysis: Analysis) -> None:
+    found = analysis.main
     if question := found.data.attrs.get("question"):
         screen.console.print()
         screen.say(visible(" ".join(str(question).split()), 300))
@@ -58,20 +79,6 @@ def print_analysis(analysis: Analysis) -> None:
         screen.say(f"{check['name']}: {'FAILED' if failed else 'warning. ' + check['advice']}")
 
 
-def print_index(entries: Sequence[Entry]) -> None:
-    screen, forking = _Screen(), sum(entry.forks > 0 for entry in entries)
-    screen.heading(f"Found a fork in {forking:,} of {counted(len(entries), 'question')}")
-    screen.table(index_listing(entries, _MOST_ROWS), "index.html")
-
-
-def print_files(folder: Path, names: Sequence[str]) -> None:
-    """The first of `names` is the page to open."""
-    screen = _Screen()
-    screen.console.print()
-    screen.say(f"Wrote {', '.join(names[:-1])} and {names[-1]}.")
-    screen.console.print(Text(f"Open {visible(str(folder / names[0]))}", "bold"), soft_wrap=True)
-
-
 class _Screen:
     """Standard output, where nothing is read as markup."""
 
@@ -83,18 +90,18 @@ class _Screen:
 
     def heading(self, text: str) -> None:
         self.console.print()
-        self.console.print(Text(text, "bold"))
+        self.console.print(Text(printable(text), "bold"))
 
     def say(self, *paragraphs: str) -> None:
         for paragraph in paragraphs:
-            lines = textwrap.fill(paragraph, self.console.width, break_on_hyphens=False)
+            lines = textwrap.fill(printable(paragraph), self.console.width, break_on_hyphens=False)
             self.console.print(lines, soft_wrap=True)
 
-    def table(self, listing: Listing, rest_in: str = "") -> None:
+    def table(self, listing: Listing, rest_in: str | None = None) -> None:
         columns = [Column(Text(name), overflow="fold") for name in listing.header]
         table = Table(*columns, box=None, header_style="dim", pad_edge=False)
         for row in listing.rows:
-            table.add_row(*map(Text, row))
+            table.add_row(*(Text(printable(cell)) for cell in row))
         self.console.print(table)
         if listing.left_out:
             self.say(f"… and {listing.left_out:,} more in {rest_in}")

@@ -1,0 +1,111 @@
+"""`analyse`: from rollouts to a folder of results."""
+
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fpa_bayes.analysis.comparison import Analysis
+from fpa_bayes.data.schema import Named
+from fpa_bayes.errors import FpaError
+from fpa_bayes.inference.parallel import map_questions
+from fpa_bayes.io.results import writing_results
+from fpa_bayes.pipeline.plan import Plan
+from fpa_bayes.pipeline.sources import Source, identity, matched, read
+from fpa_bayes.pipeline.steps import analysis_of, replayed, why_unusable
+from fpa_bayes.reporting.folder import QUESTION_FILES, question_folders, write_question
+from fpa_bayes.reporting.index import INDEX_FILES, Entry, write_index
+
+
+@dataclass(frozen=True)
+class Results:
+    """`page` is the one to open. One question has an `analysis`, and many have `entries`."""
+
+    page: Path
+    analysis: Analysis | None = field(default=None, repr=False)
+    entries: list[Entry] = field(default_factory=list, repr=False)
+    failures: dict[str, str] = field(default_factory=dict)
+
+
+def analyse(
+    source: Source,
+    out: str | Path = "results",
+    *,
+    reference: Source | None = None,
+    columns: Mapping[str, str] | None = None,
+    design: str | None = None,
+    **options: Any,
+) -> Results:
+    """Fit rollouts and write a report, a plot, tables and the fit, as `fpa fit` does.
+
+    Parameters
+    ----------
+    source : path, Dataset or DataTree
+        The rollouts of one question or many: anything that `load` reads, or has read.
+    out : str or Path
+        The folder for the results. Only unchanged results of the same questions are replaced.
+    reference : path, Dataset or DataTree, optional
+        Other rollouts to score against. Many questions are matched by name.
+    columns, design : optional
+        How to read a table, as in `load`.
+    **options
+        The other options of `fpa fit`, such as `model`, `samples`, `min_size` and `jobs`.
+
+    Returns
+    -------
+    Results
+        `page` is the report or index to open, and `failures` says why any question was left out.
+
+    Examples
+    --------
+    >>> fpa.analyse(fpa.simulate(positions=20)[0], "results", samples=10).page
+    """
+    plan, out = Plan(**options), Path(out).expanduser()
+    named, failures = read(source, out, columns=columns, design=design)
+    references = (
+        {} if reference is None else matched(read(reference, out, columns=columns)[0], named)
+    )
+    if None not in named:
+        return _analyse_many(named, references, failures, plan, source, out)
+    with writing_results(out, "fit", QUESTION_FILES) as draft:
+        analysis = analysis_of(named[None], replayed(named, plan)[None], references.get(None), plan)
+        write_question(analysis, draft.root)
+        draft.about["."] = [identity(None, named[None], source)]
+    return Results(out / "report.html", analysis)
+
+
+def _analyse_many(
+    named: Named, references: Named, failures: dict[str, str], plan: Plan, source: Source, out: Path
+) -> Results:
+    failures |= {
+        str(name): why for name, data in named.items() if (why := why_unusable(data, plan))
+    }
+    named = {name: data for name, data in named.items() if name not in failures}
+    folders = question_folders(map(str, named))
+    needed = [f"{folder}/{name}" for folder in folders.values() for name in QUESTION_FILES]
+    with writing_results(out, "fit", [*INDEX_FILES, *needed]) as draft:
+
+        def work(name: str, rollouts: tuple[Any, Any, Any]) -> Entry:
+            analysis = analysis_of(*rollouts, plan)
+            write_question(analysis, draft.root / folders[name], name, folders[name])
+            return Entry.of(name, folders[name], analysis)
+
+        seen = replayed(named, plan)
+        todo = {name: (named[name], seen[name], references.get(name)) for name in folders}
+        entries, errors = map_questions(work, todo, plan.jobs)
+        for name, error in errors.items():
+            shutil.rmtree(draft.root / folders[name], ignore_errors=True)
+            failures[name] = str(error) if isinstance(error, FpaError) else repr(error)
+        if not entries:
+            raise FpaError(f"no question could be fitted:{listed(failures)}")
+        write_index(list(entries.values()), draft.root, failures)
+        about = {name: identity(name, named[name], source) for name in entries}
+        draft.about.update({folders[name]: [each] for name, each in about.items()})
+        draft.about["."] = list(about.values())
+    return Results(out / "index.html", None, list(entries.values()), failures)
+
+
+def listed(failures: Mapping[str, str]) -> str:
+    lines = (why if f"{name}:" in why else f"{name}: {why}" for name, why in failures.items())
+    return "".join(f"\n  {line}" for line in lines)

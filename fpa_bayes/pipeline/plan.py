@@ -1,0 +1,71 @@
+"""The options of `analyse`, checked before any work."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fpa_bayes.errors import FpaError, require_choice, require_fraction, require_whole
+from fpa_bayes.inference.choosing import DEFAULT_MODEL, ModelChoice, chosen_model
+from fpa_bayes.inference.fitting import Request
+from fpa_bayes.models.base import Model
+from fpa_bayes.models.kernels.pelt import COSTS
+from fpa_bayes.pipeline.own_model import load_builder
+
+_LEAST = {"samples": 1, "stride": 1, "budget": 1, "draws": 4, "jobs": 1, "seed": 0}
+
+
+@dataclass(frozen=True)
+class Plan:
+    model: ModelChoice = DEFAULT_MODEL
+    samples: int | None = None
+    stride: int = 1
+    budget: int | None = None
+    precision: float | None = None
+    level: float = 0.9
+    min_size: float | None = None
+    min_probability: float = 0.9
+    cost: str | None = None
+    penalty: float | None = None
+    bandwidth: float | None = None
+    sampler: str = "auto"
+    draws: int | None = None
+    jobs: int | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is None:
+                continue
+            if name in _LEAST:
+                require_whole(name, value, _LEAST[name])
+            elif name in ("precision", "min_size"):
+                require_fraction(name, value)
+            elif name in ("penalty", "bandwidth") and not value >= 0:
+                raise FpaError(f"{name} is {value}; it must be a positive number")
+        if self.cost is not None:
+            require_choice("cost", self.cost, COSTS)
+        if self.samples and self.is_adaptive:
+            raise FpaError("give samples for an even run, or a budget or precision, not both")
+        if self.stride > 1 and not self.samples:
+            raise FpaError("stride needs samples, the rollouts to keep at each position")
+        self.request()
+        self.chosen_model()
+
+    @property
+    def is_adaptive(self) -> bool:
+        return self.budget is not None or self.precision is not None
+
+    @property
+    def tuning(self) -> dict[str, Any]:
+        """The settings of the paper's model that were fixed."""
+        given = {"cost": self.cost, "penalty": self.penalty, "bandwidth": self.bandwidth}
+        return {name: value for name, value in given.items() if value is not None}
+
+    def request(self) -> Request:
+        return Request(seed=self.seed, level=self.level, sampler=self.sampler, draws=self.draws)
+
+    def chosen_model(self) -> Model:
+        if str(self.model).endswith(".py"):
+            return chosen_model(load_builder(Path(str(self.model)).expanduser()))
+        model = chosen_model(self.model)
+        return chosen_model(model, **self.tuning) if hasattr(model, "bandwidth") else model

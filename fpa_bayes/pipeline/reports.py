@@ -1,0 +1,92 @@
+"""`report`: from fits to pages."""
+
+from pathlib import Path
+
+import xarray as xr
+
+from fpa_bayes.analysis.comparison import Analysis
+from fpa_bayes.analysis.findings import Findings
+from fpa_bayes.analysis.scoring import Reference
+from fpa_bayes.errors import FpaError
+from fpa_bayes.inference.result import fits_of
+from fpa_bayes.io.results import writing_results
+from fpa_bayes.pipeline.sources import identity
+from fpa_bayes.progress import track
+from fpa_bayes.reporting.folder import question_folders
+from fpa_bayes.reporting.index import INDEX_FILES, Entry, write_index
+from fpa_bayes.reporting.page import render
+from fpa_bayes.reporting.templating import Report, is_page, written
+
+
+def report(
+    fit: xr.DataTree,
+    path: str | Path | None = None,
+    *,
+    reference: Reference | xr.DataTree | None = None,
+    level: float | None = None,
+    min_size: float | None = None,
+    min_probability: float = 0.9,
+    beside: xr.DataTree | bool = True,
+    diagnostic_plots: bool = True,
+) -> Report:
+    """Make the report of a fit: one HTML page that opens offline.
+
+    Parameters
+    ----------
+    fit : DataTree
+        A result of `fit`, for one question or many.
+    path : str or Path, optional
+        The .html file to write. For many questions, a folder for an index and a report of each.
+    reference : Dataset, DataArray or DataTree, optional
+        Other rollouts, or a known curve, to score against. For many questions, a tree of rollouts.
+    level, min_size, min_probability : float
+        As in `forks`.
+    beside : DataTree or bool
+        The fit that the page can switch to. True fits the paper's model, or ours if `fit` is that.
+    diagnostic_plots : bool
+        Without them the page is quicker to make, and far smaller.
+
+    Returns
+    -------
+    Report
+        It shows itself in a notebook, and has `html` and `path`.
+
+    Examples
+    --------
+    >>> fpa.report(fpa.fit(fpa.simulate(positions=20)[0]), "report.html", diagnostic_plots=False)
+    """
+    fits, path = fits_of(fit), None if path is None else Path(path).expanduser()
+
+    def analysis_of(name: str | None) -> Analysis:
+        found = Findings.of(fits[name], level, min_size, min_probability)
+        analysis = Analysis(found, reference=_reference_for(name, reference))
+        if not isinstance(beside, xr.DataTree):
+            return analysis.with_other_model() if beside else analysis
+        if name not in fits_of(beside):
+            raise FpaError("`beside` must hold a fit for each question of `fit`, and no more")
+        return analysis.with_fit_beside(fits_of(beside)[name])
+
+    if None in fits:
+        return written(render(analysis_of(None), diagnostic_plots=diagnostic_plots), path)
+    if path is None or is_page(path):
+        raise FpaError("many questions make many pages, so give report a folder to write to")
+    folders, entries = question_folders(map(str, fits)), []
+    needed = [*INDEX_FILES, *(f"{folder}/report.html" for folder in folders.values())]
+    with writing_results(path, "report", needed) as draft:
+        for name, folder in track(folders.items(), "Writing reports", len(folders)):
+            analysis = analysis_of(name)
+            page = render(analysis, name, folder, diagnostic_plots)
+            written(page, draft.root / folder / "report.html")
+            entries.append(Entry.of(name, folder, analysis))
+            draft.about[folder] = [identity(name, analysis.main.data)]
+        draft.about["."] = [each for (each,) in draft.about.values()]
+        index = write_index(entries, draft.root, {})
+    return Report(index, path / "index.html")
+
+
+def _reference_for(name: str | None, reference: Reference | xr.DataTree | None) -> Reference | None:
+    if name is None or reference is None:
+        return reference  # type: ignore[return-value]
+    if not isinstance(reference, xr.DataTree) or name not in reference.children:
+        raise FpaError(f"the reference must be a tree with every question, and it lacks {name!r}")
+    return reference.children[name].to_dataset()

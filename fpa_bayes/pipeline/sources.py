@@ -1,0 +1,55 @@
+"""Reading what `analyse` was given."""
+
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+import joblib
+import xarray as xr
+
+from fpa_bayes.data.named_outcomes import outcome_name
+from fpa_bayes.data.schema import Data, Named, questions
+from fpa_bayes.errors import FpaError, FpaWarning
+from fpa_bayes.io.loading import is_folder_of_files, load_each
+from fpa_bayes.io.results import is_result
+
+type Source = str | os.PathLike[str] | Data
+
+
+def read(source: Source, out: Path, **options: Any) -> tuple[Named, dict[str, str]]:
+    """The questions by name, and why any file of a folder could not be read."""
+    if isinstance(source, xr.Dataset | xr.DataTree):
+        return questions(source), {}
+    if isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser()
+        if is_folder_of_files(path) and out.exists() and path.samefile(out):
+            raise FpaError(
+                f"{out} is the folder of rollouts, where results would pass for rollouts next "
+                f"time; write them elsewhere, such as to {out / 'results'}"
+            )
+        if is_result(out, path):
+            raise FpaError(f"{path} is a result in {out}, not a file of rollouts")
+    return load_each(source, **options)
+
+
+def matched(references: Named, named: Named) -> Named:
+    """Each question's reference, by name unless there is one of each."""
+    if len(named) == len(references) == 1:
+        return dict(zip(named, references.values(), strict=True))
+    if not references.keys() & named.keys():
+        raise FpaError("the reference has none of the input's questions")
+    if lacking := [name for name in named if name not in references]:
+        note = f"the reference lacks {len(lacking)} of the questions, such as {lacking[0]!r}"
+        warnings.warn(note, FpaWarning, stacklevel=3)
+    return references
+
+
+def identity(name: str | None, data: xr.Dataset, source: object = None) -> str:
+    """The same for a question whenever it is fitted, so that only its own results are replaced."""
+    if isinstance(source, str | os.PathLike):
+        origin: object = os.fsencode(Path(source).expanduser().resolve())
+    else:
+        origin = data["counts"].to_numpy().astype(int).tobytes()
+    facts = [str(data.attrs.get(key)) for key in ("question", "model", "condition")]
+    return joblib.hash([origin, name, outcome_name(data), facts])

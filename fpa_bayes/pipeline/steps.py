@@ -1,0 +1,40 @@
+"""From the recorded rollouts to what is fitted, and to what it is scored against."""
+
+import xarray as xr
+
+from fpa_bayes.analysis.comparison import Analysis
+from fpa_bayes.analysis.findings import Findings
+from fpa_bayes.collection.budget.replaying import replay
+from fpa_bayes.data.building import gathered
+from fpa_bayes.data.schema import Named, checked_questions
+from fpa_bayes.data.thinning import thinned
+from fpa_bayes.inference.fitting import fit_prepared
+from fpa_bayes.models.base import prepared
+from fpa_bayes.pipeline.plan import Plan
+
+
+def why_unusable(data: xr.Dataset, plan: Plan) -> str | None:
+    """What would stop a budget that the question shares with others."""
+    if not data["counts"].any():
+        return "there are no rollouts at all"
+    if plan.is_adaptive and not data["generated_tokens"].any():
+        return "a budget counts tokens, and these rollouts have no lengths"
+    return None
+
+
+def replayed(named: Named, plan: Plan) -> Named:
+    """What an adaptive run would have seen, if the plan asks for one. All share one budget."""
+    if not plan.is_adaptive or not named:
+        return named
+    seen = replay(gathered(named), plan.budget, precision=plan.precision, seed=plan.seed)  # type: ignore[type-var]
+    return dict(zip(named, checked_questions(seen).values(), strict=True))
+
+
+def analysis_of(
+    recorded: xr.Dataset, seen: xr.Dataset, reference: xr.Dataset | None, plan: Plan
+) -> Analysis:
+    if plan.samples:
+        seen = thinned(seen, plan.samples, plan.stride, plan.seed)
+    fit = fit_prepared(prepared(seen), plan.chosen_model(), plan.request())
+    found = Findings.of(fit, plan.level, plan.min_size, plan.min_probability)
+    return Analysis(found).scored_on(recorded, seen, reference).with_other_model(**plan.tuning)
