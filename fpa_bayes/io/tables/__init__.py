@@ -1,5 +1,5 @@
 """Rollouts as tidy tables.
 
-`delimited`, `records` and `frames` turn a source into batches of raw cells, `parsing` turns those
-into one typed table, and `assembly` turns that into datasets. `export` goes the other way.
+`delimited` and `typed` read a source's cells, `parsing` gives them their meaning, and `assembly`
+turns them into datasets. `export` goes the other way.
 """

@@ -10,13 +10,15 @@ import xarray as xr
 
 from fpa_bayes.data.building import build_dataset, build_tree
 from fpa_bayes.data.limits import check_limit, check_shapes
-from fpa_bayes.data.schema import DESIGNS, OTHER
+from fpa_bayes.data.named_outcomes import ANSWER, NAMED, VALUE, OutcomeInfo, with_outcome
+from fpa_bayes.data.schema import BRANCH_FLAGS, DESIGNS, OTHER, UNITS
 from fpa_bayes.errors import FpaError
 from fpa_bayes.io.tables.branches import find_branches, infer_design
-from fpa_bayes.io.tables.cells import shown, trimmed
+from fpa_bayes.io.tables.cells import first_fault, shown, trimmed
 from fpa_bayes.io.tables.columns import NAMES, REQUIRED
+from fpa_bayes.io.tables.extras import Extras
 from fpa_bayes.io.tables.labels import outcome_labels, sort_key
-from fpa_bayes.io.tables.parsing import Table, first_fault
+from fpa_bayes.io.tables.parsing import Table
 
 _ROLLOUT_COLUMNS = ("length", "logprob", "finish_reason", "text")
 
@@ -44,20 +46,27 @@ def assemble(
     blank = _blank_columns(table.rows)
     if missed := [name for name in blank if name not in _ROLLOUT_COLUMNS]:
         notes.append(f"no row has a value for {' or '.join(missed)}, so that was left out")
-    named = {
-        name: _question(_filled(rows), table, design, outcomes, notes)
-        for name, rows in _by_question(table.rows.drop(columns=blank)).items()
-    }
-    check_shapes([question.shape for question in named.values()])
-    if not any(question.branches["rollouts"].any() for question in named.values()):
+    rows = table.rows.drop(columns=blank)
+    ids, conditions = _names(rows, "question"), _names(rows, "condition")
+    group = pd.Series(ids.codes.astype(int) * len(conditions.categories) + conditions.codes)
+    check_limit("questions", group.nunique())
+    extras = Extras.of(table.others, group, rows["position"])
+    parts = rows.join(extras.outcomes.add_prefix(NAMED)).groupby(group)
+    found = [_question(_filled(part), table, design, outcomes, notes) for _, part in parts]
+    check_shapes([question.shape for question in found])
+    if not any(question.branches["rollouts"].any() for question in found):
         raise FpaError("every count is 0, so there are no rollouts at all")
-    if empty := sum(question.empty_outcomes for question in named.values()):
-        were = "outcome was" if empty == 1 else "outcomes were"
-        notes.append(f"{empty} empty {were} counted as {OTHER}")
+    if empty := sum(question.empty_outcomes for question in found):
+        notes.append(
+            f"{empty} empty outcome{' was' if empty == 1 else 's were'} counted as {OTHER}"
+        )
+
     built = {}
-    for name, question in named.items():
+    for question in found:
+        own_id, condition = ids[question.rows.index[0]], conditions[question.rows.index[0]]
+        name = "@".join(filter(None, [own_id, condition]))
         try:
-            built[name] = _dataset(question, name)
+            built[name] = _dataset(question, extras, own_id or None, condition or None)
         except FpaError as error:
             raise FpaError(f"question {shown(name)}: {error}" if name else str(error)) from None
     return build_tree(built) if len(built) > 1 else built.popitem()[1]
@@ -72,15 +81,16 @@ def _blank_columns(rows: pd.DataFrame) -> list[str]:
     return [name for name in optional if _is_empty(rows[name]).all()]
 
 
-def _by_question(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    if "question" not in rows:
-        return {"": rows}
-    spellings = [trimmed(text) for text in rows["question"].cat.categories]
+def _names(rows: pd.DataFrame, column: str) -> pd.Categorical:
+    """Each row's question or condition, in their natural order; "" if the table has none."""
+    if column not in rows:
+        return pd.Categorical.from_codes(np.zeros(len(rows), int), [""])
+    spellings = [trimmed(text) for text in rows[column].cat.categories]
     names = pd.Index(sorted(set(spellings), key=sort_key), object)
-    check_limit("questions", len(names) - 1)
-    codes = names.get_indexer(spellings)[rows["question"].cat.codes]
-    first_fault(rows, codes == names.get_loc(""), "question is empty")
-    return {names[code]: part for code, part in rows.groupby(codes)}
+    codes = names.get_indexer(spellings)[rows[column].cat.codes]
+    if column == "question":
+        first_fault(rows, codes == names.get_loc(""), "question is empty")
+    return pd.Categorical.from_codes(codes, names)
 
 
 def _filled(rows: pd.DataFrame) -> pd.DataFrame:
@@ -88,16 +98,21 @@ def _filled(rows: pd.DataFrame) -> pd.DataFrame:
     rows = rows.drop(columns=_blank_columns(rows))
     if "count" not in rows:
         rows = rows.assign(count=1.0)
+    rows = rows.fillna({name: 0 for name in BRANCH_FLAGS if name in rows})
+    needed = {"length": rows["count"] > 0, "token_prob": rows.get("is_forced", 0) == 0}
     for name in ("position", "count", "token_prob", "length"):
         if name in rows:
-            needed = rows["count"] > 0 if name == "length" else True
-            first_fault(rows, rows[name].isna() & needed, f"{name} is empty")
-    return rows.fillna({name: 0 for name in ("is_base", "is_forced") if name in rows})
+            first_fault(rows, rows[name].isna() & needed.get(name, True), f"{name} is empty")
+    return rows
 
 
 def _question(
     rows: pd.DataFrame, table: Table, design: str | None, outcomes: Sequence[str], notes: list[str]
 ) -> _Question:
+    if rows["outcome"].dtype == float:
+        rows = rows.assign(
+            value=rows["outcome"], outcome=np.where(rows["outcome"].isna(), "", VALUE)
+        )
     codes, spellings = pd.factorize(rows["outcome"])
     declared = outcomes or table.declared
     label_of = outcome_labels(list(spellings), declared, table.decimal_comma, notes)
@@ -109,20 +124,20 @@ def _question(
     check_limit("outcomes", len(labels))
     outcome = pd.Index(labels, object).get_indexer([label or OTHER for label in found])[codes]
     branches, branch = find_branches(rows)
-    design = _design(rows, branches, design or _stated_design(rows), notes)
+    design = _design(rows, branches, design or _stated(rows, "design", DESIGNS), notes)
     return _Question(rows.assign(outcome=outcome, branch=branch), branches, labels, design, empty)
 
 
-def _stated_design(rows: pd.DataFrame) -> str | None:
-    if "design" not in rows:
+def _stated(rows: pd.DataFrame, name: str, choices: Sequence[str]) -> str | None:
+    if name not in rows:
         return None
-    stated = rows["design"].cat.remove_unused_categories().map(lambda text: text.strip().lower())
+    stated = rows[name].cat.remove_unused_categories().map(lambda text: text.strip().lower())
     first_fault(
         rows,
-        ~stated.isin(DESIGNS),
-        lambda row: f"design is {shown(row['design'])}; choose from {', '.join(DESIGNS)}",
+        ~stated.isin(choices),
+        lambda row: f"{name} is {shown(row[name])}; choose from {', '.join(choices)}",
     )
-    first_fault(rows, stated != stated.iloc[0], "design differs from the question's first row")
+    first_fault(rows, stated != stated.iloc[0], f"{name} differs from the question's first row")
     return stated.iloc[0]
 
 
@@ -147,16 +162,25 @@ def _design(
     return "mixture"
 
 
-def _dataset(question: _Question, name: str) -> xr.Dataset:
-    return build_dataset(
+def _dataset(
+    question: _Question, extras: Extras, name: str | None, condition: str | None
+) -> xr.Dataset:
+    rollouts, unit = _rollouts(question), _stated(question.rows, "position_unit", UNITS)
+    data = build_dataset(
         question.branches,
-        _rollouts(question),
+        rollouts,
         design=question.design,
         outcomes=question.labels,
-        question=name or None,
+        question=name,
+        question_id=condition and name,
+        condition=condition,
+        position_unit=unit,
         has_branch_probs=int("token_prob" in question.rows),
-        **_base_path(question),
+        **({} if unit == "character" else _base_path(question)),
     )
+    if "value" in rollouts:
+        data = with_outcome(data, ANSWER, rollouts["value"], OutcomeInfo(kind="number"))
+    return extras.added(data, question.rows["position"], rollouts.index)
 
 
 def _rollouts(question: _Question) -> pd.DataFrame:
@@ -164,12 +188,13 @@ def _rollouts(question: _Question) -> pd.DataFrame:
 
     `thin` and `replay` take the first rollouts as a fair sample, and a table may be sorted.
     """
-    names = [name for name in ("branch", "outcome", *_ROLLOUT_COLUMNS) if name in question.rows]
-    rows = question.rows[[*names, "count"]].sort_values(names)
+    names = [n for n in ("branch", "outcome", "value", *_ROLLOUT_COLUMNS) if n in question.rows]
+    ties = [name for name in question.rows if name.startswith(NAMED)]
+    rows = question.rows.sort_values([*names, *ties])
     order = np.repeat(np.arange(len(rows), dtype=np.int32), rows["count"].to_numpy(np.int64))
     np.random.default_rng(0).shuffle(order)
     rows["outcome"] = pd.Categorical.from_codes(rows["outcome"], pd.Index(question.labels, object))
-    return pd.DataFrame({name: rows[name].array.take(order) for name in names}, copy=False)
+    return rows[names].take(order)
 
 
 def _base_path(question: _Question) -> dict[str, Any]:

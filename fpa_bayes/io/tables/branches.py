@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from fpa_bayes.data.schema import NO_ID
-from fpa_bayes.io.tables.cells import shown
-from fpa_bayes.io.tables.parsing import first_fault
+from fpa_bayes.data.schema import BRANCH_FLAGS, NO_ID
+from fpa_bayes.io.tables.cells import first_fault, shown
 
-BRANCH_COLUMNS = ("branch_slot", "token", "token_id", "is_forced", "token_prob", "is_base")
+BRANCH_COLUMNS = ("branch_slot", "token", "token_id", "token_prob", *BRANCH_FLAGS)
+_KINDS = ("is_forced", "is_rest", "is_cue")
 # Two requests for one token's probability differ a little, and so do two roundings of it.
 _SAME_PROBABILITY = 0.005
 
@@ -25,7 +25,7 @@ def find_branches(rows: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
         {
             "position": heads["position"].astype(np.int64),
             "token_id": heads["token_id"].fillna(NO_ID) if "token_id" in rows else NO_ID,
-            "is_forced": heads["is_forced"] == 1 if "is_forced" in rows else False,
+            **{kind: heads[kind] == 1 if kind in rows else False for kind in _KINDS},
             "rollouts": groups["count"].sum().to_numpy(),
         }
     ).astype({"token_id": np.int64})
@@ -38,13 +38,14 @@ def find_branches(rows: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
         _check_agreement(rows, heads, branch, "token_prob", _SAME_PROBABILITY)
         branches["prob"] = groups["token_prob"].max().to_numpy()
     else:
-        branches["prob"] = _shares(branches)
+        # These only put the branches in order; the dataset leaves them out.
+        branches["prob"] = branches["rollouts"] / max(branches["rollouts"].sum(), 1)
     if "is_base" in rows:
         _check_agreement(rows, heads, branch, "is_base", 0)
         _check_one_base(heads)
         branches["is_base"] = heads["is_base"] == 1
     elif any(name in rows for name in BRANCH_COLUMNS):
-        kept = branches[~branches["is_forced"]]
+        kept = branches[~branches["is_forced"] & ~branches["is_rest"]]
         branches["is_base"] = branches.index.isin(kept.groupby("position")["prob"].idxmax())
     return branches, branch
 
@@ -69,17 +70,11 @@ def _identity(rows: pd.DataFrame) -> list[pd.Series]:
         named |= np.array(legible)[token.codes]
     if "token_id" in rows:
         named |= rows["token_id"].notna().to_numpy()
-    keys += [rows[name].mask(named, 0) for name in ("token_prob", "is_base") if name in rows]
-    if "is_forced" in rows:
-        keys.append(rows["is_forced"])
+    keys += [
+        rows[name].mask(named, 0).fillna(-1) for name in ("token_prob", "is_base") if name in rows
+    ]
+    keys += [rows[kind] for kind in _KINDS if kind in rows]
     return [key.rename(None) for key in keys]
-
-
-def _shares(branches: pd.DataFrame) -> pd.Series:
-    """Each branch's share of its position's rollouts, and equal shares where there are none."""
-    by = [branches["position"], branches["is_forced"]]
-    weight = branches["rollouts"] + (branches["rollouts"].groupby(by).transform("sum") == 0)
-    return (weight / weight.groupby(by).transform("sum")).mask(branches["is_forced"], 0)
 
 
 def _check_agreement(

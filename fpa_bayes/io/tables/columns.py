@@ -5,14 +5,15 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from fpa_bayes.data.limits import check_limit
+from fpa_bayes.data.schema import BRANCH_FLAGS
 from fpa_bayes.errors import FpaError, require_choice
 
 REQUIRED = ("position", "outcome")
 NAMES = (
     *REQUIRED,
     *("count", "length", "logprob", "finish_reason", "text"),
-    *("token", "token_prob", "token_id", "is_base", "is_forced", "branch_slot"),
-    *("question", "design"),
+    *("token", "token_prob", "token_id", *BRANCH_FLAGS, "branch_slot"),
+    *("question", "condition", "design", "position_unit"),
 )
 _NAMES_OF_2024 = {
     "position": "idx",
@@ -61,6 +62,8 @@ class Columns:
                 + _how_to_name(missing[0] if missing[0] in NAMES else "position", "NAME")
             )
         keys = list(map(_key, header))
+        if {"idx", "ans", "weighted"} <= set(keys) and "tok" not in keys and not self._renamed:
+            raise FpaError("this is a summary of a curve; its rollouts are in ans_df.csv")
         found = {}
         for ours, theirs in self._wanted(set(keys)).items():
             places = [place for place, key in enumerate(keys) if key == _key(theirs)]
@@ -78,6 +81,16 @@ class Columns:
             if place not in found.values() and re.fullmatch(pattern, keys[place])
         ]
         return found
+
+    def others(self, header: list[Any]) -> list[int]:
+        """The places of the columns that are not ours, nor an unnamed index, nor to be left."""
+        ours = self.find(header).values()
+        unread = "|".join(["", r"unnamed:\d+", *map(_key, self._renamed)])
+        return [
+            place
+            for place, name in enumerate(header)
+            if place not in ours and not re.fullmatch(unread, _key(name))
+        ]
 
     def _wanted(self, keys: set[str]) -> dict[str, Any]:
         usual = {name: name for name in NAMES}

@@ -1,140 +1,131 @@
 """CSV and TSV files."""
 
 import csv
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import chain
-from operator import itemgetter
+import re
+from collections.abc import Callable
 from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyarrow import csv as arrow
 
 from fpa_bayes.data.limits import LIMITS
 from fpa_bayes.errors import FpaError
-from fpa_bayes.io.tables.cells import BATCH_CHARACTERS, BATCH_ROWS, Batch, Batches, row_error
+from fpa_bayes.io.tables.cells import Cells, row_error
 from fpa_bayes.io.tables.columns import Columns
-from fpa_bayes.io.tables.streams import text_lines
+from fpa_bayes.io.tables.streams import read_text
 
-_SEPARATORS = ",;\t|"
-_MOST_TITLE_LINES = 100
-_LONGEST_HEADER = 100_000
+_MOST_TITLE_LINES, _LONGEST_HEADER = 100, 100_000
+_BREAK = re.compile(r"\r\n?|\n")
+_QUOTED = r'"(?:[^"]++|"")*+'
 _FIX = 'a cell that holds " must be in quotes, with that one doubled'
 
 
-@dataclass(frozen=True)
-class _Header:
-    line: int
-    separator: str
-    names: list[str]
-
-
-def read_delimited(path: Path, columns: Columns) -> Batches:
-    with text_lines(path) as lines, _long_cells():
-        head = _head(lines)
-        header = _find_header(head, columns)
-        places = columns.find(header.names)
-        body: Iterable[str] = chain(head[header.line :], lines)
-        if _is_padded(head[header.line - 1 :], header.separator):
-            body = _unpadded(body, header.separator)
-        pick = itemgetter(*places.values())
-        picked, size = [], 0
-        for row, line, cells, characters in _rows(body, header, max(places.values()) + 1):
-            picked.append((row, line, *pick(cells)))
-            size += characters
-            if len(picked) == BATCH_ROWS or size > BATCH_CHARACTERS:
-                yield _batch(picked, places, header)
-                picked, size = [], 0
-        if picked:
-            yield _batch(picked, places, header)
-
-
-def _batch(picked: list[tuple], names: Iterable[str], header: _Header) -> Batch:
-    rows, lines, *cells = map(list, zip(*picked, strict=True))
-    named = dict(zip(names, cells, strict=True))
-    for token in dict.fromkeys(named.get("token", ())):
+def read_delimited(path: Path, columns: Columns) -> Cells:
+    text = read_text(path)
+    if text.count("\n") == text.count("\r\n"):
+        # A file with no bare LF was converted as a whole, the line breaks in its tokens too.
+        text = text.replace("\r\n", "\n")
+    titles, separator, header = _find_header(text, columns)
+    places = columns.find(header)
+    text = _BREAK.split(text, titles)[-1] if titles else text
+    text = _unpadded(text, separator)
+    _check_quotes(text, separator, titles)
+    width = max(place for place, name in enumerate(header, start=1) if name.strip())
+    frame = _parse(text, separator, len(header), titles)
+    breaks = sum(_each(frame[place], lambda cell: len(_BREAK.findall(cell))) for place in frame)
+    lines = frame.index.to_numpy() + np.cumsum(breaks) - breaks
+    filled = np.column_stack([_each(frame[place], lambda c: bool(c.strip())) for place in frame])
+    used = filled.any(1) & (frame.index > titles + 1)
+    cells = frame.notna().sum(axis=1).to_numpy()
+    for row in np.flatnonzero(used & ((cells <= max(places.values())) | filled[:, width:].any(1))):
+        short = "complete the row, or remove it if it is not a rollout"
+        fix = short if cells[row] < width else f"put quotes around a cell that holds {separator!r}"
+        problem = f"the header has {width} cells and this row has {cells[row]}; {fix}"
+        raise row_error(frame.index[row], lines[row], problem)
+    if "token" in places:
         # Two tokens that are a bare " read as one quoted cell, which holds the rows between them.
-        swallowed = "\n" in token and token.count(header.separator) >= len(header.names) - 1
-        if swallowed and any(map(str.isdigit, token)):
-            place = named["token"].index(token)
-            raise row_error(rows[place], lines[place], f"the token runs into the next row; {_FIX}")
-    return Batch(named, rows, lines, header.separator != ",")
+        rows = re.compile(rf"(?=.*\n)(?=.*\d)(.*?[{separator}]){{{len(header) - 1}}}", re.DOTALL)
+        for row in np.flatnonzero(_each(frame[places["token"]], lambda c: bool(rows.match(c)))):
+            problem = f"the token runs into the next row; {_FIX}"
+            raise row_error(frame.index[row], lines[row], problem)
+    frame = frame.iloc[used, :width].set_axis(header[:width], axis=1)
+    return Cells(frame, lines[used], separator != ",")
 
 
-@contextmanager
-def _long_cells() -> Iterator[None]:
-    """The text of a long rollout passes the csv module's own limit of 128 KiB a cell."""
-    before = csv.field_size_limit(LIMITS["bytes in one line"])
-    try:
-        yield
-    finally:
-        csv.field_size_limit(before)
-
-
-def _head(lines: Iterator[str]) -> list[str]:
-    head = []
-    for line in lines:
-        head.append(line)
-        if len(head) > _MOST_TITLE_LINES or len(line) > _LONGEST_HEADER:
-            break
-    return head
-
-
-def _find_header(head: list[str], columns: Columns) -> _Header:
+def _find_header(text: str, columns: Columns) -> tuple[int, str, list[str]]:
     """The first line that names the columns we need, or else the one that comes nearest."""
     candidates = []
-    for number, line in enumerate(head, start=1):
-        for separator in _SEPARATORS if line.strip() else "":
-            cells = csv.reader([line[:_LONGEST_HEADER]], delimiter=separator, skipinitialspace=True)
-            header = _Header(number, separator, next(cells))
-            missing = len(columns.missing(header.names))
-            if not missing:
-                return header
-            candidates.append(((missing, sum(map(bool, header.names)) < 2), header))
+    for titles, line in enumerate(
+        _BREAK.split(text[: 2 * _LONGEST_HEADER])[: _MOST_TITLE_LINES + 1]
+    ):
+        for separator in ",;\t|" if line.strip() else "":
+            [header] = csv.reader(
+                [line[:_LONGEST_HEADER]], delimiter=separator, skipinitialspace=True
+            )
+            if not (missing := len(columns.missing(header))):
+                return titles, separator, header
+            candidates.append((missing, sum(map(bool, header)) < 2, titles, separator, header))
     if not candidates:
         raise FpaError("the file is empty")
-    return min(candidates, key=itemgetter(0))[1]
+    return min(candidates, key=lambda candidate: candidate[:2])[2:]
 
 
-def _is_padded(lines: list[str], separator: str) -> bool:
-    """Whether the header and the first row have a space after every separator.
-
-    Such a space is no part of the token that follows it.
-    """
-    filled = [line for line in lines if line.replace(separator, "").strip()]
-    unquoted = ['"'.join(line.split('"')[::2]).rstrip(separator + " \r\n") for line in filled[:2]]
-    return all(text.count(separator) == text.count(separator + " ") for text in unquoted)
-
-
-def _unpadded(lines: Iterable[str], separator: str) -> Iterator[str]:
-    quotes = 0
-    for line in lines:
-        parts = line.split('"')
-        outside = slice(quotes % 2, None, 2)
-        parts[outside] = [part.replace(separator + " ", separator) for part in parts[outside]]
-        quotes += len(parts) - 1
-        yield '"'.join(parts)
+def _unpadded(text: str, separator: str) -> str:
+    """A space after every separator of the header and the first row is no part of a cell."""
+    filled = (line for line in re.finditer(r"[^\r\n]+", text) if line[0].strip(separator + " "))
+    for _, line in zip(range(2), filled, strict=False):
+        unquoted = '"'.join(line[0].split('"')[::2]).rstrip(separator + " ")
+        if unquoted.count(separator) != unquoted.count(separator + " "):
+            return text
+    return re.sub(rf'({_QUOTED}")|([{separator}]) ', r"\1\2", text)
 
 
-def _rows(
-    body: Iterable[str], header: _Header, needed: int
-) -> Iterator[tuple[int, int, list[str], int]]:
-    """Each row that is not blank: its number, its first line, its cells and their size."""
-    width = max(place for place, name in enumerate(header.names, start=1) if name.strip())
-    reader = csv.reader(body, delimiter=header.separator, strict=True)
-    row = line = header.line + 1
-    try:
-        for cells in reader:
-            if characters := len("".join(cells).strip()):
-                if len(cells) < needed or (len(cells) > width and "".join(cells[width:]).strip()):
-                    raise row_error(row, line, _wrong_width(len(cells), width, header.separator))
-                yield row, line, cells, characters
-            row, line = row + 1, header.line + reader.line_num + 1
-    except csv.Error as error:
-        problem = f"a quote is not closed where its cell ends ({error}); {_FIX}"
-        raise row_error(row, line, problem) from None
+def _check_quotes(text: str, separator: str, titles: int) -> None:
+    """pyarrow reads on past a quote that is not closed, and would lose the rows inside it."""
+    edge, inner_breaks = rf"[^{separator}\r\n]", 0
+    for cell in re.finditer(rf'(?<!{edge}){_QUOTED}("(?!{edge}))?', text):
+        if not cell[1]:
+            line = titles + 1 + len(_BREAK.findall(text, 0, cell.start()))
+            problem = f"a quote is not closed where its cell ends; {_FIX}"
+            raise row_error(line - inner_breaks, line, problem)
+        inner_breaks += len(_BREAK.findall(cell[0]))
 
 
-def _wrong_width(cells: int, width: int, separator: str) -> str:
-    problem = f"the header has {width} cells and this row has {cells}"
-    if cells < width:
-        return f"{problem}; complete the row, or remove it if it is not a rollout"
-    return f"{problem}; put quotes around a cell that holds {separator!r}"
+def _parse(text: str, separator: str, width: int, titles: int) -> pd.DataFrame:
+    """Every row from the header on, as categories. Cells that a short row lacks are missing."""
+    odd: dict[int, str] = {}
+    names = list(map(str, range(width)))
+    table = arrow.read_csv(
+        pa.py_buffer((text + "\n").encode()),
+        arrow.ReadOptions(
+            use_threads=False, block_size=2 * LIMITS["bytes in one line"], column_names=names
+        ),
+        arrow.ParseOptions(
+            delimiter=separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=lambda row: odd.update({row.number: row.text}) or "skip",
+        ),
+        arrow.ConvertOptions(column_types=dict.fromkeys(names, pa.dictionary("int32", "string"))),
+    )
+    frame = table.to_pandas().set_axis(range(width), axis=1)
+    frame.index = np.setdiff1d(np.arange(1, len(frame) + len(odd) + 1), list(odd))
+    if odd:
+        cell = re.compile(rf'(?:"((?:[^"]++|"")*+)"|([^{separator}]*))[{separator}]')
+        rows = {}
+        for number, row in odd.items():
+            cells = [a.replace('""', '"') or b for a, b in cell.findall(row + separator)]
+            is_too_long = bool("".join(cells[width:]).strip())
+            rows[number] = dict(enumerate(cells[: LIMITS["columns"] if is_too_long else width]))
+            if is_too_long:
+                break
+        frame = pd.concat([frame, pd.DataFrame(rows.values(), list(rows))])
+        frame = frame.sort_index().astype("category")
+    return frame.set_axis(frame.index + titles)
+
+
+def _each(column: pd.Series, function: Callable[[str], int]) -> np.ndarray:
+    """`function` of each cell, worked out once for each distinct one."""
+    return np.array([*map(function, column.cat.categories), function("")])[column.cat.codes]

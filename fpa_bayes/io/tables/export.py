@@ -1,45 +1,97 @@
 """A dataset as a tidy table."""
 
+import json
+import re
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from fpa_bayes.data.facts import position_facts, question_facts
+from fpa_bayes.data.named_outcomes import NAMED
 from fpa_bayes.data.rollouts import rollouts_of
-from fpa_bayes.data.schema import NO_ID, has_branch_probs, questions
+from fpa_bayes.data.schema import BRANCH_FLAGS, NO_ID, Data, has_branch_probs, questions
 from fpa_bayes.errors import FpaError
+from fpa_bayes.io.tables.cells import Cells
 from fpa_bayes.io.tables.columns import NAMES
 
 _TYPES = {"length": "Int64", "token_id": "Int64", "branch_slot": "Int64"}
+_UNSAMPLED = "fpa_unsampled"
 
 
-def to_table(data: xr.Dataset | xr.DataTree) -> pd.DataFrame:
-    """One row for each rollout, in a table that `load` reads back.
+def to_table(data: Data, *, unsampled: bool = False) -> pd.DataFrame:
+    """A tidy table with one row for each rollout, which `load` reads back.
 
-    Rows with a `count` of 0 follow for the branches and outcomes that have no rollouts. A tree's
-    table has a `question` column.
+    Branches and outcomes that have no rollouts have no row. The table remembers them in its
+    `attrs`, which Parquet keeps and CSV does not.
+
+    Parameters
+    ----------
+    data : Dataset or DataTree
+        One question, or a tree of them, whose table has a `question` column.
+    unsampled : bool
+        List those branches and outcomes too, in rows with a `count` of 0.
+
+    Returns
+    -------
+    DataFrame
+        The rollouts in sampling order, with their branches, outcomes and facts.
+
+    Examples
+    --------
+    >>> fpa.to_table(fpa.datasets.example()).groupby("outcome").size()
     """
     named = questions(data)
     if not named:
         raise FpaError("the tree has no questions")
-    tables = [
-        _table(question).assign(**{"question": name} if name else {})
-        for name, question in named.items()
-    ]
-    table = pd.concat(tables, ignore_index=True)
-    labels = [str(label) for question in named.values() for label in question["outcome"].values]
-    table["outcome"] = pd.Categorical(table["outcome"], list(dict.fromkeys(labels)), ordered=True)
+    table = pd.concat([_table(name, each) for name, each in named.items()], ignore_index=True)
+    if table["outcome"].dtype != float:
+        labels = [str(label) for each in named.values() for label in each["outcome"].values]
+        table["outcome"] = pd.Categorical(
+            table["outcome"], pd.unique(np.array(labels, object)), True
+        )
     table = table.astype({name: dtype for name, dtype in _TYPES.items() if name in table})
-    first = [name for name in ("question", *NAMES) if name in table]
-    return table[list(dict.fromkeys([*first, *table.columns]))]
+    table = table[list(dict.fromkeys([*filter(table.__contains__, ("question", *NAMES)), *table]))]
+    is_empty = table["count"] == 0
+    if unsampled or not is_empty.any():
+        return table
+    rollouts = table[~is_empty].reset_index(drop=True)
+    rest = table[is_empty].astype(object).where(table.notna(), None).to_dict("list")
+    # As one string, since pandas copies attrs at every step.
+    rollouts.attrs[_UNSAMPLED] = json.dumps([_outline(rollouts), rest])
+    return rollouts
 
 
-def _table(data: xr.Dataset) -> pd.DataFrame:
-    counts = data["counts"].to_numpy()
-    used = data["is_branch"].to_numpy()
+def with_unsampled(cells: Cells) -> Cells:
+    """Put back what `to_table` left in the attrs, if the table still has the rows that it had."""
+    frame = cells.frame
+    outline, rest = json.loads(frame.attrs.get(_UNSAMPLED, "[null, {}]"))
+    if not outline or not set(rest) <= set(frame) or _outline(frame) != outline:
+        return cells
+    added = pd.DataFrame(rest, dtype=object)
+    if isinstance(dtype := frame["outcome"].dtype, pd.CategoricalDtype):
+        added["outcome"] = pd.Categorical(
+            added["outcome"].where(added["outcome"].isin(dtype.categories)), dtype=dtype
+        )
+    added.index += frame.index.max() + 1
+    return replace(cells, frame=pd.concat([frame, added]))
+
+
+def _outline(table: pd.DataFrame) -> str:
+    places = (
+        table.filter(["question", "condition", "position"]).astype(object).fillna("").astype(str)
+    )
+    return str(pd.util.hash_pandas_object(places, index=False).sum())
+
+
+def _table(name: str | None, data: xr.Dataset) -> pd.DataFrame:
+    counts, used = data["counts"].to_numpy(), data["is_branch"].to_numpy()
     if "rollout" in data.dims:
         rollouts = rollouts_of(data)
         cells = {"row": rollouts.row, "slot": rollouts.slot, "outcome": rollouts.outcome}
-        seen = pd.DataFrame({**cells, "count": 1, "length": rollouts.length, **rollouts.extras})
+        extras = {re.sub(f"^{NAMED}", "outcome_", k): v for k, v in rollouts.extras.items()}
+        seen = pd.DataFrame({**cells, "count": 1, "length": rollouts.length, **extras})
     else:
         row, slot, outcome = np.nonzero(counts)
         seen = pd.DataFrame({"row": row, "slot": slot, "outcome": outcome})
@@ -49,15 +101,25 @@ def _table(data: xr.Dataset) -> pd.DataFrame:
     first = np.unravel_index(np.argmax(used), used.shape)
     never = np.flatnonzero(~counts.any((0, 1)))
     unseen = pd.DataFrame({"row": first[0], "slot": first[1], "outcome": never, "count": 0})
-
     table = pd.concat([seen, unsampled, unseen], ignore_index=True)
+
     row, slot = table.pop("row").to_numpy(), table.pop("slot").to_numpy()
+    labels = data["outcome"].to_numpy().astype(str).astype(object)[table["outcome"]]
+    condition, unit = data.attrs.get("condition"), data.attrs["position_unit"]
+    constants = {
+        "question": name and (data.attrs.get("question_id") if condition else name),
+        "condition": condition,
+        "design": data.attrs["design"],
+        "position_unit": None if unit == "token" else unit,
+    }
+    facts = question_facts(data) | {k: v.to_numpy()[row] for k, v in position_facts(data).items()}
     return table.assign(
         position=data["position"].to_numpy()[row],
-        outcome=data["outcome"].to_numpy().astype(str).astype(object)[table["outcome"]],
+        outcome=table.get("value", labels),
         **{name: values[row, slot] for name, values in _branch_columns(data, used).items()},
-        design=data.attrs["design"],
-    )
+        **{name: value for name, value in constants.items() if value},
+        **{k: v for k, v in facts.items() if k not in NAMES and not isinstance(v, list | dict)},
+    ).drop(columns="value", errors="ignore")
 
 
 def _branch_columns(data: xr.Dataset, used: np.ndarray) -> dict[str, np.ndarray]:
@@ -76,8 +138,8 @@ def _branch_columns(data: xr.Dataset, used: np.ndarray) -> dict[str, np.ndarray]
         "token": (token, (token != "").any()),
         "token_prob": (prob, has_branch_probs(data)),
         "token_id": (np.where(ids == NO_ID, np.nan, ids), (ids != NO_ID).any()),
-        "is_forced": (forced, forced.any()),
-        "branch_slot": (slot, tied),
+        **{flag: (data[flag].to_numpy(), data[flag].any()) for flag in BRANCH_FLAGS[1:]},
+        "branch_slot": (slot, tied or (forced.sum(1) > 1).any()),
     }
     columns = {name: values for name, (values, needed) in candidates.items() if needed}
     return columns | {"is_base": base} if columns or base.any() else {}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from decimal import Decimal
 
-from fpa_bayes.data.schema import OTHER
+from fpa_bayes.data.schema import NOT_ANSWERS
 from fpa_bayes.io.tables.cells import GROUPED, trimmed
 
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,2})?")
@@ -21,7 +21,7 @@ def outcome_labels(
     Where most of them are numbers, each number gets one spelling. A `declared` label keeps its own.
     """
     texts = {spelling: trimmed(spelling) for spelling in (*declared, *spellings)}
-    answers = sorted({texts[spelling] for spelling in spellings} - {"", OTHER})
+    answers = sorted({texts[spelling] for spelling in spellings} - {"", *NOT_ANSWERS})
     commas = decimal_comma and any(map(_COMMA_NUMBER.fullmatch, answers))
     numbers = {text: _as_number(text, commas) for text in texts.values()}
     unclear = [
@@ -44,9 +44,9 @@ def outcome_labels(
 
 
 def sort_key(label: str) -> tuple[bool, bool, float, str]:
-    """Numbers by value, then words, then "Other"."""
+    """Numbers by value, then words, then the labels that are no answer."""
     is_number = bool(_NUMBER.fullmatch(label))
-    return label == OTHER, not is_number, float(label) if is_number else 0, label
+    return label in NOT_ANSWERS, not is_number, float(label) if is_number else 0, label
 
 
 def _note_equal_numbers(texts: list[str], commas: bool, notes: list[str]) -> None:

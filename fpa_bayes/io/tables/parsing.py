@@ -1,123 +1,147 @@
-"""Batches of raw cells as one typed table."""
+"""What a table's cells mean: texts, numbers and flags under our column names."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fpa_bayes.data.building import storable
-from fpa_bayes.data.limits import check_limit
+from fpa_bayes.data.limits import LIMITS, check_limit
+from fpa_bayes.data.schema import BRANCH_FLAGS
 from fpa_bayes.errors import FpaError
-from fpa_bayes.io.tables.cells import PARSERS, Batch, RowError, as_text, row_error, shown
+from fpa_bayes.io.tables.cells import GROUPED, NUMBER, Cells, as_text, first_fault, shown
+from fpa_bayes.io.tables.columns import Columns
+
+_NESTED = (list, tuple, dict, set, np.ndarray)
+_FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0", "1,0"), 1.0)
+_FLAGS |= dict.fromkeys(("false", "f", "no", "n", "0", "0.0", "0,0"), 0.0)
+_NO_NUMBER = dict.fromkeys(("", "nan", "na", "n/a", "#n/a", "null", "none"), np.nan)
+_WHOLE = {
+    "position": ("positions", LIMITS["tokens before a position"]),
+    "count": ("counts", LIMITS["rollouts"]),
+    "length": ("lengths", 2**31),
+    "token_id": ("token ids", 2**53),
+    "branch_slot": ("slots", LIMITS["branches at one position"]),
+}
 
 
 @dataclass(frozen=True)
 class Table:
-    """`rows` has our columns, and `row` and `line` to point at a fault.
+    """`rows` has our columns, and `row` and `line` to point at a fault. `others` has the rest.
 
     Numbers and flags are floats, NaN where the cell was empty. Texts are categoricals in sorted
     order, "" where it was empty. `declared` are the categories of an ordered `outcome` column.
     """
 
     rows: pd.DataFrame
+    others: pd.DataFrame
     declared: list[str]
     decimal_comma: bool
 
 
-def first_fault(
-    rows: pd.DataFrame, faulty: pd.Series | np.ndarray, problem: str | Callable[[Any], str]
-) -> None:
-    """Raise `problem` for the first row that is `faulty`, if there is one."""
-    if faulty.any():
-        row = rows.iloc[np.argmax(faulty)]
-        text = problem if isinstance(problem, str) else problem(row)
-        raise row_error(int(row["row"]), int(row["line"]), text)
-
-
-def parse(batches: Iterable[Batch]) -> Table:
-    parts: list[pd.DataFrame] = []
-    texts: dict[str, _Texts] = {}
-    declared: dict[str, None] = {}
-    rollouts = 0
-    for batch in batches:
-        part = {"row": np.asarray(batch.rows), "line": np.asarray(batch.lines or batch.rows)}
-        for name, cells in batch.cells.items():
-            codes, distinct = _factorize(name, cells, batch)
-            if name in PARSERS:
-                part[name] = _numbers(name, codes, distinct, batch)
-            else:
-                part[name] = texts.setdefault(name, _Texts(name)).encode(codes, distinct)
-        outcome = batch.cells["outcome"]
-        if isinstance(outcome, pd.Series) and getattr(outcome.dtype, "ordered", False):
-            declared |= dict.fromkeys(storable(as_text(name)) for name in outcome.cat.categories)
-        rollouts += int(np.nansum(part["count"])) if "count" in part else len(batch.rows)
-        check_limit("rollouts", rollouts)
-        parts.append(pd.DataFrame(part))
-    if not parts:
+def parse(cells: Cells, columns: Columns, numeric: bool) -> Table:
+    frame = cells.frame
+    if not len(frame):
         raise FpaError("the table has no rows, so there are no rollouts at all")
-    rows = pd.concat(parts, ignore_index=True)
-    for name, column in texts.items():
-        rows[name] = column.decode(rows[name].fillna(0).to_numpy(np.int32))
-    return Table(rows, list(declared), batch.decimal_comma)
+    places = columns.find(list(frame.columns))
+    lines = frame.index if cells.lines is None else cells.lines
+    rows = pd.DataFrame({"row": np.asarray(frame.index), "line": np.asarray(lines)})
+    for name, place in places.items():
+        column = frame.iloc[:, place]
+        first_fault(rows, _nested(column), f"{name} holds several values; give each its own row")
+        if name in (*_WHOLE, *BRANCH_FLAGS, "token_prob", "logprob") or (
+            numeric and name == "outcome"
+        ):
+            rows[name] = _numbers(name, column, rows)
+        else:
+            rows[name] = _texts(column, name)
+    check_limit("rollouts", int(rows["count"].sum()) if "count" in rows else len(rows))
+    others = {
+        str(frame.columns[place]).strip(): _inferred(column, cells.decimal_comma)
+        for place in columns.others(list(frame.columns))
+        if not _nested(column := frame.iloc[:, place]).any()
+    }
+    outcome = frame.iloc[:, places["outcome"]]
+    order = outcome.cat.categories if getattr(outcome.dtype, "ordered", False) else ()
+    declared = [storable(as_text(label)) for label in order]
+    return Table(rows, pd.DataFrame(others, rows.index), declared, cells.decimal_comma)
 
 
-class _Texts:
-    """A column's distinct texts, each kept once."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._codes = {"": 0}
-        self._characters = 0
-
-    def encode(self, codes: np.ndarray, distinct: list[str]) -> np.ndarray:
-        known = self._codes
-        distinct = [storable(text) for text in distinct]
-        self._characters += sum(len(text) for text in distinct if text not in known)
-        recoded = np.array([known.setdefault(text, len(known)) for text in distinct], np.int32)
-        try:
-            if self._name == "text":
-                check_limit("bytes", self._characters)
-            else:
-                check_limit("distinct values in a column", len(known) - 1)
-                check_limit("characters in a column's distinct values", self._characters)
-        except FpaError as error:
-            raise FpaError(f"{self._name}s: {error}") from None
-        return recoded[codes]
-
-    def decode(self, codes: np.ndarray) -> pd.Categorical:
-        column = pd.Categorical.from_codes(codes, pd.Index(list(self._codes), object))
-        return column.reorder_categories(pd.Index(sorted(self._codes), object))
+def _nested(column: pd.Series) -> np.ndarray:
+    return np.array([isinstance(c, _NESTED) for c in (column if column.dtype == object else ())])
 
 
-def _factorize(name: str, cells: Any, batch: Batch) -> tuple[np.ndarray, list[str]]:
-    """The column's distinct cells as text, in order of appearance, and each row's index in them."""
-    if isinstance(cells, pd.Series) and cells.dtype != object:
-        codes, values = pd.factorize(cells, use_na_sentinel=False)
+def _texts(column: pd.Series, limited_as: str | None = None) -> pd.Categorical:
+    # As objects, True and 1 would be one value.
+    codes, distinct = pd.factorize(
+        np.array([as_text(cell) for cell in column], object) if column.dtype == object else column,
+        use_na_sentinel=False,
+    )
+    try:
+        if limited_as not in (None, "text"):
+            check_limit("distinct values in a column", len(distinct))
         # Through NumPy a float32 keeps its short spelling; pandas would widen it to 0.10000000149.
-        values = values.to_numpy() if cells.dtype.kind == "f" else values
-        return codes, [as_text(value) for value in values]
-    kinds = set(map(type, cells))
-    if nested := kinds & {list, tuple, dict, set, np.ndarray}:
-        place = next(place for place, cell in enumerate(cells) if type(cell) in nested)
-        raise _error(batch, place, f"{name} holds several values; give each a row of its own")
-    known: dict[str, int] = {}
-    texts = cells if kinds == {str} else map(as_text, cells)
-    return np.array([known.setdefault(text, len(known)) for text in texts]), list(known)
+        values = np.asarray(distinct) if column.dtype.kind == "f" else distinct
+        texts = [storable(as_text(cell)) for cell in values]
+        if limited_as not in (None, "text"):
+            check_limit("characters in a column's distinct values", sum(map(len, texts)))
+    except FpaError as error:
+        raise FpaError(f"{limited_as}s: {error}") from None
+    labels = pd.Index(sorted({"", *texts}), object)
+    return pd.Categorical.from_codes(labels.get_indexer(texts)[codes], labels)
 
 
-def _numbers(name: str, codes: np.ndarray, distinct: list[str], batch: Batch) -> np.ndarray:
-    values = np.full(len(distinct), np.nan)
-    for code, cell in enumerate(distinct):
-        try:
-            if text := cell.strip():
-                values[code] = PARSERS[name](text)
-        except ValueError as error:
-            place = int(np.argmax(codes == code))
-            raise _error(batch, place, f"{name} is {shown(text)}; {error}") from None
-    return values[codes]
+def _floats(
+    column: pd.Series, words: dict[str, float]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each cell's number, whether it has none, and whether a separator in it is ambiguous."""
+    if column.dtype.kind in "iu" or column.dtype == np.float64:
+        no = np.zeros(len(column), bool)
+        return column.to_numpy(float, na_value=np.nan), no, no
+    texts = _texts(column)
+    cells = [text.strip().lower() for text in texts.categories]
+    values = [float(c.replace(",", ".")) if NUMBER.fullmatch(c) else words.get(c) for c in cells]
+    wrong, grouped = [v is None for v in values], [bool(GROUPED.fullmatch(c)) for c in cells]
+    return np.array(values, float)[texts.codes], *np.array([wrong, grouped])[:, texts.codes]
 
 
-def _error(batch: Batch, place: int, problem: str) -> RowError:
-    return row_error(batch.rows[place], (batch.lines or batch.rows)[place], problem)
+def _numbers(name: str, column: pd.Series, rows: pd.DataFrame) -> np.ndarray:
+    words = _FLAGS if name in BRANCH_FLAGS else _NO_NUMBER if name == "outcome" else {}
+    if name == "logprob":
+        words = {"nan": np.nan, "-inf": -np.inf, "-infinity": -np.inf}
+    values, wrong, grouped = _floats(column, words | {"": np.nan})
+    faults = {"it must be a plain number, such as 1200 or 0.25": wrong}
+    if name in BRANCH_FLAGS:
+        faults = {"it must be true or false": wrong | ~(np.isin(values, (0, 1)) | np.isnan(values))}
+    elif name == "token_prob":
+        # Engines round, so a certain token may be reported as 1.00001.
+        faults["a probability must lie between 0 and 1"] = (values < 0) | (values > 1 + 1e-4)
+    elif name == "outcome" and grouped.any():
+        # The column's other numbers show which mark is the decimal one.
+        comma = np.asarray(_texts(column).map(lambda text: "," in text), bool)
+        unclear = grouped & (comma != (comma & ~grouped).any())
+        faults["that may be a thousands separator; write numbers without one"] = unclear
+    elif name in _WHOLE:
+        noun, most = _WHOLE[name]
+        faults |= {
+            f"{noun} can't be negative": values < 0,
+            f"the limit is {most:,}": values > most,
+            f"{noun} must be whole numbers, with no decimals or thousands separator": grouped,
+            f"{noun} must be whole numbers": np.floor(values) < values,
+        }
+    if (faulty := np.any(list(faults.values()), axis=0)).any():
+        first = np.argmax(faulty)
+        problem = next(problem for problem, cells in faults.items() if cells[first])
+        first_fault(
+            rows, faulty, f"{name} is {shown(as_text(column.iloc[first]).strip())}; {problem}"
+        )
+    return values
+
+
+def _inferred(column: pd.Series, decimal_comma: bool) -> np.ndarray | pd.Categorical:
+    """Numbers if every cell is one or is empty, and else texts; missing where a cell is empty."""
+    values, wrong, grouped = _floats(column, _NO_NUMBER)
+    is_unclear = grouped.any() and not decimal_comma and "," in "".join(_texts(column).categories)
+    if wrong.any() or is_unclear or getattr(column.dtype, "ordered", False):
+        return pd.Categorical(_texts(column).map(lambda text: text.strip() or None))
+    return values

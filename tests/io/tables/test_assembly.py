@@ -20,16 +20,17 @@ def outcomes_of(*cells, **options):
 def test_without_tokens_there_is_one_slot(load_text):
     data = load_text("position,outcome\n8,B\n2,A\n2,B\n")
     assert data["counts"].values.tolist() == [[[1, 1]], [[0, 1]]]
-    assert data["branch_prob"].values.tolist() == [[1], [1]]
+    assert data["branch_prob"].isnull().all() and data["is_branch"].all()
     assert not data["is_base"].any()
     assert (data.attrs["design"], data.attrs["has_branch_probs"]) == ("mixture", 0)
 
 
-def test_tokens_without_probabilities_get_their_shares(load_text, complaint):
+def test_tokens_without_probabilities_go_by_their_shares(load_text, complaint):
     content = "position,token,outcome,count\n0,a,A,1\n0,b,B,3\n1,c,A,0\n1,d,A,0\n"
     with pytest.warns(fpa.FpaWarning, match="no token_prob column"):
         data = load_text(content)
-    assert data["branch_prob"].values.tolist() == [[0.75, 0.25], [0.5, 0.5]]
+    assert data["branch_token"].values.tolist() == [["b", "a"], ["c", "d"]]
+    assert data["branch_prob"].isnull().all()
     assert (data.attrs["design"], data.attrs["has_branch_probs"]) == ("mixture", 0)
     assert "needs a token_prob column" in complaint(content, design="per-branch")
 

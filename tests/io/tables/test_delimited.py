@@ -1,7 +1,7 @@
-import contextlib
 import csv
 import gzip
 import io
+import re
 import warnings
 
 import pytest
@@ -10,7 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fpa_bayes as fpa
-from fpa_bayes.io.tables import delimited
 from tests.io.tables.support import totals
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -75,22 +74,14 @@ def test_gzip_and_capitals(load_text):
     )
 
 
-def test_batches_join_up(load_text, monkeypatch):
-    whole = load_text(CLEAN)
-    monkeypatch.setattr(delimited, "BATCH_ROWS", 2)
-    xr.testing.assert_identical(load_text(CLEAN), whole)
-
-
 def test_a_crlf_token_stays_in_a_file_of_lf(load_text):
     data = load_text('position,token,outcome\n0,"\r\n",A\n')
     assert data["branch_token"].item() == "\r\n"
 
 
-def test_a_long_text_is_read_and_the_csv_module_is_left_as_it_was(load_text):
-    before = csv.field_size_limit()
-    data = load_text(f"position,outcome,text\n0,A,{'x' * 200_000}\n1,B,y\n")
-    assert sorted(map(len, data["rollout_text"].values)) == [1, 200_000]
-    assert csv.field_size_limit() == before
+def test_a_long_text_is_read(load_text):
+    data = load_text(f"position,outcome,text\n0,A,{'x' * 2_000_000}\n1,B,y\n")
+    assert sorted(map(len, data["rollout_text"].values)) == [1, 2_000_000]
 
 
 @pytest.mark.parametrize(
@@ -137,8 +128,17 @@ def test_an_unread_column_that_looks_like_ours_is_pointed_out(load_text):
 
 
 @given(st.integers(0, len(CLEAN)), st.integers(0, 4), st.text(',;"\n\r -.e09\0x', max_size=4))
-def test_a_damaged_file_loads_or_gets_a_message(load_text, start, removed, added):
-    with contextlib.suppress(fpa.FpaError), warnings.catch_warnings():
-        warnings.simplefilter("ignore", fpa.FpaWarning)
-        data = load_text(CLEAN[:start] + added + CLEAN[start + removed :])
-        assert data["counts"].sum() == data.sizes["rollout"]
+def test_a_damaged_file_is_read_as_the_csv_module_reads_it_or_refused(
+    load_text, start, removed, added
+):
+    content = CLEAN[:start] + added + CLEAN[start + removed :]
+    try:
+        with warnings.catch_warnings(action="ignore", category=fpa.FpaWarning):
+            data = load_text(content)
+    except fpa.FpaError as error:
+        assert content != CLEAN and str(error).startswith("counts.csv")
+        return
+    rows = [row for row in csv.reader(io.StringIO(content, newline="")) if "".join(row).strip()]
+    header = [re.sub(r"[\s.-]", "", name) for name in rows[0]]
+    counts = [float(row[header.index("count")]) if "count" in header else 1 for row in rows[1:]]
+    assert data.sizes["rollout"] == sum(counts)

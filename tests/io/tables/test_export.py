@@ -29,14 +29,18 @@ def assert_same_grid(found, data):
 @given(datasets())
 def test_a_table_loads_as_the_dataset_it_came_from(data):
     table = to_table(data)
-    assert table["count"].sum() == data.sizes["rollout"]
+    assert len(table) == table["count"].sum() == data.sizes["rollout"]
     assert_same_grid(fpa.load(table), data)
 
 
 @settings(max_examples=20)
 @given(datasets(), st.sampled_from(sorted(WRITERS)))
 def test_through_a_file_too(load_text, data, name):
-    found = load_text(WRITERS[name](to_table(data)), name, outcomes=data["outcome"].values)
+    found = load_text(
+        WRITERS[name](to_table(data, unsampled=name != "t.parquet")),
+        name,
+        outcomes=data["outcome"].values,
+    )
     xr.testing.assert_allclose(found[GRID], data[GRID], rtol=1e-12)
     logprob = found.get("rollout_logprob", xr.DataArray(0.0))
     assert logprob.sum().item() == pytest.approx(data["rollout_logprob"].sum().item())
@@ -44,7 +48,7 @@ def test_through_a_file_too(load_text, data, name):
 
 def test_the_rows_are_the_rollouts_in_sampling_order():
     data, _ = fpa.simulate(positions=5, samples=3)
-    table = to_table(data).query("count == 1")
+    table = to_table(data)
     for name in ("position", "outcome", "length"):
         assert table[name].tolist() == data[f"rollout_{name}"].values.tolist()
 

@@ -9,7 +9,6 @@ import pytest
 import xarray as xr
 
 import fpa_bayes as fpa
-from fpa_bayes.io.tables import frames, records
 from tests.io.tables.support import totals
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -44,9 +43,7 @@ FRAMES = {
 
 
 @pytest.fixture
-def expected(load_text, monkeypatch):
-    monkeypatch.setattr(frames, "BATCH_ROWS", 2)
-    monkeypatch.setattr(records, "BATCH_CHARACTERS", 100)
+def expected(load_text):
     return load_text(FRAME.to_csv())
 
 
@@ -75,8 +72,7 @@ def test_missing_values_are_empty_outcomes(load_text, dtype):
             assert totals(load()) == {"1": 1, "Other": 1}
 
 
-def test_a_key_may_first_appear_in_a_late_row(load_text, monkeypatch):
-    monkeypatch.setattr(records, "BATCH_CHARACTERS", 1)
+def test_a_key_may_first_appear_in_a_late_row(load_text):
     rows = [{"position": 0, "outcome": "A"}, {"position": 1, "outcome": "A", "token": "\ud83d"}]
     data = load_text("\n".join(map(json.dumps, rows)), "t.jsonl")
     assert data["branch_token"].values.tolist() == [[""], ["\ufffd"]]
