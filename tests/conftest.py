@@ -54,6 +54,25 @@ def shared():
 
 
 @pytest.fixture(scope="session")
+def download_cache(shared, tmp_path_factory):
+    """A folder laid out as `fpa.datasets` keeps its downloads, so that it needs no network."""
+    cache, data = tmp_path_factory.mktemp("downloads"), shared / "data"
+    (cache / "s200").mkdir()
+    (cache / "s1000").mkdir()
+    (cache / "s1000/llama").symlink_to(data / "forking-fast/llama-s1000")
+    for model in ("llama", "deepseek"):
+        (cache / "s200" / model).symlink_to(data / "forking-fast" / model)
+    for model in data.glob("thought-anchors/deepseek-*"):
+        (cache / model.name).symlink_to(model)
+    return cache
+
+
+@pytest.fixture
+def downloads(download_cache, monkeypatch):
+    monkeypatch.setenv("FPA_BAYES_CACHE", str(download_cache))
+
+
+@pytest.fixture(scope="session")
 def row39(shared):
     return shared / "data/forking-fast/llama/row039.json.gz"
 

@@ -24,7 +24,12 @@ from fpa_bayes.data.schema import (
 from fpa_bayes.errors import FpaError
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_OPTIONAL_ROLLOUT_COLUMNS = {"finish_reason": object, "logprob": float, "text": object}
+_OPTIONAL_ROLLOUT_COLUMNS = {
+    "finish_reason": object,
+    "logprob": float,
+    "text": object,
+    "prompt_length": int,
+}
 
 
 def build_dataset(

@@ -9,6 +9,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from fpa_bayes.data.building import build_dataset
+from fpa_bayes.data.named_outcomes import OutcomeInfo, with_outcome
 from fpa_bayes.data.rollouts import Rollouts, with_rollouts
 from fpa_bayes.data.schema import DESIGNS, branch_weights
 from fpa_bayes.data.thinning import draw_branches
@@ -28,14 +29,44 @@ def simulate(
     jump: float = 0.4,
     samples: int = 20,
     design: str = "mixture",
+    numeric: bool = False,
     seed: int = 0,
 ) -> tuple[xr.Dataset, xr.DataArray]:
-    """Simulated rollouts, and the true curve (position, outcome) that they came from.
+    """Simulate rollouts from a known curve, to test a model or plan a run.
 
-    Give the `curve`, or have one made that is flat but for jumps of TVD `jump` after `forks`, a
-    number or the positions. `positions` is their number or a list. Branches agree with the curve:
-    a base token leads to the next position's value, and an alternative makes up the difference.
-    The `adaptive` design gives each branch between 0 and `samples` rollouts.
+    The branches agree with the curve: a base token leads to the next position's value, and an
+    alternative makes up the difference.
+
+    Parameters
+    ----------
+    curve : array
+        The truth (position, outcome). By default one is made that is flat but for its forks.
+    positions : int or list of int
+        Their number, or the positions themselves.
+    outcomes : int
+        Their number.
+    forks : int or list of int
+        Their number, or the positions after which the curve jumps.
+    jump : float
+        The share of the probability that moves at a fork.
+    samples : int
+        Rollouts for each position of a mixture, or for each branch. The "adaptive" design gives
+        each branch between 0 and this many.
+    design : str
+        "mixture", "per-branch" or "adaptive".
+    numeric : bool
+        Make the outcomes scores: the k-th becomes k, from 0, plus noise between −½ and ½.
+    seed : int
+        Of the curve and the rollouts.
+
+    Returns
+    -------
+    tuple
+        The rollouts, and the true curve: (position, outcome), or for numbers the mean (position).
+
+    Examples
+    --------
+    >>> data, truth = fpa.simulate(positions=60, forks=[20], jump=0.5)
     """
     require_choice("design", design, DESIGNS)
     require_whole("samples", samples)
@@ -59,10 +90,12 @@ def simulate(
     outcome = draw_branches(branch_curve[row, slot], 1, rng)[0]
     length = np.minimum(rng.poisson(grid[-1] - grid[row] + _LEAST_LENGTH), _longest(grid))
     coords = {dim: data[dim] for dim in ("position", "outcome")}
-    return (
-        with_rollouts(data, Rollouts(row, slot, outcome, length)),
-        xr.DataArray(truth, coords, tuple(coords), name="outcome_prob"),
-    )
+    data = with_rollouts(data, Rollouts(row, slot, outcome, length))
+    if not numeric:
+        return data, xr.DataArray(truth, coords, tuple(coords), name="outcome_prob")
+    scores = outcome + rng.uniform(-0.5, 0.5, len(outcome))
+    mean = xr.DataArray(truth @ np.arange(truth.shape[1]), {"position": grid}, name="outcome_mean")
+    return with_outcome(data, "score", scores, OutcomeInfo(kind="number"), instead=True), mean
 
 
 def _longest(grid: np.ndarray) -> int:

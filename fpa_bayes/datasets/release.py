@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-import pooch
-import xarray as xr
-
+from fpa_bayes.data.schema import Data
+from fpa_bayes.datasets.downloads import download, source
 from fpa_bayes.errors import FpaError
 from fpa_bayes.io import loading
 
@@ -13,31 +12,63 @@ URL = f"https://raw.githubusercontent.com/ericb-goodfire/forking-fast/{COMMIT}/d
 _HASHES = Path(__file__).with_name("forking_fast_hashes.txt")
 
 
-def _release(cache: str | Path | None = None, url: str = URL) -> pooch.Pooch:
-    release = pooch.create(cache or pooch.os_cache("fpa-bayes"), url.rstrip("/") + "/")
-    release.load_registry(_HASHES)
-    return release
-
-
 def files() -> list[str]:
-    """The names of the released files, such as "s200/llama/row039.json.gz"."""
-    return sorted(_release().registry)
+    """List the files that the authors of "Forking Fast" released.
+
+    Returns
+    -------
+    list of str
+        Names such as "s200/llama/row039.json.gz".
+
+    Examples
+    --------
+    >>> fpa.datasets.files()[:3]
+    """
+    return sorted(source(_HASHES, None, URL).registry)
 
 
 def fetch(name: str, *, cache: str | Path | None = None, url: str = URL) -> Path:
-    """The local path of a released file, downloaded if need be and checked against its hash.
+    """Download a released file, unless the cache has it, and check it against its hash.
 
-    `cache` is the folder to keep it in, by default the user's cache; `url` may name a mirror.
+    Parameters
+    ----------
+    name : str
+        One of `files`.
+    cache : str or Path
+        The folder to keep it in. By default it is $FPA_BAYES_CACHE, or else the user's cache.
+    url : str
+        A mirror of the release.
+
+    Returns
+    -------
+    Path
+        The local file.
+
+    Examples
+    --------
+    >>> fpa.datasets.fetch("s200/llama/row039.json.gz")  # doctest: +SKIP
     """
-    release = _release(cache, url)
+    release = source(_HASHES, cache, url)
     if name not in release.registry:
         raise FpaError(f"the release has no file {name!r}; fpa.datasets.files() lists the names")
-    try:
-        return Path(release.fetch(name))
-    except (OSError, ValueError) as error:
-        raise FpaError(f"could not download {name}: {error}") from None
+    return download(release, name)
 
 
-def load(name: str, *, cache: str | Path | None = None, url: str = URL) -> xr.Dataset | xr.DataTree:
-    """A released file's rollouts."""
+def load(name: str, *, cache: str | Path | None = None, url: str = URL) -> Data:
+    """Download a released file and read it.
+
+    Parameters
+    ----------
+    name, cache, url
+        As in `fetch`.
+
+    Returns
+    -------
+    Dataset
+        One question's rollouts.
+
+    Examples
+    --------
+    >>> data = fpa.datasets.load("s200/llama/row039.json.gz")  # doctest: +SKIP
+    """
     return loading.load(fetch(name, cache=cache, url=url))

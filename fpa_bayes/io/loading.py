@@ -2,34 +2,42 @@
 
 import gzip
 import os
-import re
 import warnings
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
-import numpy as np
 import pandas as pd
-import xarray as xr
 from numpy.typing import ArrayLike
 
 from fpa_bayes.data.building import gathered, storable
-from fpa_bayes.data.schema import DESIGNS, NO_ID, Named, checked_questions
-from fpa_bayes.errors import FpaError, FpaWarning, require_choice
+from fpa_bayes.data.named_outcomes import is_numeric
+from fpa_bayes.data.schema import DESIGNS, Data, Named, checked_questions
+from fpa_bayes.errors import FpaError, FpaWarning, printable, require_choice
+from fpa_bayes.io.anchors import is_problem, read_problem
+from fpa_bayes.io.folders import (
+    FORMATS,
+    format_of,
+    is_folder_of_files,
+    is_run,
+    question_files,
+    table_of_2024,
+)
 from fpa_bayes.io.netcdf import read_netcdf
-from fpa_bayes.io.stores import decode_json, read_store
+from fpa_bayes.io.stores import read_store
 from fpa_bayes.io.tables.arrays import counts_table, open_npy
 from fpa_bayes.io.tables.assembly import assemble
-from fpa_bayes.io.tables.cells import Batches, RowError, as_text
+from fpa_bayes.io.tables.cells import Cells, RowError, as_text
 from fpa_bayes.io.tables.columns import Columns
 from fpa_bayes.io.tables.delimited import read_delimited
-from fpa_bayes.io.tables.frames import read_frame, read_parquet
+from fpa_bayes.io.tables.export import with_unsampled
 from fpa_bayes.io.tables.parsing import parse
-from fpa_bayes.io.tables.records import read_json_lines, read_records
-from fpa_bayes.io.tables.streams import json_bytes, without_gz
+from fpa_bayes.io.tables.streams import read_json
+from fpa_bayes.io.tables.typed import read_frame, read_json_lines, read_parquet, read_records
+from fpa_bayes.io.token_names import Tokenizer, with_token_names
 from fpa_bayes.progress import track
 
 _TABLE_READERS = {
@@ -39,22 +47,6 @@ _TABLE_READERS = {
     ".ndjson": read_json_lines,
     ".parquet": read_parquet,
 }
-_FORMATS = (".nc", ".json", *_TABLE_READERS, ".npy")
-_JSON_LIST = re.compile(rb"(\xef\xbb\xbf)?\s*\[")
-RUN_MARKER = "run.json"
-
-type Loaded = xr.Dataset | xr.DataTree
-
-
-class Tokenizer(Protocol):
-    def decode(self, token_ids: list[int], /) -> str: ...
-
-
-@dataclass(frozen=True)
-class _Options:
-    columns: Mapping[str, Any] | None
-    design: str | None
-    outcomes: list[str]
 
 
 def load(
@@ -63,76 +55,48 @@ def load(
     columns: Mapping[str, Any] | None = None,
     design: str | None = None,
     outcomes: Sequence[str] | None = None,
-    tokenizer: Tokenizer | None = None,
-) -> xr.Dataset | xr.DataTree:
-    """Read rollouts: one question as a Dataset, or many as a DataTree.
+    numeric: bool = False,
+    tokenizer: Tokenizer | str | Path | None = None,
+) -> Data:
+    """Read rollouts from a file, a folder, a table or an array.
 
-    `source` is a tidy table (CSV, TSV, JSON Lines, Parquet or a DataFrame), an array of counts
-    (position, outcome), a file written by `save`, a Forking Fast store, a folder written by
-    `collect`, or a folder of such files. Text files may be gzipped.
+    Parameters
+    ----------
+    source : path, DataFrame or array
+        A tidy table (CSV, TSV, JSON Lines, Parquet), counts (position, outcome), a file from
+        `save`, a run from `collect`, a question of either Forking Paths paper or of Thought
+        Anchors, or a folder of these. Text files may be gzipped.
+    columns : dict
+        A table's names for our columns, as in ``{"position": "step"}``.
+    design : str
+        How a table was sampled: "mixture", "per-branch" or "adaptive".
+    outcomes : list of str
+        Labels that come first, seen or not. For an array, they label the columns.
+    numeric : bool
+        Read a table's outcomes as numbers, such as rewards, and not as labels.
+    tokenizer : str or object
+        Names the tokens that are known only by id: a model's name or folder, or any object with
+        ``decode(ids)``.
 
-    For a table, `columns` maps our column names to its own, as in `{"position": "step"}`, and
-    `design` says how it was sampled. `outcomes` come first in the dataset, seen or not; for an
-    array they label the columns. A `tokenizer` supplies the text of branches known only by id.
+    Returns
+    -------
+    Dataset or DataTree
+        One question, or a tree with a child for each.
+
+    Examples
+    --------
+    >>> data = fpa.load([[18, 2], [17, 3], [1, 19]], outcomes=["yes", "no"])
     """
-    return gathered(
-        load_each(
-            source,
-            columns=columns,
-            design=design,
-            outcomes=outcomes,
-            tokenizer=tokenizer,
-            strict=True,
-        )[0]
-    )
+    named = _Reader(columns, design, outcomes, numeric).read(source)
+    return gathered(with_token_names(named, tokenizer))
 
 
 def load_each(
-    source: Any,
-    *,
-    columns: Mapping[str, Any] | None = None,
-    design: str | None = None,
-    outcomes: Sequence[str] | None = None,
-    numeric: bool = False,
-    tokenizer: Tokenizer | None = None,
-    strict: bool = False,
+    source: Any, *, tokenizer: Tokenizer | str | Path | None = None, **options: Any
 ) -> tuple[Named, dict[str, str]]:
     """What `load` reads, by question, and why any file of a folder could not be read."""
-    if design is not None:
-        require_choice("design", design, DESIGNS)
-    if isinstance(outcomes, str):
-        raise FpaError(f"outcomes is {outcomes!r}; it must be a list of labels")
-    labels = [] if outcomes is None else [storable(as_text(label)) for label in outcomes]
     failures: dict[str, str] = {}
-    named = _read_all(source, _Options(columns, design, labels), None if strict else failures)
-    if tokenizer:
-        named = {name: _with_text(question, tokenizer) for name, question in named.items()}
-    return named, failures
-
-
-def is_folder_of_files(path: Path) -> bool:
-    return path.is_dir() and not is_run(path)
-
-
-def is_run(path: Path) -> bool:
-    return (path / RUN_MARKER).is_file()
-
-
-def question_files(folder: Path) -> dict[str, Path]:
-    """The inputs in a folder, by the name of their question."""
-    paths = [
-        path
-        for path in sorted(folder.iterdir())
-        # Excel keeps a lock file, ~$NAME, beside a table that is open.
-        if not path.name.startswith((".", "~$"))
-        and (is_run(path) if path.is_dir() else _format(path) in _FORMATS)
-    ]
-    if not paths:
-        raise FpaError(f"{folder}: the folder has no rollouts ({', '.join(_FORMATS)} files)")
-    names = [path.name if path.is_dir() else without_gz(path).stem for path in paths]
-    if len(set(names)) < len(names):
-        names = [path.name for path in paths]
-    return dict(zip(names, paths, strict=True))
+    return with_token_names(_Reader(**options).read(source, failures), tokenizer), failures
 
 
 @contextmanager
@@ -146,96 +110,97 @@ def naming(path: Path) -> Iterator[None]:
         raise FpaError(f"{path}: the gzip file is cut off or damaged ({error})") from None
 
 
-def _format(path: Path) -> str:
-    return without_gz(path).suffix.lower()
+@dataclass(frozen=True)
+class _Reader:
+    columns: Mapping[str, Any] | None = None
+    design: str | None = None
+    outcomes: Sequence[str] | None = None
+    numeric: bool = False
 
+    def __post_init__(self) -> None:
+        if self.design is not None:
+            require_choice("design", self.design, DESIGNS)
+        if isinstance(self.outcomes, str):
+            raise FpaError(f"outcomes is {self.outcomes!r}; it must be a list of labels")
 
-def _read_all(source: Any, options: _Options, failures: dict[str, str] | None) -> Named:
-    if isinstance(source, pd.DataFrame):
-        found = Columns(options.columns)
-        return checked_questions(_from_table(read_frame(source, found), found, options))
-    if not isinstance(source, str | os.PathLike):
-        return checked_questions(_from_counts(source, options))
-    path = Path(source).expanduser()
-    if not is_folder_of_files(path):
+    @property
+    def labels(self) -> list[str]:
+        return [] if self.outcomes is None else [storable(as_text(each)) for each in self.outcomes]
+
+    def read(self, source: Any, failures: dict[str, str] | None = None) -> Named:
+        if isinstance(source, pd.DataFrame):
+            return checked_questions(self._table(read_frame(source)))
+        if not isinstance(source, str | os.PathLike):
+            return checked_questions(self._counts(source))
+        if is_folder_of_files(path := Path(source).expanduser()):
+            return self._folder(path, failures)
         with naming(path):
-            return checked_questions(_read(path, options))
-    files = question_files(path)
-    named: Named = {}
-    for stem, file in track(files.items(), "Loading", len(files)):
-        try:
-            inner = _read_all(file, options, None)
-            more = {f"{stem}_{name}" if name else stem: data for name, data in inner.items()}
-            if twice := more.keys() & named.keys():
-                raise FpaError(
-                    f"{file}: another file's question is named {min(twice)!r} too; rename one"
-                )
-            named |= more
-        except (FpaError, OSError) as error:
-            if failures is None:
-                raise
-            failures[storable(file.name)] = str(error)
-    return named
+            return checked_questions(self._one(table_of_2024(path) or path))
 
+    def _folder(self, folder: Path, failures: dict[str, str] | None) -> Named:
+        files = question_files(folder)
+        named: Named = {}
+        for stem, path in track(files.items(), "Loading", len(files)):
+            try:
+                more = {f"{stem}_{k}" if k else stem: data for k, data in self.read(path).items()}
+                for twice in more.keys() & named.keys():
+                    raise FpaError(
+                        f"{path}: another file's question is named {twice!r} too; rename one"
+                    )
+                named.update(more.items())
+            except Exception as error:
+                if failures is None:
+                    raise
+                why = str(error) if isinstance(error, FpaError | OSError) else f"{path}: {error!r}"
+                failures[printable(path.relative_to(folder))] = printable(why)
+        return named
 
-def _read(path: Path, options: _Options) -> Loaded:
-    if not path.exists():
-        raise FpaError("no such file or folder")
-    if path.is_dir():
-        from fpa_bayes.io.runs.reading import read_run
+    def _one(self, path: Path) -> Data:
+        if not path.exists():
+            raise FpaError("no such file or folder")
+        if is_run(path):
+            from fpa_bayes.io.runs.reading import read_run
 
-        return _as_recorded(read_run(path), options, path)
-    kind, found = _format(path), Columns(options.columns)
-    if kind not in _FORMATS:
-        raise FpaError(f"unknown kind of file; the name must end in {', '.join(_FORMATS)}")
-    if not path.stat().st_size:
-        raise FpaError("the file is empty")
-    if kind == ".nc":
-        return _as_recorded(read_netcdf(path), options, path)
-    if kind == ".npy":
-        return _from_counts(open_npy(path), options)
-    if kind != ".json":
-        return _from_table(_TABLE_READERS[kind](path, found), found, options, path)
-    content = json_bytes(path)
-    if _JSON_LIST.match(content):
-        return _from_table(read_records(decode_json(content), found), found, options, path)
-    return _as_recorded(read_store(content), options, path)
+            return self._as_recorded(read_run(path), path)
+        if is_problem(path):
+            return self._as_recorded(read_problem(path), path)
+        if (kind := format_of(path)) not in FORMATS:
+            raise FpaError(f"unknown kind of file; the name must end in {', '.join(FORMATS)}")
+        if not path.stat().st_size:
+            raise FpaError("the file is empty")
+        if kind == ".nc":
+            return self._as_recorded(read_netcdf(path), path)
+        if kind == ".npy":
+            return self._counts(open_npy(path))
+        if kind != ".json":
+            return self._table(_TABLE_READERS[kind](path, Columns(self.columns)), path)
+        if isinstance(content := read_json(path), list):
+            return self._table(read_records(dict(enumerate(content, start=1))), path)
+        return self._as_recorded(read_store(content), path)
 
+    def _table(self, cells: Cells, path: Path | None = None) -> Data:
+        columns = Columns(self.columns)
+        table = parse(with_unsampled(cells), columns, self.numeric)
+        data = assemble(table, self.design, self.labels, columns.notes)
+        for note in dict.fromkeys(columns.notes):
+            _warn(f"{path}: {note}" if path else note)
+        return data
 
-def _from_table(
-    batches: Batches, found: Columns, options: _Options, path: Path | None = None
-) -> Loaded:
-    with closing(batches):
-        table = parse(batches)
-    notes = list(found.notes)
-    data = assemble(table, options.design, options.outcomes, notes)
-    for note in dict.fromkeys(notes):
-        _warn(f"{path}: {note}" if path else note)
-    return data
+    def _counts(self, counts: Any) -> Data:
+        table = parse(Cells(counts_table(counts, self.labels)), Columns(), self.numeric)
+        return assemble(table, self.design, [] if self.numeric else self.labels, [])
 
-
-def _from_counts(counts: Any, options: _Options) -> Loaded:
-    found = Columns()
-    return _from_table(read_frame(counts_table(counts, options.outcomes), found), found, options)
-
-
-def _as_recorded(data: Loaded, options: _Options, path: Path) -> Loaded:
-    """Files other than tables say for themselves what the options would."""
-    if options.design:
+    def _as_recorded(self, data: Data, path: Path) -> Data:
+        """Files other than tables say for themselves what the options would."""
         for question in checked_questions(data).values():
-            if (recorded := question.attrs["design"]) != options.design:
-                raise FpaError(f"its design is recorded as {recorded!r}, not {options.design!r}")
-    if options.columns or options.outcomes:
-        _warn(f"{path}: this is not a table, so columns and outcomes were not used")
-    return data
+            if self.design not in (None, recorded := question.attrs["design"]):
+                raise FpaError(f"its design is recorded as {recorded!r}, not {self.design!r}")
+            if self.numeric and not is_numeric(question):
+                raise FpaError("its outcomes are recorded as labels, and numeric is for tables")
+        if self.columns or self.labels:
+            _warn(f"{path}: this is not a table, so columns and outcomes were not used")
+        return data
 
 
 def _warn(note: str) -> None:
     warnings.warn(note, FpaWarning, skip_file_prefixes=(str(Path(__file__).parent),))
-
-
-def _with_text(data: xr.Dataset, tokenizer: Tokenizer) -> xr.Dataset:
-    ids, text = data["branch_token_id"].to_numpy(), data["branch_token"].to_numpy().astype(object)
-    unnamed = (ids != NO_ID) & (text == np.char.add("#", ids.astype(str)))
-    text[unnamed] = [storable(tokenizer.decode([int(token)])) for token in ids[unnamed]]
-    return data.assign(branch_token=data["branch_token"].copy(data=text))

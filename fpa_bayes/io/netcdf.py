@@ -24,6 +24,7 @@ from fpa_bayes.data.schema import (
 )
 from fpa_bayes.errors import FpaError
 from fpa_bayes.io.files import atomic_path, require_replaceable
+from fpa_bayes.io.heaps import check_heaps
 
 _BYTES_OF_A_STRING = 64
 
@@ -66,19 +67,18 @@ def save(data: Data, path: str | Path, *, overwrite: bool = False) -> None:
             packed = {name: _pack(question) for name, question in named.items()}
             gathered(packed).to_netcdf(scratch, engine="h5netcdf")
             # A file that `load` would refuse must not pass for a saved one.
-            _check_limits(scratch)
+            with h5py.File(scratch) as file:
+                _check_limits(file)
         except (TypeError, ValueError, h5netcdf.CompatibilityError) as error:
             raise FpaError(f"{path}: these rollouts can't be saved: {error}") from None
 
 
-def read_netcdf(path: Path) -> xr.Dataset | xr.DataTree:
-    with _damage_named():
-        with h5py.File(path) as file:
-            names = _names(file)
-        if "posterior" in names and "posterior/counts" not in names:
+def read_netcdf(path: Path) -> Data:
+    with _opened(path) as file:
+        if any(name.endswith("posterior/draw") for name in _names(file)):
             raise FpaError("this is a fit, not rollouts; open it with fpa.load_fit")
-        _check_limits(path)
-        tree = read_tree(path)
+        _check_limits(file)
+        tree = _loaded(path)
         if not tree.children:
             return _unpack(tree.to_dataset())
         return build_tree({k: _unpack(node.to_dataset()) for k, node in tree.children.items()})
@@ -86,40 +86,46 @@ def read_netcdf(path: Path) -> xr.Dataset | xr.DataTree:
 
 def read_tree(path: Path) -> xr.DataTree:
     """All of a file that this library wrote, in memory, after a look at its version."""
-    with _damage_named():
-        with h5py.File(path) as file:
-            _variables(file)
-        return xr.load_datatree(path, engine="h5netcdf")
+    with _opened(path) as file:
+        _variables(file)
+        return _loaded(path)
 
 
 @contextmanager
-def _damage_named() -> Iterator[None]:
+def _opened(path: Path) -> Iterator[h5py.File]:
     try:
-        yield
+        check_heaps(path)
+        with h5py.File(path) as file:
+            yield file
     except (FpaError, FileNotFoundError, PermissionError):
         raise
     except (OSError, ValueError, LookupError, TypeError, RuntimeError) as error:
         raise FpaError(f"it is cut off, damaged or not netCDF-4 ({error})") from None
 
 
+def _loaded(path: Path) -> xr.DataTree:
+    # From an open file, since xarray can't take a name that is not UTF-8.
+    with path.open("rb") as file:
+        return xr.load_datatree(file, engine="h5netcdf")
+
+
 def _is_flat(tree: xr.DataTree) -> bool:
     return tree.depth == 1 and "counts" not in tree.data_vars
 
 
-def _check_limits(path: Path) -> None:
+def _check_limits(file: h5py.File) -> None:
     """Of a file of rollouts. This uses h5py, since xarray unpacks strings on opening."""
-    with h5py.File(path) as file:
-        variables = _variables(file)
-        check_limit("questions", sum(name == "counts" for name, _ in variables))
-        check_shapes([v.shape for name, v in variables if name == "counts" and v.ndim == 3])
-        check_limit("rollouts", sum(v.size for name, v in variables if name == "rollout"))
-        size = sum(_unpacked_size(variable) for _, variable in variables)
-        check_limit("bytes", size)
-        for _, variable in variables:
-            if variable.dtype.kind == "O":
-                # xarray pads strings to the longest, at 4 bytes a character.
-                size += 4 * max(map(len, np.ravel(variable[()])), default=0) * variable.size
-                check_limit("bytes", size)
+    variables = _variables(file)
+    check_limit("questions", sum(name == "counts" for name, _ in variables))
+    check_shapes([v.shape for name, v in variables if name == "counts" and v.ndim == 3])
+    check_limit("rollouts", sum(v.size for name, v in variables if name == "rollout"))
+    size = sum(_unpacked_size(variable) for _, variable in variables)
+    check_limit("bytes", size)
+    for _, variable in variables:
+        if variable.dtype.kind == "O":
+            # xarray pads strings to the longest, at 4 bytes a character.
+            size += 4 * max(map(len, np.ravel(variable[()])), default=0) * variable.size
+            check_limit("bytes", size)
 
 
 def _names(file: h5py.File) -> list[str]:

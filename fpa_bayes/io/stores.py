@@ -55,7 +55,7 @@ _SETTING_NAMES = {
 }
 
 
-def read_store(content: bytes) -> xr.Dataset:
+def read_store(content: Any) -> xr.Dataset:
     store = _parse(content)
     pieces = _readable(store.base.token_texts)
     settings = {
@@ -101,20 +101,9 @@ def read_store(content: bytes) -> xr.Dataset:
     )
 
 
-def decode_json(content: bytes) -> Any:
+def _parse(content: Any) -> _Store:
     try:
-        return json.loads(content)
-    except UnicodeDecodeError:
-        raise FpaError("the text is not UTF-8; save the file with that encoding") from None
-    except (ValueError, RecursionError) as error:
-        if getattr(error, "msg", "") == "Extra data":
-            raise FpaError("it holds several JSON values; name JSON Lines .jsonl") from None
-        raise FpaError(f"the JSON is cut off or damaged ({error})") from None
-
-
-def _parse(content: bytes) -> _Store:
-    try:
-        store = _Store.model_validate(decode_json(content))
+        store = _Store.model_validate(content)
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"])) or "the top level"

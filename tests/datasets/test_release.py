@@ -7,6 +7,7 @@ import pytest
 
 import fpa_bayes as fpa
 from fpa_bayes.datasets import release
+from fpa_bayes.datasets.downloads import source
 
 NAME = "s2/model/row.csv"
 CONTENT = b"position,outcome\n3,A\n"
@@ -71,4 +72,4 @@ def test_the_release_lists_both_models():
 def test_the_hashes_are_the_authors(shared):
     sums = (shared / "data/forking-fast/SHA256SUMS").read_text().splitlines()
     expected = {name: f"sha256:{digest}" for digest, name in map(str.split, sums)}
-    assert release._release().registry == expected
+    assert source(release._HASHES, None, release.URL).registry == expected

@@ -65,10 +65,10 @@ def test_the_questions_of_a_table_share_the_limit_on_cells(monkeypatch):
     assert_refused_cheaply(table, "too many cells")
 
 
-def test_distinct_values_are_counted_while_reading(monkeypatch):
+def test_distinct_values_are_counted_before_they_become_text(monkeypatch):
     monkeypatch.setitem(LIMITS, "distinct values in a column", 10)
     table = pd.DataFrame({"position": 0, "outcome": range(1_000_000)})
-    assert_refused_cheaply(table, "outcomes: too many distinct values")
+    assert_refused_cheaply(table, "outcomes: too many distinct values", megabytes=100)
 
 
 def test_a_huge_array_is_refused_by_its_shape():

@@ -1,11 +1,17 @@
 import gzip
+import os
 
 import pandas as pd
 import pytest
 import xarray as xr
+from tokenizers import Tokenizer
+from tokenizers.decoders import Metaspace
+from tokenizers.models import WordLevel
 
 import fpa_bayes as fpa
-from fpa_bayes.io.loading import question_files
+from fpa_bayes.data.building import build_dataset
+from fpa_bayes.io.folders import question_files
+from fpa_bayes.io.loading import load_each
 
 TABLE = b"position,outcome\n0,A\n1,B\n"
 
@@ -95,3 +101,72 @@ def test_a_tokenizer_names_the_branches_known_by_id(questions):
     table = pd.DataFrame({"question": questions, "position": 0, "outcome": "A", "token_id": 120})
     data = fpa.load(table, tokenizer=Letters())
     assert (data["b"] if "b" in questions else data)["branch_token"].item() == "x"
+
+
+def test_a_question_of_2024_is_one_question_whatever_lies_beside_it(tmp_path):
+    for name in ("AQuA/116", "AQuA/7"):
+        folder = tmp_path / name
+        folder.mkdir(parents=True)
+        (folder / "ans_df.csv").write_text(",idx,tok,tok_p,ans\n0,0,It,1.0,A\n1,0,It,1.0,B\n")
+        (folder / "idx_df.csv").write_text(",idx,ans,weighted\n0,0,A,0.5\n1,0,B,0.5\n")
+        (folder / "args.json").write_text('{"n": 30}')
+        (folder / "base_res.pk").write_bytes(b"\x80")
+    assert fpa.load(folder)["counts"].values.tolist() == [[[1, 1]]]
+    assert list(fpa.load(tmp_path).children) == ["AQuA_116", "AQuA_7"]
+    with pytest.raises(fpa.FpaError, match=r"a summary.*ans_df\.csv"):
+        fpa.load(folder / "idx_df.csv")
+
+
+def test_names_that_are_not_utf8(tmp_path):
+    odd = [tmp_path / os.fsdecode(name) for name in (b"\xe9.csv", b"\xe8.nc", b"\xe7.parquet")]
+    odd[0].write_bytes(TABLE)
+    fpa.save(fpa.load(odd[0]), tmp_path / "saved.nc")
+    (tmp_path / "saved.nc").rename(odd[1])
+    odd[2].write_bytes(pd.read_csv(odd[0]).to_parquet())
+    (tmp_path / os.fsdecode(b"\xff.json")).write_text("{")
+    named, failures = load_each(tmp_path)
+    assert [int(data["counts"].sum()) for data in named.values()] == [2, 2, 2]
+    assert list(failures) == ["\\udcff.json"]
+    assert "".join([*named, *failures.values()]).isprintable()
+
+
+def alternatives_by_id(base, others, model="m"):
+    branches = [{"position": 0, "prob": 0.5, "token": "", "token_id": 0, "is_base": True}]
+    branches += [
+        {"position": 0, "prob": 0.2 / i, "token": f"#{i}", "token_id": i, "is_base": False}
+        for i in others
+    ]
+    return build_dataset(
+        pd.DataFrame(branches),
+        pd.DataFrame({"branch": [0], "outcome": ["A"]}),
+        design="adaptive",
+        base_tokens=list(base.values()),
+        base_token_ids=list(base),
+        model=model,
+    )
+
+
+def test_base_paths_name_the_alternatives_of_their_own_model(tmp_path):
+    fpa.save(alternatives_by_id({1: " one"}, [1, 2, 3, 4]), tmp_path / "a.nc")
+    fpa.save(alternatives_by_id({2: " two", 4: "\ufffd"}, []), tmp_path / "b.nc")
+    fpa.save(alternatives_by_id({3: " drei"}, [], model="other"), tmp_path / "c.nc")
+    tokens = fpa.load(tmp_path)["a"]["branch_token"].values[0, 1:]
+    assert tokens.tolist() == [" one", " two", "#3", "#4"]
+
+
+def test_a_tokenizer_from_a_folder_or_the_cache(tmp_path, monkeypatch):
+    tokenizer = Tokenizer(WordLevel({"?": 0, "▁one": 1, "▁two": 2}, "?"))
+    tokenizer.decoder = Metaspace()
+    snapshot = tmp_path / "models--lab--small/snapshots/0"
+    snapshot.mkdir(parents=True)
+    tokenizer.save(str(snapshot / "tokenizer.json"))
+    fpa.save(alternatives_by_id({1: " one"}, [2], "lab/small"), path := tmp_path / "a.nc")
+    assert fpa.load(path)["branch_token"][0, 1] == "#2"
+    assert fpa.load(path, tokenizer=snapshot)["branch_token"][0, 1] == " two"
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    assert fpa.load(path)["branch_token"][0, 1] == " two"
+
+    fpa.save(alternatives_by_id({1: " eins"}, [2], "lab/small"), path := tmp_path / "b.nc")
+    assert fpa.load(path)["branch_token"][0, 1] == "#2"
+    with pytest.raises(fpa.FpaError, match="use the model's own"):
+        fpa.load(path, tokenizer=snapshot)

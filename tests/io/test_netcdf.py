@@ -8,8 +8,11 @@ from hypothesis import given, settings
 
 import fpa_bayes as fpa
 from fpa_bayes.data.building import build_tree
+from fpa_bayes.data.named_outcomes import outcome_info, select_outcome
+from fpa_bayes.data.response import pieces
 from fpa_bayes.data.rollouts import rollouts_of, with_rollouts
 from fpa_bayes.data.schema import FORMAT_VERSION
+from fpa_bayes.io.heaps import check_heaps
 from tests.io.tables.support import datasets
 
 
@@ -49,6 +52,9 @@ def test_the_stored_question_of_version_1(data):
         "branch_token_id": [[11, 40], [13, -1]],
         "is_base": [[True, False], [True, False]],
         "is_forced": [[False, True], [False, False]],
+        "is_branch": [[True, True], [True, False]],
+        "is_rest": [[False, False], [False, False]],
+        "is_cue": [[False, False], [False, False]],
         "base_token": ["It", " is", "\n"],
         "base_token_id": [11, 12, 13],
         "rollout_position": [0, 0, 0],
@@ -60,7 +66,8 @@ def test_the_stored_question_of_version_1(data):
         "rollout_text": ["and so on", "", "是 A"],
     }
     assert data.attrs == {
-        "format_version": 1,
+        "format_version": 2,
+        "position_unit": "token",
         "design": "adaptive",
         "settings": '{"temperature": 0.5}',
         "question": "Which letter comes first?",
@@ -75,6 +82,7 @@ def test_the_stored_tree_of_version_1(root, data):
     xr.testing.assert_identical(tree["letters"].to_dataset(), data)
     assert tree["counts"]["counts"].values.tolist() == [[[2, 0]], [[1, 3]]]
     assert tree["counts"].attrs["has_branch_probs"] == 0
+    assert tree["counts"]["branch_prob"].isnull().all() and tree["counts"]["is_branch"].all()
 
 
 @settings(max_examples=8)
@@ -140,7 +148,7 @@ def _set(name, value):
     [
         (lambda file: file.attrs.modify("format_version", 99), "version 99.*upgrade"),
         (lambda file: file.attrs.pop("format_version"), "no format version"),
-        (lambda file: file.create_group("posterior"), "this is a fit"),
+        (lambda file: file.create_group("posterior/draw"), "this is a fit"),
         (lambda file: file.update(other=h5py.ExternalLink("other.nc", "/")), "is a link"),
         (lambda file: file.create_dataset("o", (4,), "u1", external="other.txt"), "is a link"),
         (lambda file: file.update(loop=file["/"]), "linked into the file twice"),
@@ -162,3 +170,29 @@ def test_a_cut_off_file_is_refused(path, share):
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
     with pytest.raises(fpa.FpaError, match="cut off"):
         fpa.load(path)
+
+
+def test_zeroed_strings_are_refused_before_hdf5_loops_on_them(path):
+    content = bytearray(path.read_bytes())
+    start = content.index(b"GCOL") + 16
+    content[start : start + 512] = bytes(512)
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match="strings are broken"):
+        check_heaps(path)
+    for read in (fpa.load, fpa.load_fit):
+        with pytest.raises(fpa.FpaError, match="damaged"):
+            read(path)
+
+
+def test_the_stored_files_of_version_2(root):
+    data = fpa.load(root / "tests/stored/rollouts-v2.nc")
+    assert pieces(data) == ["Add 2. ", "It is 4."]
+    assert data["counts"].values.tolist() == [[[1, 0], [0, 0]], [[0, 1], [1, 0]]]
+    assert data["is_cue"].values.tolist() == [[False, False], [False, True]]
+    assert data["fact_tag"].values.tolist() == ["plan", ""]
+    known = {"prompt": "Q: 2+2?\nA:", "dtype": "bfloat16", "condition": "hinted"}
+    assert data.attrs.items() >= (known | {"facts": '{"subject": "sums"}'}).items()
+    numbers = fpa.load(root / "tests/stored/questions-v2.nc")["numbers"].to_dataset()
+    assert numbers["rollout_value"].fillna(-9).values.tolist() == [0.5, -9, 1]
+    assert outcome_info(numbers).bounds == (0, 1)
+    xr.testing.assert_equal(select_outcome(numbers, "answer"), data)

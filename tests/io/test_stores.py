@@ -6,7 +6,11 @@ import pytest
 import xarray as xr
 
 import fpa_bayes as fpa
-from fpa_bayes.io.stores import read_store
+from fpa_bayes.io import stores
+
+
+def read_store(content):
+    return stores.read_store(json.loads(content))
 
 
 def store(**changes):

@@ -1,0 +1,66 @@
+"""Which of a folder's contents are questions."""
+
+from pathlib import Path
+
+from fpa_bayes.data.building import storable
+from fpa_bayes.errors import FpaError
+from fpa_bayes.io.anchors import forced_twin, is_problem
+from fpa_bayes.io.tables.streams import without_gz
+
+FORMATS = (".nc", ".json", ".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".npy")
+# Thought Anchors keeps a question in MODEL/SAMPLING/KIND/problem_N, the deepest of the layouts.
+_DEEPEST = 4
+
+
+def format_of(path: Path) -> str:
+    return without_gz(path).suffix.lower()
+
+
+def is_run(path: Path) -> bool:
+    return (path / "run.json").is_file()
+
+
+def table_of_2024(folder: Path) -> Path | None:
+    """A question's rollouts in the 2024 release, where summaries and pickles lie beside them."""
+    return next(filter(Path.is_file, (folder / "ans_df.csv", folder / "ans_df.csv.gz")), None)
+
+
+def is_folder_of_files(path: Path) -> bool:
+    """Whether this is a folder of questions, and not one run or question."""
+    return path.is_dir() and not (is_run(path) or table_of_2024(path) or is_problem(path))
+
+
+def question_files(folder: Path) -> dict[str, Path]:
+    """The files and runs in a folder, and other tools' questions below it, by name."""
+    paths = [path for path in _visible(folder) if is_run(path) or _is_input(path)]
+    paths += _other_tools(folder, _DEEPEST)
+    if not paths:
+        raise FpaError(f"{folder}: the folder has no rollouts ({', '.join(FORMATS)} files)")
+    whole = [storable("_".join(path.relative_to(folder).parts)) for path in paths]
+    short = [
+        name if path.is_dir() else without_gz(Path(name)).stem
+        for name, path in zip(whole, paths, strict=True)
+    ]
+    numbered = [f"{name}_{number}" for number, name in enumerate(whole, start=1)]
+    names = next(names for names in (short, whole, numbered) if len(set(names)) == len(names))
+    return dict(zip(names, paths, strict=True))
+
+
+def _is_input(path: Path) -> bool:
+    return format_of(path) in FORMATS and not path.is_dir()
+
+
+def _visible(folder: Path) -> list[Path]:
+    # Excel keeps a lock file, ~$NAME, beside a table that is open.
+    return [path for path in sorted(folder.glob("*")) if not path.name.startswith((".", "~$"))]
+
+
+def _other_tools(folder: Path, depth: int) -> list[Path]:
+    found = []
+    for path in filter(Path.is_dir, _visible(folder)) if depth else ():
+        if table_of_2024(path) or is_problem(path):
+            found.append(path)
+        elif not is_run(path):
+            found += _other_tools(path, depth - 1)
+    twins = set(map(forced_twin, found))
+    return [path for path in found if path not in twins]
