@@ -71,7 +71,7 @@ def _decoder(given: Any, model: str | None, texts: dict[int, str]) -> Tokenizer 
 
 @dataclass(frozen=True)
 class _MidText:
-    """Some tokenizers drop the space before a text's first token, so each is decoded as a second."""
+    """Some tokenizers drop the space before a first token, so each is decoded as a second."""
 
     tokenizer: Any
 
