@@ -1,12 +1,23 @@
 """Checks of the rollouts themselves, whatever the model."""
 
+import json
 from collections.abc import Iterator
 
 import numpy as np
 import xarray as xr
 
+from fpa_bayes.data.coverage import coverage_of, missing_mass
+from fpa_bayes.data.named_outcomes import is_numeric, outcome_name
 from fpa_bayes.data.rollouts import rank_within, rollouts_of
-from fpa_bayes.data.schema import OTHER, base_slots, branch_weights, has_branch_probs, is_mixture
+from fpa_bayes.data.schema import (
+    CUT_OFF_LABEL,
+    OTHER,
+    RARE,
+    base_slots,
+    branch_weights,
+    has_branch_probs,
+    is_mixture,
+)
 from fpa_bayes.data.weights import normalise
 from fpa_bayes.inference.checks.record import Check, judge
 
@@ -14,55 +25,110 @@ _NEARLY_CERTAIN = 0.98
 _LEAST_FREEDOM = 20
 
 
-def data_checks(data: xr.Dataset) -> Iterator[Check]:
-    counts = data["counts"].to_numpy()
+def data_checks(data: xr.Dataset, models_branches: bool = False) -> Iterator[Check]:
+    """`models_branches` says that the model estimates the branches that have no rollouts."""
+    coverage = coverage_of(data)
+    yield judge(
+        "coverage",
+        coverage.share,
+        coverage.sentence,
+        "The results are about the measured part alone."
+        if coverage.planned is None
+        else "Run the same command again to finish it.",
+        warn=not coverage.is_whole,
+        fail=coverage.planned is not None,
+    )
     yield from _overdispersion(data)
-    other = counts[..., data["outcome"].values == OTHER].sum() / counts.sum()
+    yield from _non_answers(data)
+    yield from _judge_agreement(data)
+    if has_branch_probs(data):
+        yield _missing_mass(data)
+        if not is_mixture(data) and not models_branches:
+            yield _unsampled_branches(data)
+
+
+def _non_answers(data: xr.Dataset) -> Iterator[Check]:
+    in_curve, labels = branch_weights(data) > 0, data["outcome"].to_numpy()
+    counts = data["counts"].to_numpy()[in_curve].sum(0)
+    unread, cut_off, rare = (counts[labels == x].sum() for x in (OTHER, CUT_OFF_LABEL, RARE))
+    if "rollout_finish_reason" in data:
+        rollouts = rollouts_of(data)
+        stopped = rollouts.extras["finish_reason"] == "length"
+        outcomes = labels[rollouts.outcome[stopped & in_curve[rollouts.row, rollouts.slot]]]
+        unread, cut_off = unread - (outcomes == OTHER).sum(), max(cut_off, len(outcomes))
+    unread, cut_off, rare = np.array([unread, cut_off, rare]) / counts.sum()
     yield judge(
         "other outcomes",
-        other,
-        f'{other:.1%} of rollouts ended in "{OTHER}".',
+        unread,
+        f"In {unread:.1%} of rollouts no {'number' if is_numeric(data) else 'answer'} could be "
+        "read, though they were not cut off.",
         "The curve may follow whether an answer could be read, more than which it was. Read some "
         "of them, and mend the prompt or the extraction.",
-        warn=other > 0.1,
-        fail=other > 0.3,
+        warn=unread > 0.1,
+        fail=unread > 0.3,
     )
-    if "rollout_finish_reason" in data:
-        cut_off = (rollouts_of(data).extras["finish_reason"] == "length").sum() / counts.sum()
+    if cut_off or "rollout_finish_reason" in data:
         yield judge(
             "cut-off rollouts",
             cut_off,
             f"{cut_off:.1%} of rollouts were cut off at the token limit.",
-            "Length predicts the answer, so this can bias the curve. Collect with more max_tokens.",
+            "Length predicts the answer, so this can bias the curve. Run the collection again "
+            "with a higher --max-tokens, which continues them.",
             warn=cut_off > 0.05,
             fail=cut_off > 0.25,
         )
-    if has_branch_probs(data):
-        yield from _mass_left_out(data)
-
-
-def _mass_left_out(data: xr.Dataset) -> Iterator[Check]:
-    weight, rollouts = branch_weights(data), data["counts"].to_numpy().sum(-1)
-    unkept = np.maximum(1 - np.where(weight > 0, data["branch_prob"], 0).sum(1), 0)
-    yield judge(
-        "branch threshold",
-        unkept.mean(),
-        f"Tokens under the branch threshold hold {unkept.mean():.1%} of the probability on "
-        f"average, and {unkept.max():.0%} at position {data['position'].values[unkept.argmax()]}.",
-        "The curve describes the kept tokens only. Collect with a lower threshold to take in more.",
-        warn=unkept.mean() > 0.1,
-        fail=unkept.mean() > 0.3,
-    )
-    if not is_mixture(data):
-        missed = (weight * (rollouts == 0)).sum(1)[rollouts.any(1)].mean()
+    if rare:
         yield judge(
-            "unsampled branches",
-            missed,
-            f"At sampled positions, branches without rollouts hold {missed:.1%} of the weight.",
-            "The raw curve and every model but 'branching' leave them out; use 'branching'.",
-            warn=missed > 0.1,
+            "rare answers",
+            rare,
+            f'{rare:.1%} of rollouts gave answers too rare to model apart, pooled as "{RARE}".',
+            "A shift among those can't be seen. If they are numbers, load them with numeric=True.",
+            warn=rare > 0.25,
             fail=False,
         )
+
+
+def _judge_agreement(data: xr.Dataset) -> Iterator[Check]:
+    tally = json.loads(data.attrs.get("judge_agreement", "{}")).get(outcome_name(data))
+    if tally and tally["pairs"]:
+        share = tally["agreed"] / tally["pairs"]
+        yield judge(
+            "judge agreement",
+            share,
+            f"Asked twice, the judge agreed with itself on {tally['agreed']:,} of "
+            f"{tally['pairs']:,} rollouts ({share:.0%}).",
+            "Its noise makes every step look smaller than it is. Make its question sharper, or "
+            "use a stronger model.",
+            warn=share < 0.9,
+            fail=share < 0.7,
+        )
+
+
+def _missing_mass(data: xr.Dataset) -> Check:
+    missing, limit = missing_mass(data), 0.1
+    return judge(
+        "branch threshold",
+        missing.max(),
+        f"Tokens without a branch hold at most {missing.max():.0%} of the probability, at "
+        f"position {data['position'].values[missing.argmax()]}.",
+        f"They hold over {limit:.0%} at {(missing > limit).sum():,} of {len(missing):,} positions, "
+        "where the curve describes the other tokens only. By default, `collect` samples them too.",
+        warn=missing.max() > limit,
+        fail=missing.max() > 0.5,
+    )
+
+
+def _unsampled_branches(data: xr.Dataset) -> Check:
+    sampled = data["counts"].to_numpy().any(-1)
+    missed = (branch_weights(data) * ~sampled).sum(1)[sampled.any(1)].mean()
+    return judge(
+        "unsampled branches",
+        missed,
+        f"At sampled positions, branches without rollouts hold {missed:.1%} of the weight.",
+        "This model leaves them out, and the default model does not.",
+        warn=missed > 0.1,
+        fail=False,
+    )
 
 
 def _overdispersion(data: xr.Dataset) -> Iterator[Check]:
