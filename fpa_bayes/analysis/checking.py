@@ -13,8 +13,10 @@ _MOST_POSITIONS = 90
 _REPLICATES = 200
 
 
-def predictive_shares(curve: Curve) -> tuple[str, xr.DataTree]:
-    """The least certain outcome, and its observed and replicated shares at some positions."""
+def predictive_shares(curve: Curve) -> tuple[str, xr.DataTree] | None:
+    """The least certain label, and its observed and replicated shares at some positions."""
+    if curve.is_numeric:
+        return None
     outcome = int((curve.mean * (1 - curve.mean)).sum(0).argmax())
     rows = curve.sampled[:: -(-len(curve.sampled) // _MOST_POSITIONS)]
     seen = Observations.of(curve.data.isel(position=rows))

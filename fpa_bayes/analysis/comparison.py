@@ -14,7 +14,6 @@ from fpa_bayes.analysis.scoring import Reference, checked, complete_curve, refer
 from fpa_bayes.data.curve import counts_of
 from fpa_bayes.data.modelled import MOST_OUTCOMES
 from fpa_bayes.data.thinning import remainder
-from fpa_bayes.data.weights import tvd
 from fpa_bayes.errors import FpaError, FpaWarning
 from fpa_bayes.inference.choosing import DEFAULT_MODEL, chosen_model
 from fpa_bayes.inference.fitting import Request, fit_prepared
@@ -31,11 +30,15 @@ class Analysis:
     reference: Reference | None = None
     reference_name: str = "the reference"
     notes: tuple[str, ...] = ()
+    counterfactual: pd.DataFrame | None = None
 
     def scored_on(
         self, recorded: xr.Dataset, fitted: xr.Dataset, reference: xr.Dataset | None = None
     ) -> "Analysis":
         """Against the `reference`, or else the recorded rollouts that were not fitted."""
+        if self.main.is_numeric:
+            note = "Reports score labels only. fpa.score takes a number's fit too."
+            return self if reference is None else replace(self, notes=(*self.notes, note))
         if reference is not None:
             if not _usable(reference)[reference["position"].isin(fitted["position"])].any():
                 raise FpaError("--reference has no rollouts at the input's positions")
@@ -65,6 +68,8 @@ class Analysis:
     def with_other_model(self, **tuning: Any) -> "Analysis":
         """Fit the paper's model too, with this `tuning`; or ours, if the main fit is that."""
         main = self.main
+        if main.is_numeric:
+            return self
         model, options = (DEFAULT_MODEL, {}) if main.model == "pooled" else ("pooled", tuning)
         too_long = main.curve["mean"].size > _MOST_CELLS_UNASKED and not options
         if too_long or len(main.outcomes) > MOST_OUTCOMES:
@@ -90,9 +95,9 @@ class Analysis:
 
     @cached_property
     def _known(self) -> tuple[xr.DataArray, xr.DataArray] | None:
-        if self.reference is None:
+        if self.reference is None or self.main.is_numeric:
             return None
-        return reference_curve(self.main.data, checked(self.reference))
+        return reference_curve(self.main, checked(self.reference))
 
     @cached_property
     def scores(self) -> list[pd.Series]:
@@ -112,8 +117,10 @@ class Analysis:
 
     @cached_property
     def expected_tvd(self) -> float:
-        """The main fit's TVD from the true curve, by its own account."""
-        return float(np.mean([tvd(draw, self.main.mean).mean() for draw in self.main.draws]))
+        """The main fit's TVD from the true curve by its own account; for a number, its error."""
+        main = self.main
+        errors = [np.abs(draw - main.mean)[main.measured].sum(1).mean() for draw in main.draws]
+        return float(np.mean(errors)) / (1 if main.is_numeric else 2)
 
 
 def _usable(data: xr.Dataset) -> np.ndarray:

@@ -5,20 +5,29 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from fpa_bayes.analysis import checking, summaries
+from fpa_bayes.analysis import checking, forcing, settling, summaries
 from fpa_bayes.analysis.branches import alternative_table, branch_summary
-from fpa_bayes.analysis.curve import MIN_PROBABILITY, MIN_SIZE, Curve  # noqa: F401
+from fpa_bayes.analysis.curve import Curve
+from fpa_bayes.analysis.distance import gain_in
+from fpa_bayes.analysis.explaining import Explanation, explanation
 from fpa_bayes.analysis.forking import fork_table
+from fpa_bayes.analysis.importance import default_outcome, importance_table
+from fpa_bayes.analysis.rollouts import kept_examples
+from fpa_bayes.data.coverage import missing_mass
+from fpa_bayes.data.named_outcomes import outcome_info
 from fpa_bayes.data.response import pieces
-from fpa_bayes.data.weights import tvd
 from fpa_bayes.inference.checks.table import diagnostics
+
+_FORKS_EXPLAINED = 12
 
 
 class Findings(Curve):
     branch_outcomes = cached_property(branch_summary)
     alternatives = cached_property(alternative_table)
     curve = cached_property(summaries.summary_of)
-    settled = cached_property(summaries.settled_in)
+    settled = cached_property(settling.settled_in)
+    settled_rows = cached_property(settling.settled_rows)
+    examples = cached_property(kept_examples)
     predictive_shares = cached_property(checking.predictive_shares)
     widest_traces = cached_property(checking.widest_traces)
 
@@ -51,24 +60,71 @@ class Findings(Curve):
     def checks(self) -> pd.DataFrame:
         return diagnostics(self.fit)
 
+    @property
+    def value_unit(self) -> str | None:
+        return outcome_info(self.data).unit
+
+    @cached_property
+    def missing_mass(self) -> tuple[int, float]:
+        """The measured position whose unrecorded tokens have most probability, and how much."""
+        mass = missing_mass(self.data) * self.measured
+        return int(self.positions[mass.argmax()]), float(mass.max())
+
     @cached_property
     def largest_jump_bound(self) -> float:
-        """With probability `level`, no step of the curve is larger than this."""
-        return float(np.quantile(self.steps.max(1, initial=0), self.level))
+        """With probability `level`, no step in the measured part is larger than this.
+
+        Unrecorded tokens may lead anywhere: for a number, as far as its bounds or its branches go.
+        """
+        reach = 1.0
+        if self.is_numeric:
+            low, high = outcome_info(self.data).bounds
+            means = self.branch_outcomes["mean"]
+            reach = float(means.max() - means.min()) if low is None or high is None else high - low
+        steps = np.pad(self.steps, [(0, 0), (0, 1)])
+        largest = (steps + reach * missing_mass(self.data) * self.measured).max(1)
+        return min(float(np.quantile(largest, self.level)), np.inf if self.is_numeric else 1)
 
     @cached_property
     def movement(self) -> float:
-        """How far the curve moves from start to end."""
-        return float(tvd(self.mean[0], self.mean[-1]))
+        """How far the measured curve moves from start to end; 0 unless surely over `min_size`."""
+        first, last = np.flatnonzero(self.measured)[[0, -1]]
+        gain = gain_in(self.change(first, last))
+        real = self.chance_to_differ(np.array([first]), np.array([last]), odds=1)[0]
+        is_sure = real * (gain > self.min_size).mean() >= self.min_probability
+        return float(gain.mean()) if is_sure else 0.0
+
+    @cached_property
+    def importance(self) -> pd.DataFrame | None:
+        return None if default_outcome(self) is None else importance_table(self)
+
+    @cached_property
+    def forced_answers(self) -> pd.DataFrame | None:
+        return None if default_outcome(self) is None else forcing.forced_answer_table(self)
+
+    @cached_property
+    def interventions(self) -> pd.DataFrame | None:
+        if "interventions" not in self.data.attrs or default_outcome(self) is None:
+            return None
+        return forcing.intervention_table(self)
+
+    @cached_property
+    def explanations(self) -> dict[int, Explanation]:
+        """Of the largest forks, by position, where the fit keeps text."""
+        positions = self.forks["position"].head(_FORKS_EXPLAINED) if len(self.examples) else []
+        tables = self.forks, self.alternatives, self.examples
+        found = {position: explanation(self, *tables, position) for position in positions}
+        return {position: each for position, each in found.items() if each is not None}
 
     def before_and_after(self, fork: pd.Series) -> tuple[pd.Series, pd.Series]:
         """The curve on each side of a row of `forks`, by outcome."""
-        before, after = self.mean[[self.row(fork["span_start"]), self.row(fork["span_end"]) + 1]]
+        rows = [self.row(fork["span_start"]), self.row(fork["span_end"]) + 1]
+        before, after = self.mean[self.standing[rows]]
         return pd.Series(before, self.outcomes), pd.Series(after, self.outcomes)
 
     @cached_property
     def segments(self) -> pd.DataFrame | None:
-        return summaries.segment_table(self.fit) if "tuning" in self.fit.children else None
+        return summaries.segments_in(self) if "tuning" in self.fit.children else None
 
     @cached_property
     def cuts(self) -> np.ndarray:
@@ -78,14 +134,6 @@ class Findings(Curve):
     @cached_property
     def pieces(self) -> list[str]:
         return pieces(self.data)
-
-    @cached_property
-    def examples(self) -> pd.DataFrame:
-        """The rollouts that the fit keeps: `position`, `branch`, `outcome` and `text`."""
-        if "examples" not in self.fit.children:
-            return pd.DataFrame(columns=["position", "branch", "outcome", "text"])
-        table = self.fit["examples"].to_dataset().to_dataframe()
-        return table.rename(columns=lambda name: name.removeprefix("example_"))
 
     @cached_property
     def focus(self) -> int:

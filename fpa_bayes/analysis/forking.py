@@ -1,17 +1,17 @@
 """Where the curve jumps."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fpa_bayes.analysis.branches import alternative_table
+from fpa_bayes.analysis.branches import REST_NAME, alternative_table
 from fpa_bayes.analysis.curve import MIN_PROBABILITY, Curve
+from fpa_bayes.analysis.kinds import kinds_of
+from fpa_bayes.analysis.spans import SpanSearch
+from fpa_bayes.data.coverage import missing_mass
 from fpa_bayes.data.response import text_between
-from fpa_bayes.data.schema import base_slots, has_branch_probs
-from fpa_bayes.data.weights import tvd
 from fpa_bayes.inference.result import interval
+from fpa_bayes.inference.trees import for_each_question
 
 COLUMNS = {
     "position": int,
@@ -29,155 +29,106 @@ COLUMNS = {
     "alternative_position": "Int64",
     "alternative_prob": float,
     "alternative_outcome": object,
+    "change": float,
+    "kind": object,
+    "sentence": int,
+    "sentence_text": object,
 }
-# A jump whose place is in doubt may be spread over this many steps, or gaps between samples.
-_WIDEST_SPAN, _WIDEST_IN_GAPS = 16, 3
 
 
+@for_each_question
 def forks(
     fit: xr.DataTree,
     min_size: float | None = None,
     min_probability: float = MIN_PROBABILITY,
     *,
     level: float | None = None,
+    by: str | None = None,
 ) -> pd.DataFrame:
     """Find the places where the curve jumps.
 
     Parameters
     ----------
     fit : DataTree
+        One fit, or a tree of them.
     min_size : float, optional
-        The least jump that counts, by default a total variation distance of 0.1.
+        The least jump that counts. For labels it is a total variation distance, by default 0.1.
+        For a number it is in that number's unit, by default a tenth of its range or, if it has
+        none, a fifth of the rollouts' standard deviation.
     min_probability : float
         How sure the fit must be that the jump is so large.
     level : float, optional
         The level of the intervals, by default the fit's own.
+    by : {"sentence"}, optional
+        Take whole sentences as the steps, in a fit on tokens.
 
     Returns
     -------
     DataFrame
         A row for each fork, largest first. `position` is its likeliest place, and `probability`
-        is that it lies from `span_start` to `span_end`.
+        is that it lies from `span_start` to `span_end`. `kind` says whether the answer changed, or
+        only how often there was none. `attrs["measured"]` has the stretches that were searched.
 
     Examples
     --------
     >>> fpa.forks(fpa.fit(fpa.simulate(positions=20)[0]))
     """
     curve = Curve.of(fit, level, min_size, min_probability)
-    return fork_table(curve, alternative_table(curve))
+    return fork_table(curve.by(by), alternative_table(curve))
 
 
 def fork_table(curve: Curve, others: pd.DataFrame) -> pd.DataFrame:
-    rows, positions, outcomes = [], curve.positions, curve.outcomes
-    for peak, start, end in _Search(curve).spans():
-        size, change = curve.steps[:, start:end].max(1), curve.mean[end] - curve.mean[start]
-        first, last = int(positions[start]), int(positions[end]) - 1
-        rows.append(
-            (
-                positions[peak],
-                text_between(curve.data, positions[peak], positions[peak] + 1),
-                first,
-                last,
-                text_between(curve.data, first, last + 1),
-                (size > curve.min_size).mean(),
-                size.mean(),
-                *interval(size, curve.level),
-                outcomes[change.argmin()],
-                outcomes[change.argmax()],
-                *_best_alternative(others, first, last, outcomes[change.argmax()], curve.min_size),
-            )
-        )
+    rows = [_fork(curve, others, *span) for span in SpanSearch(curve).spans()]
     table = pd.DataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS)
+    table.attrs["measured"] = curve.coverage.spans
     return table.sort_values("size", ascending=False, kind="stable", ignore_index=True)
+
+
+def _fork(curve: Curve, others: pd.DataFrame, peak: int, start: int, end: int) -> tuple:
+    data, positions = curve.data, curve.positions
+    size, change = curve.steps[:, start:end].max(1), curve.change(start, end).mean(0)
+    first, last = int(positions[start]), int(positions[end]) - 1
+    loser, gainer = curve.directions[[change.argmin(), change.argmax()]]
+    sentence = int(np.searchsorted(curve.sentences, peak, side="right"))
+    edges = np.append(positions[curve.sentences], curve.ends[-1])
+    return (
+        positions[peak],
+        text_between(data, positions[peak], positions[peak] + 1),
+        first,
+        last,
+        text_between(data, first, last + 1),
+        curve.jumps[:, start:end].any(1).mean(),
+        size.mean(),
+        *interval(size, curve.level),
+        loser,
+        gainer,
+        *(
+            _best_alternative(others, first, last, gainer, curve.min_size)
+            or _unrecorded_tokens(curve, peak, loser)
+        ),
+        change[1] if curve.is_numeric else change.max(),
+        *kinds_of(curve, change[None], np.array([start]), np.array([end])),
+        sentence,
+        text_between(data, edges[sentence - 1], edges[sentence]),
+    )
 
 
 def _best_alternative(
     others: pd.DataFrame, first: int, last: int, gainer: str, min_size: float
-) -> tuple[object, ...]:
+) -> tuple | None:
     # An alternative explains a jump only if it leads away from the outcome that gains by it.
     fits = others["position"].between(first, last) & ~others["is_forced"]
     fits &= (others["effect"] > min_size) & (others["to_outcome"] != gainer)
     if not fits.any():
-        return None, None, np.nan, None
+        return None
     best = others.loc[(others["effect"] * others["token_prob"].fillna(1))[fits].idxmax()]
     return best["token"], best["position"], best["token_prob"], best["to_outcome"]
 
 
-class _Search:
-    """Finds the shortest runs of steps that probably hold a jump. Step i leaves row i."""
-
-    def __init__(self, curve: Curve) -> None:
-        data, self.curve, self.mean = curve.data, curve.draws, curve.mean
-        self.min_size, self.min_probability = curve.min_size, curve.min_probability
-        self.jumps = curve.steps > curve.min_size
-        self.chance = self.jumps.mean(0)
-        self.taken = np.zeros(len(self.chance), bool)
-        self.sampled = curve.sampled
-        gap = np.median(np.diff(self.sampled)) if len(self.sampled) > 1 else 1
-        self.widest = max(_WIDEST_SPAN, int(_WIDEST_IN_GAPS * gap))
-        # A single token can move the curve no further than its alternatives have probability.
-        base_prob = data["branch_prob"].to_numpy()[np.arange(len(self.mean)), base_slots(data)]
-        single = (np.diff(data["position"].to_numpy()) == 1) & has_branch_probs(data)
-        self.room = np.where(single, 1 - base_prob[:-1], 1)
-
-    def spans(self) -> Iterator[tuple[int, int, int]]:
-        """Each fork's most likely step, and its range of steps."""
-        found = []
-        for peak in np.argsort(-self.chance, kind="stable"):
-            if self.chance[peak] < self.min_probability / _WIDEST_SPAN:
-                break
-            if not self.taken[peak] and (span := self._shortest(int(peak))):
-                self.taken[slice(*span)] = True
-                found.append(span)
-        for span in found:
-            start, end = self._as_sampled(*span)
-            likely = (self.chance + 1e-6 * self.room)[start:end] * self._possible(start, end)
-            yield start + int(likely.argmax()), start, end
-
-    def _shortest(self, peak: int) -> tuple[int, int] | None:
-        if self.chance[peak] >= self.min_probability:
-            return peak, peak + 1
-        first, last = self._free(peak, peak + 1, peak + 1 - self.widest, peak + self.widest)
-        moved = tvd(self.mean[first : peak + 1, None], self.mean[peak + 1 : last + 1])
-        if moved.max() <= self.min_size:
-            return None
-        running = np.pad(self.jumps[:, first:last].cumsum(1, dtype=np.int32), [(0, 0), (1, 0)])
-        if running[:, -1].astype(bool).mean() < self.min_probability:
-            return None
-        for width in range(2, min(self.widest, last - first) + 1):
-            starts = np.arange(max(first, peak + 1 - width), min(peak, last - width) + 1)
-            chance = (running[:, starts - first + width] > running[:, starts - first]).mean(0)
-            start = int(starts[chance.argmax()])
-            if chance.max() >= self.min_probability and self._lasts(start, start + width):
-                return start, start + width
-        return None
-
-    def _lasts(self, start: int, end: int) -> bool:
-        """Whether the curve is really elsewhere after the span, and not just noisy inside it."""
-        gainers = self.mean[end] > self.mean[start]
-        gained = (self.curve[:, end, gainers] - self.curve[:, start, gainers]).sum(1)
-        return bool((gained > self.min_size).mean() >= self.min_probability)
-
-    def _as_sampled(self, start: int, end: int) -> tuple[int, int]:
-        """Widen to the sampled positions around, less the tokens at the ends that cannot matter."""
-        before, after = self.sampled[self.sampled <= start], self.sampled[self.sampled >= end]
-        wider = (before[-1] if len(before) else start, after[0] if len(after) else end)
-        first, last = self._free(start, end, *wider)
-        self.taken[first:last] = True
-        possible = first + np.flatnonzero(self._possible(first, last))
-        low, high = int(possible[0]), int(possible[-1]) + 1
-        if self.jumps[:, low:high].any(1).mean() >= self.min_probability:
-            return low, high
-        return min(low, start), max(high, end)
-
-    def _possible(self, start: int, end: int) -> np.ndarray:
-        possible = self.room[start:end] > self.min_size
-        return possible if possible.any() else ~possible
-
-    def _free(self, start: int, end: int, first: int, last: int) -> tuple[int, int]:
-        """Grow a range towards `first` and `last`, up to the steps of other forks."""
-        while start > max(first, 0) and not self.taken[start - 1]:
-            start -= 1
-        while end < min(last, len(self.taken)) and not self.taken[end]:
-            end += 1
-        return start, end
+def _unrecorded_tokens(curve: Curve, row: int, loser: str) -> tuple:
+    """What is left to explain a single token's jump, if they have the probability for it."""
+    mass, position = missing_mass(curve.data)[row], curve.positions[row]
+    needed = 0.1 if curve.is_numeric else curve.mean_steps[row] / 2
+    if curve.ends[row] == position + 1 and mass > needed:
+        return REST_NAME, position, mass, loser
+    return None, None, np.nan, None

@@ -6,13 +6,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from fpa_bayes.analysis.branch_draws import tallies
 from fpa_bayes.analysis.curve import Curve
-from fpa_bayes.data.curve import curve_of, variance_of
+from fpa_bayes.data.curve import curve_of, mean_of, variance_of
 from fpa_bayes.data.modelled import relabelled
+from fpa_bayes.data.named_outcomes import outcome_name, select_outcome
 from fpa_bayes.data.schema import branch_weights, is_mixture, validate
-from fpa_bayes.data.weights import tvd
+from fpa_bayes.data.weights import sampled_weights, tvd
 from fpa_bayes.errors import FpaError
 from fpa_bayes.inference.result import interval
+from fpa_bayes.inference.trees import for_each_question
 
 # Coverage is counted where the reference lies in this range: at 0 or 1 an interval has no say.
 UNDECIDED = (0.05, 0.95)
@@ -21,6 +24,7 @@ _BLOCK = 2000
 type Reference = xr.Dataset | xr.DataArray
 
 
+@for_each_question
 def score(
     fit: xr.DataTree, reference: Reference, *, level: float | None = None, seed: int = 0
 ) -> pd.Series:
@@ -29,7 +33,8 @@ def score(
     Parameters
     ----------
     fit : DataTree
-    reference : Dataset or DataArray
+        One fit, or a tree of them, which gives a table with a row for each.
+    reference : Dataset, DataArray or DataTree
     level : float, optional
     seed : int
 
@@ -39,7 +44,7 @@ def score(
         `tvd` of the posterior mean, which is the paper's figure; `raw_tvd` of the raw curve;
         `draws_tvd` of the draws, with an interval; `rmse`; and the `coverage` and `width` of the
         intervals at the `undecided` values between .05 and .95. `rmse` and `coverage` allow for the
-        reference's noise.
+        reference's noise. A number has `error`, the mean absolute one, in place of the TVDs.
 
     Examples
     --------
@@ -47,7 +52,42 @@ def score(
     >>> fpa.score(fpa.fit(data), truth)
     """
     curve = Curve.of(fit, level)
-    return score_of(curve, *reference_curve(curve.data, checked(reference)), seed)
+    if curve.is_numeric:
+        return _numeric_score(curve, reference, seed)
+    return score_of(curve, *reference_curve(curve, checked(reference)), seed)
+
+
+def _numeric_score(curve: Curve, reference: Reference, seed: int) -> pd.Series:
+    if isinstance(reference, xr.DataArray):
+        known, variance = reference, 0 * reference
+    else:
+        reference = select_outcome(validate(reference), curve.outcomes[0])
+        count, total, squares = np.moveaxis(tallies(reference), -1, 0)
+        weight = sampled_weights(count, branch_weights(reference), is_mixture(reference))
+        n = np.maximum(count, 1)
+        spread = (squares - total**2 / n) / np.maximum(n - 1, 1)
+        known = mean_of(reference)
+        variance = known.copy(data=(weight**2 * spread / n).sum(1))
+    positions = _shared_positions(curve, known)
+    truth, noise = (each.sel(position=positions).to_numpy() for each in (known, variance))
+    draws = curve.draws[:, np.searchsorted(curve.positions, positions), 0]
+    jitter = np.random.default_rng(seed).normal(0, np.sqrt(noise.clip(0)), draws.shape)
+    (below, above), error = interval(draws + jitter, curve.level), draws.mean(0) - truth
+    figures = {
+        "error": np.abs(error).mean(),
+        "rmse": np.sqrt(max((error**2 - noise).mean(), 0)),
+        "coverage": ((below <= truth) & (truth <= above)).mean(),
+        "width": np.ptp(interval(draws, curve.level), axis=0).mean(),
+        "level": curve.level,
+    }
+    return pd.Series(figures, dtype=float)
+
+
+def _shared_positions(curve: Curve, known: xr.DataArray) -> np.ndarray:
+    shared = np.intersect1d(known.dropna("position")["position"], curve.positions[curve.measured])
+    if not len(shared):
+        raise FpaError("the reference covers none of the fit's positions")
+    return shared
 
 
 def score_of(curve: Curve, known: xr.DataArray, noise: xr.DataArray, seed: int = 0) -> pd.Series:
@@ -127,20 +167,19 @@ def checked(reference: Reference) -> Reference:
     return reference
 
 
-def reference_curve(data: xr.Dataset, reference: Reference) -> tuple[xr.DataArray, xr.DataArray]:
-    """A reference's curve and its variance, at the fit's positions where it is known.
+def reference_curve(fitted: Curve, reference: Reference) -> tuple[xr.DataArray, xr.DataArray]:
+    """A reference's curve and its variance, at the measured positions where it is known.
 
     The fit's outcomes come first, then any that only the reference has.
     """
+    data = fitted.data
     if isinstance(reference, xr.DataArray):
         curve = relabelled(reference, data).transpose("position", "outcome")
         variance = 0 * curve
     else:
-        reference = relabelled(reference, data)
+        reference = relabelled(select_outcome(reference, outcome_name(data)), data)
         curve, variance = complete_curve(reference), variance_of(reference, ddof=1)
-    known = np.intersect1d(curve.dropna("position")["position"], data["position"])
-    if not len(known):
-        raise FpaError("the reference covers none of the fit's positions")
+    known = _shared_positions(fitted, curve)
     outcomes = list(
         dict.fromkeys(data["outcome"].values.tolist() + curve["outcome"].values.tolist())
     )

@@ -1,18 +1,17 @@
 """The numbers that are read from a fitted curve."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from fpa_bayes.analysis.curve import Curve
-from fpa_bayes.data.curve import curve_of
-from fpa_bayes.data.response import text_between
+from fpa_bayes.data.curve import curve_of, mean_of
+from fpa_bayes.data.named_outcomes import is_numeric
+from fpa_bayes.data.response import pieces, text_between
 from fpa_bayes.data.schema import base_slots
-from fpa_bayes.data.weights import tvd
-from fpa_bayes.errors import FpaError, require_fraction
+from fpa_bayes.errors import FpaError
 from fpa_bayes.inference.result import interval
+from fpa_bayes.inference.trees import for_each_question
 
 
 def curve_summary(
@@ -31,7 +30,8 @@ def curve_summary(
     Dataset
         By position and outcome: `mean`, `low`, `high` and `raw`. By position: `base_text`,
         `rollouts`, `generated_tokens`, the mean curve's `step` to the next position, its upper
-        bound `step_high`, and the `fork_probability` that it exceeds `min_size`.
+        bound `step_high`, and the `fork_probability` that it exceeds `min_size`. Where
+        `measured` is false, the estimates are NaN.
 
     Examples
     --------
@@ -41,36 +41,50 @@ def curve_summary(
 
 
 def summary_of(curve: Curve) -> xr.Dataset:
-    data, mean, (low, high) = curve.data, curve.mean, curve.bounds
-    by_outcome = {"mean": mean, "low": low, "high": high, "raw": curve_of(data).to_numpy()}
+    data, measured = curve.data, curve.measured
+    estimates = np.where(measured[:, None], [curve.mean, *curve.bounds], np.nan)
+    by_outcome = dict(zip(("mean", "low", "high"), estimates, strict=True)) | {"raw": raw_of(data)}
     by_step = {
-        "step": tvd(mean[1:], mean[:-1]),
+        "step": curve.mean_steps,
         "step_high": interval(curve.steps, curve.level)[1],
-        "fork_probability": (curve.steps > curve.min_size).mean(0),
+        "fork_probability": curve.jumps.mean(0),
     }
+    step_is_known = measured & np.append(measured[1:], False)
     by_position = {
-        "base_text": data["branch_token"].to_numpy()[np.arange(len(mean)), base_slots(data)],
+        "base_text": data["branch_token"].to_numpy()[np.arange(len(measured)), base_slots(data)],
         "rollouts": data["counts"].to_numpy().sum((1, 2)),
         "generated_tokens": data["generated_tokens"].to_numpy().sum(1),
-    } | {name: np.append(values, np.nan) for name, values in by_step.items()}
+        "measured": measured,
+    } | {k: np.where(step_is_known, np.append(v, 0), np.nan) for k, v in by_step.items()}
     return xr.Dataset(
         {name: (("position", "outcome"), values) for name, values in by_outcome.items()}
         | {name: (("position",), values) for name, values in by_position.items()},
-        {dim: data[dim] for dim in ("position", "outcome")},
+        {"position": data["position"], "outcome": curve.outcomes},
         {"level": curve.level, "min_size": curve.min_size},
     )
 
 
+def raw_of(data: xr.Dataset) -> np.ndarray:
+    """The curve without a model: (position, outcome)."""
+    return mean_of(data).to_numpy()[:, None] if is_numeric(data) else curve_of(data).to_numpy()
+
+
+@for_each_question
 def curve_table(
-    fit: xr.DataTree, *, level: float | None = None, min_size: float | None = None
+    fit: xr.DataTree,
+    *,
+    level: float | None = None,
+    min_size: float | None = None,
+    by: str | None = None,
 ) -> pd.DataFrame:
     """Give `curve_summary` as a table.
 
     Parameters
     ----------
     fit : DataTree
-    level, min_size : float, optional
-        As for `forks`.
+        One fit, or a tree of them.
+    level, min_size, by : optional
+        As for `forks`. By sentence, `token` holds the whole sentence.
 
     Returns
     -------
@@ -81,15 +95,18 @@ def curve_table(
     --------
     >>> fpa.curve_table(fpa.fit(fpa.simulate(positions=20)[0]))
     """
-    return as_table(summary_of(Curve.of(fit, level, min_size)))
+    curve = Curve.of(fit, level, min_size).by(by)
+    summary = summary_of(curve)
+    return as_table(summary.assign(base_text=("position", pieces(curve.data))) if by else summary)
 
 
 def as_table(summary: xr.Dataset) -> pd.DataFrame:
     table = summary.rename(base_text="token").to_dataframe(["position", "outcome"]).reset_index()
     columns = ["position", "token", "outcome", "mean", "low", "high", "raw", "rollouts"]
-    return table[[*columns, "fork_probability"]]
+    return table[[*columns, "fork_probability", "measured"]]
 
 
+@for_each_question
 def segment_table(fit: xr.DataTree) -> pd.DataFrame:
     """List the segments into which the paper's method cuts the response.
 
@@ -107,13 +124,17 @@ def segment_table(fit: xr.DataTree) -> pd.DataFrame:
     --------
     >>> fpa.segment_table(fpa.fit(fpa.simulate(positions=20)[0], "pooled"))
     """
-    curve = Curve.of(fit)
     if "tuning" not in fit.children:
         raise FpaError(f"the model {fit.attrs['model']!r} has no segments; 'pooled' has")
-    firsts = np.unique(fit["tuning"]["segment"], return_index=True)[1]
-    starts = curve.positions[firsts]
-    stops = np.append(starts[1:], curve.ends[-1])
-    shares = np.array([part.mean(0) for part in np.split(curve.mean, firsts[1:])])
+    return segments_in(Curve.of(fit))
+
+
+def segments_in(curve: Curve) -> pd.DataFrame:
+    rows = np.flatnonzero(curve.measured)
+    firsts = np.unique(curve.fit["tuning"]["segment"].to_numpy()[rows], return_index=True)[1]
+    parts = np.split(rows, firsts[1:])
+    starts, stops = curve.positions[rows[firsts]], curve.ends[[part[-1] for part in parts]]
+    shares = np.array([curve.mean[part].mean(0) for part in parts])
     return pd.DataFrame(
         {
             "start": starts,
@@ -125,52 +146,7 @@ def segment_table(fit: xr.DataTree) -> pd.DataFrame:
     )
 
 
-@dataclass(frozen=True)
-class Settled:
-    """From which position on the final answer keeps at least the `threshold` of probability."""
-
-    outcome: str
-    position: int | None
-    low: int | None
-    high: int | None
-    probability: float
-    threshold: float
-
-
-def settled(fit: xr.DataTree, threshold: float = 0.9, *, level: float | None = None) -> Settled:
-    """Find from where the base path's answer, or else the last position's leader, is settled.
-
-    Parameters
-    ----------
-    fit : DataTree
-    threshold : float
-        The probability that the answer must keep from there on.
-    level : float, optional
-
-    Returns
-    -------
-    Settled
-        The `outcome`, the median `position` with `low` and `high`, where None means "not by the
-        end", and the `probability` that the answer settles at all.
-
-    Examples
-    --------
-    >>> fpa.settled(fpa.fit(fpa.simulate(positions=20)[0]), threshold=0.5).position
-    """
-    require_fraction("threshold", threshold)
-    return settled_in(Curve.of(fit, level), threshold)
-
-
-def settled_in(curve: Curve, threshold: float = 0.9) -> Settled:
-    outcomes, level, final = curve.outcomes, curve.level, curve.data.attrs.get("base_answer")
-    index = outcomes.index(final) if final in outcomes else int(curve.mean[-1].argmax())
-    holds = np.logical_and.accumulate(curve.draws[:, ::-1, index] >= threshold, axis=1)
-    rows = len(curve.positions) - holds.sum(1)
-    quantiles = np.quantile(rows, [0.5, (1 - level) / 2, (1 + level) / 2], method="inverted_cdf")
-    median, low, high = ([*curve.positions.tolist(), None][row] for row in quantiles)
-    return Settled(outcomes[index], median, low, high, float(holds[:, 0].mean()), threshold)
-
-
+@for_each_question
 def correct_probability(fit: xr.DataTree, *, level: float | None = None) -> pd.DataFrame:
     """Give the probability of the correct answer at each position.
 
@@ -182,7 +158,7 @@ def correct_probability(fit: xr.DataTree, *, level: float | None = None) -> pd.D
     Returns
     -------
     DataFrame
-        `mean`, `low` and `high`, indexed by position.
+        `mean`, `low` and `high`, indexed by position, and NaN where it was not measured.
 
     Examples
     --------
@@ -200,4 +176,4 @@ def correct_in(summary: xr.Dataset, attrs: dict) -> pd.DataFrame | None:
     correct = summary[["mean", "low", "high"]].reindex(
         outcome=[attrs["correct_answer"]], fill_value=0
     )
-    return correct.squeeze("outcome", drop=True).to_dataframe()
+    return correct.where(summary["measured"]).squeeze("outcome", drop=True).to_dataframe()

@@ -33,6 +33,7 @@ def token_table(
     Returns
     -------
     DataFrame
+        Where positions count characters, a row is the text from one position to the next.
         A token has the figures of the last `position` at or before it. The curve is in `mean_A`,
         `low_A`, `high_A` and so on. Where the questions' outcomes differ, the columns are numbered
         instead, and `outcome_1` says what `mean_1` is of.
@@ -56,7 +57,8 @@ def token_rows(found: Findings) -> pd.DataFrame:
         index, text = np.arange(data.sizes["token"]), data["base_token"].to_numpy()
         ids = data["base_token_id"].to_numpy() if "base_token_id" in data else NO_ID
     else:
-        index, text = found.positions, curve["base_text"].to_numpy()
+        index = found.positions
+        text = curve["base_text"].to_numpy() if found.unit == "token" else np.array(found.pieces)
         ids = data["branch_token_id"].to_numpy()[np.arange(len(index)), base_slots(data)]
     in_fork = np.zeros(found.ends[-1], bool)
     for first, last in found.forks[["span_start", "span_end"]].to_numpy():
@@ -65,6 +67,7 @@ def token_rows(found: Findings) -> pd.DataFrame:
     by_position = {
         "position": pd.array(found.positions, "Int64"),
         "rollouts": pd.array(curve["rollouts"].to_numpy(), "Int64"),
+        "measured": pd.array(found.measured, "boolean"),
         "step": curve["step"].to_numpy(),
         "fork_probability": curve["fork_probability"].to_numpy(),
         "correct_probability": np.nan if found.correct is None else found.correct["mean"].values,
@@ -74,7 +77,11 @@ def token_rows(found: Findings) -> pd.DataFrame:
         by_position |= {f"{name}_{k + 1}": curve[name].to_numpy()[:, k] for name in _STATISTICS}
     rows = np.searchsorted(found.positions, index, side="right") - 1
     tokens = {"token_index": index, "token_id": ids, "token": text, "in_fork": in_fork[index]}
+    # The last position does not stand for a long stretch after it that has no rollouts.
+    for start, stop in found.coverage.gaps:
+        rows[(start <= index) & (index < stop) & ~np.isin(index, found.positions)] = -1
     figures = pd.DataFrame(by_position).reindex(rows).reset_index(drop=True)
+    figures["measured"] = figures["measured"].fillna(False).astype(bool)
     return pd.concat([pd.DataFrame(tokens), figures], axis=1)
 
 
@@ -91,7 +98,3 @@ def joined(parts: Mapping[str | None, pd.DataFrame]) -> pd.DataFrame:
         for statistic in _STATISTICS
     }
     return table.drop(columns=outcomes.columns).rename(columns=names)
-
-
-def named_fits(fits: xr.DataTree) -> dict[str, xr.DataTree]:
-    return {name or "": fit for name, fit in fits_of(fits).items()}

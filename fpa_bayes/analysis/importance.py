@@ -1,0 +1,136 @@
+"""How much each sentence moves the chance of one outcome, or the mean of a number."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fpa_bayes.analysis.curve import Curve
+from fpa_bayes.data.facts import position_facts
+from fpa_bayes.data.named_outcomes import outcome_info
+from fpa_bayes.data.response import pieces
+from fpa_bayes.errors import FpaError, require_choice
+from fpa_bayes.inference.result import interval
+from fpa_bayes.inference.trees import for_each_question
+
+
+@for_each_question
+def importance(
+    fit: xr.DataTree,
+    outcome: str | None = None,
+    *,
+    level: float | None = None,
+    min_size: float | None = None,
+) -> pd.DataFrame:
+    """Give each sentence's signed effect on the chance of an outcome.
+
+    Parameters
+    ----------
+    fit : DataTree
+        One fit, or a tree of them. A fit on tokens is read by sentences.
+    outcome : str, optional
+        By default the correct answer or, if that is unknown or never reached, the base path's.
+        For a number, the effect is on its mean.
+    level, min_size : float, optional
+        As for `forks`.
+
+    Returns
+    -------
+    DataFrame
+        A row for each sentence, in order. `effect`, with `low` and `high`, is the chance `after`
+        the sentence less that `before` it, and NaN where it was not `measured`. `probability` is
+        that it exceeds `min_size` in its direction, and `rank` 1 is the largest.
+
+    Examples
+    --------
+    >>> fpa.importance(fpa.fit(fpa.datasets.example())).nsmallest(3, "rank")
+    """
+    return importance_table(Curve.of(fit, level, min_size), outcome)
+
+
+def correct_outcome(curve: Curve) -> str | None:
+    """The correct answer, which a table may give as the label "correct". A number is its own."""
+    if curve.is_numeric:
+        return curve.outcomes[0]
+    named = (label for label in curve.outcomes if label.casefold() == "correct")
+    known = curve.data.attrs.get("correct_answer")
+    return known if known in curve.outcomes else next(named, known)
+
+
+def default_outcome(curve: Curve) -> str | None:
+    correct = correct_outcome(curve)
+    if curve.is_numeric or (
+        correct in curve.outcomes and curve.data["counts"].sel(outcome=correct).any()
+    ):
+        return correct
+    return curve.final_answer
+
+
+def followed(curve: Curve, outcome: str | None) -> int:
+    """The index of the outcome that was asked for, or of the default one."""
+    if outcome is None and (outcome := default_outcome(curve)) is None:
+        raise FpaError("no rollout gave an answer, so name the `outcome` to follow")
+    require_choice("outcome", outcome, curve.outcomes)
+    return curve.outcomes.index(outcome)
+
+
+def along_sentences(curve: Curve, index: int) -> np.ndarray:
+    """(draw, sentence + 1): an outcome before each sentence and at the end; NaN if not measured."""
+    rows = curve.sentences
+    values = np.where(curve.measured[rows], curve.draws[:, curve.standing[rows], index], np.nan)
+    return np.column_stack([values, np.broadcast_to(_at_the_end(curve, index), len(values))])
+
+
+def _at_the_end(curve: Curve, index: int) -> np.ndarray | float:
+    """After the last sentence of a finished response, its own outcome is certain."""
+    data, last = curve.data, len(curve.positions) - 1
+    if not curve.coverage.reaches_end:
+        return np.nan
+    if curve.sentences[-1] < last:
+        return curve.draws[:, last, index] if curve.measured[last] else np.nan
+    own = outcome_info(data).base
+    if own is None or data.attrs.get("base_finish_reason") == "length":
+        return np.nan
+    if curve.is_numeric:
+        return float(own)
+    return float(own == curve.outcomes[index]) if own in curve.outcomes else np.nan
+
+
+def sentence_table(curve: Curve) -> pd.DataFrame:
+    """Each sentence's `position`, `text`, number from 1 (`sentence`) and `end`."""
+    rows, texts = curve.sentences, pieces(curve.data)
+    stops = np.append(rows[1:], len(texts))
+    return pd.DataFrame(
+        {
+            "position": curve.positions[rows],
+            "text": ["".join(texts[start:stop]) for start, stop in zip(rows, stops, strict=True)],
+            "sentence": np.arange(1, len(rows) + 1),
+            "end": curve.ends[stops - 1],
+        }
+    )
+
+
+def effect_columns(curve: Curve, effect: np.ndarray) -> dict[str, np.ndarray]:
+    """Of draws (draw, row) of a signed effect."""
+    mean, (low, high) = effect.mean(0, dtype=float), interval(effect, curve.level)
+    large = (np.sign(mean) * effect > curve.min_size).mean(0)
+    probability = np.where(np.isnan(mean), np.nan, large)
+    return {"effect": mean, "low": low, "high": high, "probability": probability}
+
+
+def importance_table(curve: Curve, outcome: str | None = None) -> pd.DataFrame:
+    index, sentences = followed(curve, outcome), sentence_table(curve)
+    values = along_sentences(curve, index)
+    mean = values.mean(0, dtype=float)
+    table = sentences[["position", "text"]].assign(
+        **effect_columns(curve, np.diff(values)),
+        before=mean[:-1],
+        after=mean[1:],
+        rank=pd.Series(-abs(np.diff(mean))).rank(method="first").astype("Int64"),
+        **sentences[["sentence", "end"]],
+        outcome=curve.outcomes[index],
+        measured=~np.isnan(np.diff(mean)),
+    )
+    facts = position_facts(curve.data).iloc[curve.sentences].reset_index(drop=True)
+    table = table.join(facts.rename(columns={name: f"{name}_fact" for name in table}))
+    table.attrs = {"outcome": curve.outcomes[index], "measured": curve.coverage.spans}
+    return table

@@ -1,0 +1,50 @@
+"""The rollouts behind a fit, with their text, as a table."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fpa_bayes.analysis.curve import Curve
+from fpa_bayes.data.modelled import relabelled
+from fpa_bayes.data.named_outcomes import outcome_name, select_outcome
+from fpa_bayes.data.rollouts import rollouts_of
+from fpa_bayes.data.schema import Data, validate
+from fpa_bayes.errors import FpaError
+
+_COLUMNS = ["position", "branch", "outcome", "value", "text"]
+
+
+def kept_examples(curve: Curve) -> pd.DataFrame:
+    """The shortened rollouts that the fit itself keeps."""
+    if "examples" not in curve.fit.children:
+        return pd.DataFrame(columns=_COLUMNS)
+    table = curve.fit["examples"].to_dataset().to_dataframe()
+    table = table.rename(columns=lambda name: name.removeprefix("example_"))
+    return table.reindex(columns=_COLUMNS).reset_index(drop=True)
+
+
+def same_question(curve: Curve, data: Data) -> xr.Dataset:
+    """`data` with the fit's outcomes, if they are rollouts of the fit's own branches."""
+    data = validate(data)
+    if not all(
+        np.array_equal(data[name], curve.data[name]) for name in ("position", "branch_token")
+    ):
+        raise FpaError("`data` has other positions or branches than the fit; give what was fitted")
+    return relabelled(select_outcome(data, outcome_name(curve.data)), curve.data)
+
+
+def whole_rollouts(data: xr.Dataset) -> pd.DataFrame:
+    """A row for each rollout that has text. The text follows its branch's own."""
+    if "rollout_text" not in data:
+        return pd.DataFrame(columns=_COLUMNS)
+    rollouts = rollouts_of(data)
+    columns = (
+        data["position"].to_numpy()[rollouts.row],
+        rollouts.slot,
+        data["outcome"].to_numpy()[rollouts.outcome],
+        rollouts.extras.get("value", np.nan),
+        pd.Series(rollouts.extras["text"], dtype=object),
+    )
+    table = pd.DataFrame(dict(zip(_COLUMNS, columns, strict=True)))
+    table["finished"] = rollouts.extras.get("finish_reason", np.array("")) != "length"
+    return table[table["text"].notna()]
