@@ -1,0 +1,78 @@
+"""`fpa export`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from fpa_bayes.cli.options import option
+from fpa_bayes.errors import FpaError, printable
+
+
+class Format(StrEnum):
+    preference = "preference"
+    stepwise = "stepwise"
+
+
+def export(
+    source: Annotated[
+        Path,
+        Argument(metavar="INPUT", help="A file of rollouts, a run's folder or a folder of files."),
+    ],
+    out: Annotated[Path, option("A new .jsonl or .parquet file.", "FILE")],
+    form: Annotated[
+        Format, option("TRL's format: pairs of choices, or labelled steps.", None, "--format")
+    ] = Format.preference,
+    success: Annotated[
+        str | None, option("The label to train towards. Default: the correct answer.", "LABEL")
+    ] = None,
+    outcome: Annotated[
+        str | None, option("Which of the rollouts' named outcomes to fit.", "NAME")
+    ] = None,
+    min_size: Annotated[
+        float | None, option("The least effect that counts. Default: 0.1 for labels.", "X")
+    ] = None,
+    min_probability: Annotated[float, option("How sure each row must be.", "P")] = 0.9,
+    tokenizer: Annotated[
+        str | None, option("A tokenizer, for tokens that are known only by their id.", "NAME")
+    ] = None,
+    seed: Annotated[int, option("The seed of the fit.", "N")] = 0,
+) -> None:
+    """Write the forks in recorded rollouts as training data."""
+    if out.suffix not in (".jsonl", ".parquet"):
+        raise FpaError(f"{out}: the name must end in .jsonl or .parquet")
+    if out.exists():
+        raise FpaError(f"{out} exists; remove it, or choose another name")
+    import fpa_bayes as fpa
+    from fpa_bayes.data.schema import checked_questions
+    from fpa_bayes.inference.parallel import map_questions
+    from fpa_bayes.inference.trees import with_questions
+    from fpa_bayes.io.files import atomic_path
+
+    table_of = fpa.preference_pairs if form == Format.preference else fpa.step_labels
+    loaded = checked_questions(fpa.load(source, tokenizer=tokenizer))
+    named = {name or source.stem: data for name, data in loaded.items()}
+    sureness = {"min_size": min_size, "min_probability": min_probability}
+    # A fit is let go as soon as it is read, so that a large folder needs little memory.
+    tables, failures = map_questions(
+        lambda _, data: table_of(
+            fpa.fit(data, outcome=outcome, seed=seed), data, success, **sureness
+        ),
+        named,
+    )
+    for name, error in failures.items():
+        print(printable(f"Left out {name}: {error}"))
+    if not sum(map(len, tables.values())):
+        advice = "; collect more rollouts, or lower --min-probability" if tables else ""
+        raise FpaError(f"there is nothing sure enough to export{advice}")
+    table = with_questions(tables)
+    with atomic_path(out) as scratch:
+        if out.suffix == ".parquet":
+            table.to_parquet(scratch)
+        else:
+            table.to_json(scratch, orient="records", lines=True, force_ascii=False)
+    sources = f"{table['question'].nunique():,} of {len(named):,} questions"
+    print(printable(f"Wrote {len(table):,} rows from {sources} to {out}."))
+    if failures:
+        raise SystemExit(1)
