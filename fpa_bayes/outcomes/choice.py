@@ -39,6 +39,17 @@ _ENDS_WITH = re.compile(r"\bis:?(?=\s+(?:option )?\(?[A-Z]\)[^\n]*\Z)")
 _LISTING = re.compile(r"\b(?:option|choice|one|candidate|distractor) is\b")
 _MARKED_LETTER = re.compile(r"(?<!\w)\(([A-Z])\)|\b[Oo]ption ([A-Z])\b")
 _LINE_ENDS = re.compile(r"[\"'.!。 ]*(?:after all|instead|then)?[.!]? ?(?:\n|\Z)")
+_THEN_DENIED = re.compile(
+    r"[^.\n]{0,40}?(?:[,;(—–-] ?|\.\s+| )(?:(?:but|though|although|yet|however|still),? )"
+    r"?(?:even )?(?:it|that|this|which)(?: (?:one|option|choice|answer|value))?(?: too| also| still)?"
+    r"(?:(?:'s| is| would be| seems)(?: \w+ly| also| still)? (?:wrong|incorrect)"
+    r"|(?:(?:'s| is)(?: \w+ly| also| still)? not| isn't| can't be| cannot be| doesn't seem)"
+    r" (?:\w+ly )?(?:(?:the|a|my) )?(?:correct|right|valid|answer)\b(?! to | that )"
+    r"| (?:does not|doesn't) (?:match|fit|work)(?! exactly| perfectly))"
+    r"|[^.\n]{0,40}?[,;.] (?:but|however|yet),? (?:none of|no option|not (?:the )?(?:correct|right))",
+    re.IGNORECASE,
+)
+_FIRST_STEP = re.compile(r" ?(?:First|Find|Let|To|We|Start|Compute|Calculate)\b")
 _DISMISSAL = re.compile(r"\b(?:not|no|wrong|incorrect|false)\b|n't|\?", re.IGNORECASE)
 
 
@@ -58,7 +69,7 @@ class _Statements:
                 own_clause = _HAS_VERB.match(self.text, second.end)
                 if joiner["either"] or not own_clause:
                     return Mention(None, first.start, second.end)
-        if first and self._is_listed(first):
+        if first and (self._is_listed(first) or self._labels_a_part(first)):
             return replace(first, letter=None)
         return first
 
@@ -165,16 +176,48 @@ class _Statements:
             return False
         return bool(re.compile(r"[^\n]*\n+[-• ]*\(?B[).:]").match(self.text, mention.end))
 
+    def _labels_a_part(self, mention: Mention) -> bool:
+        """Whether this is the "(a)" of a solution in parts, with other words than the option's."""
+        label = re.search(r"(?<![\w(])\(?([a-zA])[).]$", self.text[mention.start : mention.end])
+        if not label or not re.compile(r":? +(?!because|since|is\b|as\b)[^\s(-]").match(
+            self.text, mention.end
+        ):
+            return False
+        opens = not self.text[: mention.start + label.start()].strip()
+        if label[1] == "A":
+            return opens and bool(_FIRST_STEP.match(self.text, mention.end))
+        following = re.compile(
+            rf"(?:^|[.;,] |\band )\(?{chr(ord(label[1]) + 1)}\) \S", re.MULTILINE
+        )
+        return opens or bool(following.search(self.text, mention.end))
+
 
 def _empty(at: int) -> Mention:
     return Mention(None, at, at)
 
 
 def extract_choice(text: str, choices: Sequence[str]) -> str | None:
-    """The letter of the option that `text` finally chose, or None if it chose no single one.
+    """Read which option a response finally chose.
 
-    `choices` are the options' texts in the order A, B, C, … Reasoning in `<think>` is ignored, and
-    so is an answer that is only supposed, denied or taken back.
+    Reasoning, such as that between `<think>` tags, is ignored. So is an answer that is only
+    supposed, denied or taken back.
+
+    Parameters
+    ----------
+    text : str
+        A model's response.
+    choices : sequence of str
+        The options' texts, in the order A, B, C, …
+
+    Returns
+    -------
+    str or None
+        The option's letter, or None if the response chose no single one.
+
+    Examples
+    --------
+    >>> fpa.extract_choice("The answer is (A). Wait, no, it's Paris.", ["London", "Paris"])
+    'B'
     """
     return chosen(text, Options(choices))
 
@@ -207,4 +250,7 @@ def chosen(response: str, options: Options) -> str | None:
         wrong.letter == choice.letter and wrong.start > choice.end
         for wrong in statements.verdicts(claims.IS_WRONG, choice.end)
     )
+    # "It" in a denial is the choice only if no other option comes between.
+    denial = _THEN_DENIED.match(text, choice.end)
+    rejected |= bool(denial and not re.search(r"\b(?:[A-H]|if|not.*which)\b(?<!\bI)", denial[0]))
     return None if rejected or claims.RETRACTION.search(text, choice.end) else choice.letter

@@ -2,16 +2,31 @@
 
 import re
 
-_OPENS = r"<think(?:ing)?>|\[THINK\]|<\|channel\|>analysis"
-_CLOSES = r"</think(?:ing)?>|\[/THINK\]|<\|channel\|>final<\|message\|>"
-_OPENING = re.compile(_OPENS, re.IGNORECASE)
-_CLOSING = re.compile(_CLOSES, re.IGNORECASE)
+_NAME = r"(?:\w+[:_])?(?:think(?:ing)?|thoughts?|reason(?:ing)?|analysis|scratch_?pad|reflection|monologue)(?:_\w+)?"
+_CLOSES = (
+    rf"[<\[◁]\|?/{_NAME}\|?[>\]▷]|<\|(?:end_(?:of_)?{_NAME}|{_NAME}_end)\|>"
+    r"|<\|channel\|>final<\|message\|>|<channel\|>|<\|inner_suffix\|>"
+)
+_OPENS = (
+    rf"(?!{_CLOSES})(?:[<◁]\|?(?:(?:start|begin)_(?:of_)?)?{_NAME}\|?[>▷]|(?-i:\[THINK\])"
+    r"|<\|channel\|>analysis|<\|channel>thought|<\|inner_prefix\|>)"
+)
+_OPENING = re.compile(rf"(?=[<\[◁]){_OPENS}", re.IGNORECASE)
+_CLOSING = re.compile(rf"(?=[<\[◁])(?:{_CLOSES})", re.IGNORECASE)
 _LAST_OPENING = re.compile(rf"(?:{_OPENS})\s*\Z", re.IGNORECASE)
+_CLOSED_BY = {
+    "<|channel|>analysis": "<|end|><|start|>assistant<|channel|>final<|message|>",
+    "<|channel>thought": "<channel|>",
+    "<|inner_prefix|>": "<|inner_suffix|>",
+}
 
 
 def visible_answer(response: str) -> str:
-    """What follows the last closed reasoning block, up to any block that is still open."""
-    return _OPENING.split(_CLOSING.split(response)[-1], maxsplit=1)[0]
+    """What follows the last block of reasoning, or else what the model said before that block."""
+    *closed, last = _CLOSING.split(response)
+    if closed and not last.strip() and _OPENING.search(closed[-1]):
+        last = closed[-1]
+    return _OPENING.split(last, maxsplit=1)[0]
 
 
 def open_reasoning(response: str) -> str | None:
@@ -19,9 +34,10 @@ def open_reasoning(response: str) -> str | None:
     if not (opening := _OPENING.search(_CLOSING.split(response)[-1])):
         return None
     tag = opening[0]
-    if tag.startswith("<|"):
-        return "<|end|><|start|>assistant<|channel|>final<|message|>"
-    return f"\n{tag[0]}/{tag[1:]}"
+    ended = re.sub("start|begin", "end", re.sub("START|BEGIN", "END", tag))
+    return _CLOSED_BY.get(tag) or "\n" + (
+        ended if ended != tag else re.sub(r"\b", "/", tag, count=1)
+    )
 
 
 def opened_by(prompt: str) -> str:

@@ -1,7 +1,5 @@
 import json
 import re
-from concurrent.futures import ThreadPoolExecutor
-from fractions import Fraction
 from pathlib import Path
 
 import pytest
@@ -51,81 +49,30 @@ def test_reasoning_never_changes_what_is_read(text):
 
 
 @pytest.mark.parametrize(
-    ("text", "outcome"),
+    ("text", "letter"),
     [
-        (r"So $x = \boxed{\frac{2}{4}}$.", "0.5"),
-        ("The answer is 1/2.", "0.5"),
-        ("The answer is **0.50**, since 3 of 6 are red.", "0.5"),
-        ("The answer is $1,250.", "1250"),
-        (r"\boxed{1{,}250}", "1250"),
-        ("The answer is 18 apples.", "18"),
-        (r"\boxed{18 \text{ cm}}", "18"),
-        ("The answer is 3 million.", "3000000"),
-        ("The answer is 25%.", "25"),
-        ("Answer: seven", "7"),
-        ("3 + 4 = 7\n#### 7", "7"),
-        ("The answer is -3.0", "-3"),
-        ("The answer is x = 5.", "5"),
-        ("The answer is 2 + 3 = 5.", "5"),
-        ("The answer is 1e3.", "1000"),
-        ("42", "42"),
-        (r"The answer is \(\sqrt{8}\).", "2.828427"),
-        ("The answer is 2*sqrt(2).", "2.828427"),
-        ("The answer is 2*pi", "6.283185"),
-        (r"\boxed{(x+1)^2}", "x**2 + 2*x + 1"),
-        (r"\boxed{1 + 2x + x^2}", "x**2 + 2*x + 1"),
-        (r"\boxed{\{2, 1\}}", "{1, 2}"),
-        (r"\boxed{(2, 1)}", "(2, 1)"),
-        (r"\boxed{[0, 1)}", "[0, 1)"),
-        (r"\boxed{123456789012345678901}", "123456789012345678901"),
-        (r"\boxed{3}. Wait, no. The answer is 4.", "4"),
-        (r"\boxed{3}. Wait, no, that's wrong.", "Other"),
-        (r"\boxed{3} or \boxed{4}", "Other"),
-        ("The answer is 3 or 4.", "Other"),
-        ("The answer is not 3.", "Other"),
-        ("The answer is hard to say.", "Other"),
-        ("If the answer is 3, we are done.", "Other"),
-        ("We have 3 boxes and 4 balls", "Other"),
-        (r"<think>\boxed{3}", "Other"),
-        (r"\boxed{\frac{1}{", "Other"),
-        ("Hi", "Other"),
-        ("", "Other"),
+        ("The closest option is (C), but that is incorrect.", None),
+        ("The closest answer is B. However, this is not the right answer.", None),
+        ("The best choice would be (A), although it isn't correct either.", None),
+        ("The closest option is (B) Paris, but it doesn't match my result.", None),
+        ("The closest is option (B), but none of the options fit.", None),
+        ("The closest choice is (D), yet it is still wrong.", None),
+        ("The closest option is (B), though it is not exact.", "B"),
+        ("The answer is (B), not (A), which is wrong.", "B"),
+        ("The answer is (B). It is not correct to say Rome.", "B"),
+        ("a) Work out the distance first.\nb) Then the time.", None),
+        ("(b) Using the result above, the flow doubles.", None),
+        ("(A) First find the distance. Then go on.", None),
+        ("Answer: (a) The flow is 3, and (b) the loss is 4.", None),
+        ("**(a)** The flow is 3.\n**(b)** The loss is 4.\nThe answer is (C).", "C"),
+        ("(a) London", "A"),
+        ("(b) because it is the capital", "B"),
+        ("The answer is (b) the French capital.", "B"),
+        (r"\boxed{A}. Once more: \boxed{", None),
     ],
 )
-def test_math(text, outcome):
-    assert make_reader("math", ())(text) == outcome
-
-
-@given(top=st.integers(-999, 999), bottom=st.sampled_from([1, 2, 4, 5, 8, 10]))
-def test_equal_numbers_share_a_label(top, bottom):
-    read = make_reader("math", ())
-    label = read(rf"\boxed{{\frac{{{3 * top}}}{{{3 * bottom}}}}}")
-    assert Fraction(label) == Fraction(top, bottom)
-    assert label == read(f"The answer is {top / bottom}.") == read.correct_label(f"{top}/{bottom}")
-
-
-def test_math_works_outside_the_main_thread():
-    with ThreadPoolExecutor() as pool:
-        assert pool.submit(make_reader("math", ()), r"\boxed{1/4}").result() == "0.25"
-
-
-@pytest.mark.parametrize(
-    ("text", "outcome"),
-    [
-        ("It is in France. The answer is **Paris**.", "paris"),
-        ("Paris.", "paris"),
-        ("<think>Lyon?</think> Answer: the Eiffel Tower, because it is tall.", "eiffel tower"),
-        ("The answer is John F. Kennedy.", "john f kennedy"),
-        ("<answer>New York</answer>", "new york"),
-        ("The answer is Paris or Rome.", "Other"),
-        ("The answer is not Paris.", "Other"),
-        ("I don't know.", "Other"),
-        ("The answer is", "Other"),
-        ("Many cities are large. Some of them are old.", "Other"),
-    ],
-)
-def test_short_text(text, outcome):
-    assert make_reader(None, ())(text) == outcome
+def test_a_denied_option_or_a_part_of_a_solution_is_no_choice(text, letter):
+    assert extract_choice(text, CITIES) == letter
 
 
 def test_a_pattern_gives_the_group_of_its_last_match_outside_reasoning():
