@@ -1,16 +1,16 @@
-"""Questions as the user gives them: a prompt, a conversation, or a JSON Lines file."""
+"""Questions as the user gives them: a prompt, a conversation, or a table of them."""
 
 import hashlib
 import json
+import math
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from difflib import get_close_matches
 from numbers import Real
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    AliasChoices,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -22,7 +22,9 @@ from pydantic import (
     model_validator,
 )
 
-from fpa_bayes.errors import FpaError, FpaWarning
+from fpa_bayes.collection.answer_keys import index_answers, with_listed_choices, worked_answer
+from fpa_bayes.collection.question_tables import Written, read_table
+from fpa_bayes.errors import FpaError, FpaWarning, require_choice
 from fpa_bayes.outcomes.options import letters
 
 type Text = Annotated[str, StringConstraints(min_length=1)]
@@ -33,20 +35,14 @@ type Label = Annotated[
 ]
 type Continuation = Text | Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)]
 
+_FIELDS = ("id", "prompt", "messages", "choices", "answer", "base_path", "force")
 _SPELLINGS = {
-    "id": ("id",),
-    "prompt": ("prompt", "question"),
-    "messages": ("messages",),
-    "choices": ("choices", "options"),
-    "answer": ("answer", "correct_answer"),
-    "base_path": ("base_path",),
-    "force": ("force",),
+    "prompt": ("question", "problem"),
+    "choices": ("options",),
+    "answer": ("correct_answer", "answerkey"),
 }
+_ALONE = "the question"
 _MOST_CHOICES = 702
-
-
-class _Written(str):
-    """A decimal as it was typed: a choice of 9.10 must not become 9.1."""
 
 
 class Message(BaseModel):
@@ -66,14 +62,16 @@ class Question(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    id: Label = Field(validation_alias=AliasChoices(*_SPELLINGS["id"]))
-    prompt: Text | None = Field(None, validation_alias=AliasChoices(*_SPELLINGS["prompt"]))
+    id: Label
+    prompt: Text | None = None
     messages: Annotated[tuple[Message, ...], Field(min_length=1)] | None = None
-    choices: tuple[Label, ...] = Field((), validation_alias=AliasChoices(*_SPELLINGS["choices"]))
-    answer: Label | None = Field(None, validation_alias=AliasChoices(*_SPELLINGS["answer"]))
+    choices: tuple[Label, ...] = ()
+    answer: Label | None = None
     base_path: Continuation | None = None
     force: dict[NonNegativeInt, tuple[Continuation, ...]] = {}
     facts: dict[str, bool | float | str] = Field({}, exclude=True)
+    is_math: bool = Field(False, exclude=True)
+    written: dict[str, Label | None] = Field({}, exclude=True)
 
     @field_validator("choices", mode="before")
     @classmethod
@@ -111,10 +109,9 @@ class Question(BaseModel):
         return self.prompt or asked[-1]
 
 
-def make_question(fields: Mapping[str, Any], where: str) -> Question:
-    given = {key: value for key, value in fields.items() if value is not None}
+def _question(fields: Mapping[str, Any], where: str) -> Question:
     try:
-        return Question.model_validate(given)
+        return Question.model_validate(fields)
     except ValidationError as error:
         raise FpaError(f"{where}: {first_complaint(error)}") from None
 
@@ -129,80 +126,87 @@ def first_complaint(error: ValidationError) -> str:
 def load_questions(
     prompt: Any, questions: Any, fields: Mapping[str, Any], answers_are: str | None = None
 ) -> list[Question]:
-    """One `prompt`, or many `questions`. `fields` fill in what a question leaves out."""
+    """One `prompt`, or a table of `questions`. `fields` fill in what a question leaves out."""
     if (prompt is None) == (questions is None):
         raise FpaError("give either one prompt or a file of --questions")
+    if answers_are is not None:
+        require_choice("answers_are", answers_are, ("index", "text"))
     if questions is None:
         kind = "prompt" if isinstance(prompt, str) else "messages"
-        return [make_question({"id": "the question", kind: prompt, **fields}, "the question")]
-    if isinstance(questions, str | Path):
-        return read_questions(Path(questions).expanduser(), fields)
-    if not questions:
-        raise FpaError("the list of questions is empty")
-    return make_questions({f"question {i}": row for i, row in enumerate(questions, 1)}, fields)
-
-
-def read_questions(path: Path, defaults: Mapping[str, Any]) -> list[Question]:
-    """The questions of a JSON Lines file. `defaults` fill in what a line leaves out."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise FpaError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    rows = {}
-    for number, line in enumerate(text.split("\n"), start=1):
-        if not line.strip():
-            continue
-        where = f"{path}, line {number}"
-        if line.lstrip().startswith("["):
-            raise FpaError(f"{where}: this starts a JSON array; put one question on each line")
-        try:
-            rows[where] = json.loads(
-                line.strip(), parse_float=_Written, parse_constant=lambda _: None
-            )
-        except json.JSONDecodeError as error:
-            raise FpaError(
-                f"{where}: this is not JSON ({error.msg}, column {error.colno}); each line must be "
-                'one whole object, such as {"prompt": "…"}'
-            ) from None
-    if not rows:
-        raise FpaError(f"{path} has no questions")
-    return make_questions(rows, defaults)
-
-
-def make_questions(rows: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[Question]:
-    """A question for each row; the keys of `rows` say where each came from."""
-    questions: dict[str, Question] = {}
-    known = [name for names in _SPELLINGS.values() for name in names]
-    unknown: set[str] = set()
+        row = {name: value for name, value in {kind: prompt, **fields}.items() if value is not None}
+        for letter in index_answers({_ALONE: row}, answers_are or "text").values():
+            row["answer"] = letter
+        return [_question({"id": _ALONE, **row}, _ALONE)]
+    table = read_table(questions)
+    given = {name: value for name, value in fields.items() if value is not None}
+    rows = {
+        where: given | with_listed_choices(_by_our_names(row, where), where)
+        for where, row in table.rows.items()
+    }
+    lettered = index_answers(rows, answers_are or ("index" if table.has_classes else None))
+    facts = _facts(rows)
+    made: dict[str, Question] = {}
     for number, (where, row) in enumerate(rows.items(), start=1):
-        if not isinstance(row, Mapping):
-            raise FpaError(f'{where}: expected one object, such as {{"prompt": "…"}}')
-        fields = {str(key).strip().lower(): v for key, v in row.items() if v not in (None, "")}
-        unknown |= fields.keys() - known
-        fields["facts"] = {
-            name: float(value) if isinstance(value, _Written) else value
-            for name, value in fields.items()
-            if name not in known and isinstance(value, str | Real)
-        }
-        for names in _SPELLINGS.values():
-            if len(given := [repr(name) for name in names if name in fields]) > 1:
-                raise FpaError(f"{where}: {' and '.join(given)} mean the same; keep one")
-        for name, value in {"id": f"q{number:04}", **defaults}.items():
-            if fields.keys().isdisjoint(_SPELLINGS[name]):
-                fields[name] = value
-        question = make_question(fields, where)
+        own = {"id": f"q{number:04}", **row, "facts": facts[where]}
+        own["is_math"] = "problem" in table.rows[where] and "solution" in row
+        if worked := worked_answer(row):
+            own |= {"answer": worked, "is_math": True, "written": {"answer": row.get("answer")}}
+        question = _question(
+            own | ({"answer": lettered[where]} if where in lettered else {}), where
+        )
         if "/" in question.id or not question.id.strip("."):
             raise FpaError(f"{where}: the id {question.id!r} would be read as a path; rename it")
-        if question.id in questions:
+        if made.setdefault(question.id, question) is not question:
             raise FpaError(f"{where}: the id {question.id!r} is used twice; rename one")
-        questions[question.id] = question
-    for name in sorted(unknown):
-        for meant in get_close_matches(name, known, 1, 0.8):
-            note = f"the questions' field {name!r} is not read as {meant!r}; is it misspelt?"
-            warnings.warn(note, FpaWarning, stacklevel=2)
-    return list(questions.values())
+    return list(made.values())
+
+
+def default_rule(questions: Sequence[Question]) -> str | None:
+    """Questions that come with worked solutions are read as mathematics."""
+    return "math" if all(each.is_math and not each.choices for each in questions) else None
 
 
 def digest(questions: Sequence[Question]) -> str:
-    fields = [question.model_dump(mode="json", exclude_defaults=True) for question in questions]
+    """What resuming compares. As in format 1, a worked solution counts as it was written."""
+    dumps = [
+        each.model_dump(mode="json", exclude_defaults=True) | each.written for each in questions
+    ]
+    fields = [{name: value for name, value in dump.items() if value} for dump in dumps]
     return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
+
+
+def _by_our_names(row: Mapping[str, Any], where: str) -> dict[str, Any]:
+    row = dict(row)
+    for name, others in _SPELLINGS.items():
+        if len(given := [repr(each) for each in (name, *others[:1]) if each in row]) > 1:
+            raise FpaError(f"{where}: {' and '.join(given)} mean the same; keep one")
+        if name not in row and not (
+            name == "prompt" and "messages" in row and "question" not in row
+        ):
+            for other in [each for each in others if each in row][:1]:
+                row[name] = row.pop(other)
+    return row
+
+
+def _facts(rows: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
+    """Each row's other cells. A typed column of numbers, or of true and false, becomes that."""
+    facts: dict[str, dict[str, Any]] = {where: {} for where in rows}
+    for name in dict.fromkeys(name for row in rows.values() for name in row):
+        if name in (*_FIELDS, "solution"):
+            continue
+        for meant in get_close_matches(name, (*_FIELDS, "question", "options"), 1, 0.85):
+            note = f"the questions' field {name!r} is not read as {meant!r}; is it misspelt?"
+            warnings.warn(note, FpaWarning, stacklevel=3)
+        column = {w: row[name] for w, row in rows.items() if isinstance(row.get(name), str | Real)}
+        with suppress(ValueError):
+            column = {w: _typed(v) if isinstance(v, Written) else v for w, v in column.items()}
+        for where, value in column.items():
+            facts[where][name] = value
+    return facts
+
+
+def _typed(cell: str) -> bool | float:
+    value = json.loads(cell.lower())
+    if not isinstance(value, Real) or not math.isfinite(value):
+        raise ValueError(cell)
+    return value if isinstance(value, bool) else float(value)

@@ -63,7 +63,10 @@ def _again(
         raise FpaError("these rollouts have no text, so their outcomes cannot be extracted again")
     stored = json.loads(data.attrs.get("choices", "[]"))
     options = [str(choice) for choice in (stored if choices is None else choices)]
-    reader, opening = make_reader(outcome, options), data.attrs.get("opening", "")
+    reader, opening = (
+        make_reader(outcome, options, None if answer is None else str(answer)),
+        data.attrs.get("opening", ""),
+    )
 
     def read(text: str, finish_reason: object) -> str:
         return OTHER if finish_reason == CUT_OFF and not read_cut_off else reader(opening + text)

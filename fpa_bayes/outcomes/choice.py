@@ -40,13 +40,15 @@ _LISTING = re.compile(r"\b(?:option|choice|one|candidate|distractor) is\b")
 _MARKED_LETTER = re.compile(r"(?<!\w)\(([A-Z])\)|\b[Oo]ption ([A-Z])\b")
 _LINE_ENDS = re.compile(r"[\"'.!。 ]*(?:after all|instead|then)?[.!]? ?(?:\n|\Z)")
 _THEN_DENIED = re.compile(
-    r"[^.\n]{0,40}?(?:[,;(—–-] ?|\.\s+| )(?:(?:but|though|although|yet|however|still),? )"
-    r"?(?:even )?(?:it|that|this|which)(?: (?:one|option|choice|answer|value))?(?: too| also| still)?"
+    r"[^.\n]{0,40}?(?:[,;(—–-] ?|\.\s+| )(?:(?:but|though|although|yet|however|still),? )?"
+    r"(?:even )?(?:it|that|this|which)(?: (?:one|option|choice|answer|value))?"
+    r"(?: too| also| still)?"
     r"(?:(?:'s| is| would be| seems)(?: \w+ly| also| still)? (?:wrong|incorrect)"
     r"|(?:(?:'s| is)(?: \w+ly| also| still)? not| isn't| can't be| cannot be| doesn't seem)"
     r" (?:\w+ly )?(?:(?:the|a|my) )?(?:correct|right|valid|answer)\b(?! to | that )"
     r"| (?:does not|doesn't) (?:match|fit|work)(?! exactly| perfectly))"
-    r"|[^.\n]{0,40}?[,;.] (?:but|however|yet),? (?:none of|no option|not (?:the )?(?:correct|right))",
+    r"|[^.\n]{0,40}?[,;.] (?:but|however|yet),? "
+    r"(?:none of|no option|not (?:the )?(?:correct|right))",
     re.IGNORECASE,
 )
 _FIRST_STEP = re.compile(r" ?(?:First|Find|Let|To|We|Start|Compute|Calculate)\b")

@@ -49,7 +49,8 @@ _IN_BASE = re.compile(
 _UNIT_WORD = r"[A-Za-zµΩ]+\.?(?: ?\^ ?\{?-?\d\}?|[²³])?"
 # Words that were set as text are marked with §.
 _UNITS = re.compile(
-    rf"(?<=[\d}})!°]|(?<=\\p)i|(?<=\\cir)c)(?: ?(?:§|\\frac\{{ ?§)(?:[ §/·{{}}-]|\\cdot|{_UNIT_WORD})*+"
+    rf"(?<=[\d}})!°]|(?<=\\p)i|(?<=\\cir)c)(?: ?(?:§|\\frac\{{ ?§)"
+    rf"(?:[ §/·{{}}-]|\\cdot|{_UNIT_WORD})*+"
     rf"| (?!pi\b)(?=[A-Za-z]{{2}}|[gmsL]\b)(?:[ /-]|{_UNIT_WORD})*+)$"
 )
 _NOT_A_UNIT = re.compile(

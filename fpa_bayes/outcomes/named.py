@@ -22,7 +22,7 @@ class Outcomes:
 
     def reader(self, choices: Sequence[str], answer: str | None = None) -> Reader:
         """The rule whose label goes into the journal."""
-        return make_reader(self._outcome, choices)
+        return make_reader(self._outcome, choices, answer)
 
     @contextmanager
     def reading(self, folder: Path, questions: Sequence[PreparedQuestion]) -> Iterator["Reading"]:

@@ -8,7 +8,7 @@ from functools import partial
 from fpa_bayes.data.schema import OTHER
 from fpa_bayes.errors import FpaError, require_choice
 from fpa_bayes.outcomes.choice import chosen
-from fpa_bayes.outcomes.options import Options
+from fpa_bayes.outcomes.options import Options, letters
 from fpa_bayes.outcomes.reasoning import visible_answer
 from fpa_bayes.outcomes.stated import math_answer, math_label, short_text, text_label
 
@@ -41,7 +41,7 @@ class Reader:
         return label
 
 
-def make_reader(outcome: Outcome, choices: Sequence[str]) -> Reader:
+def make_reader(outcome: Outcome, choices: Sequence[str], answer: str | None = None) -> Reader:
     """By default, a choice if there are `choices`, and otherwise short text."""
     if isinstance(outcome, re.Pattern):
         return Reader(partial(_last_match, outcome))
@@ -50,7 +50,12 @@ def make_reader(outcome: Outcome, choices: Sequence[str]) -> Reader:
     kind = outcome or ("choice" if choices else "text")
     require_choice("outcome", kind, _KINDS)
     if kind == "math":
-        return Reader(math_answer, math_label, (), r"Put your final answer in \boxed{}.")
+        return Reader(
+            partial(math_answer, correct=answer),
+            math_label,
+            (),
+            r"Put your final answer in \boxed{}.",
+        )
     if kind == "text":
         return Reader(short_text, text_label, (), 'End with "The answer is" and a short answer.')
     if not choices:
@@ -58,7 +63,7 @@ def make_reader(outcome: Outcome, choices: Sequence[str]) -> Reader:
     options = Options(choices)
     return Reader(
         partial(chosen, options=options),
-        partial(_choice_label, dict(zip(options.letters, choices, strict=True))),
+        partial(choice_label, choices),
         (*options.letters, OTHER),
         'End with "The answer is (X)", where X is the letter of your choice.',
         "Therefore, the answer is (",
@@ -77,8 +82,12 @@ def describe(outcome: Outcome) -> str | None:
     return outcome
 
 
-def _choice_label(choices: dict[str, str], answer: str) -> str | None:
+def choice_label(texts: Sequence[str], answer: str) -> str | None:
+    """The letter of the one choice that `answer` names. A letter in brackets is never a text."""
+    choices = dict(zip(letters(len(texts)), texts, strict=False))
     letter = answer.strip(" ().").upper()
+    if letter in choices and answer == f"({letter})":
+        return letter
     fits = {key for key, text in choices.items() if text.strip() == answer.strip()} or {
         key for key, text in choices.items() if text_label(text) == text_label(answer)
     }

@@ -2,7 +2,10 @@
 
 import re
 
-_NAME = r"(?:\w+[:_])?(?:think(?:ing)?|thoughts?|reason(?:ing)?|analysis|scratch_?pad|reflection|monologue)(?:_\w+)?"
+_NAME = (
+    r"(?:\w+[:_])?(?:think(?:ing)?|thoughts?|reason(?:ing)?|analysis"
+    r"|scratch_?pad|reflection|monologue)(?:_\w+)?"
+)
 _CLOSES = (
     rf"[<\[◁]\|?/{_NAME}\|?[>\]▷]|<\|(?:end_(?:of_)?{_NAME}|{_NAME}_end)\|>"
     r"|<\|channel\|>final<\|message\|>|<channel\|>|<\|inner_suffix\|>"

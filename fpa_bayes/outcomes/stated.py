@@ -24,7 +24,8 @@ _EXPLANATION = re.compile(r",? (?:because|since|which|as it|given that)\b.*|;.*|
 # "Not guilty" and "maybe" are answers. "Not Paris" and "maybe Paris" are not.
 _NO_ANSWER = re.compile(
     r"not (?:[A-Z\d\\-]|(?:an?|the|clear|known|sure|certain|obvious|easy|\w+ly|that|this|it)\b)"
-    r"|(?i:(?:either|maybe|perhaps|probably not) \w|between \D|as follows|(?:hard|difficult) to|let me\b)"
+    r"|(?i:(?:either|maybe|perhaps|probably not) \w"
+    r"|between \D|as follows|(?:hard|difficult) to|let me\b)"
     r"|I(?:'m| do| can| am| have)|[Ll]et's [a-z]|[Ss]orry\W+\w|(?i:.*\bunclear\b)|.* or |.*[?:]$"
 )
 _ARTICLE = re.compile(
@@ -38,16 +39,20 @@ _MATH = re.compile(
 )
 # "42!" alone is an exclamation. Beside an operator, or set as mathematics, it is a factorial.
 _FACTORIAL = re.compile(
-    r"(?<=[\d)n])!+(?= ?[-+*/×÷·^=\\(),.\d]| x | \d+!)|(?:[-+*×÷·^ǃ] ?|[ǃ)] ?/ ?|\\times |\\cdot | x )(?<![a-z=:] -)\(?\d+\)?!"
+    r"(?<=[\d)n])!+(?= ?[-+*/×÷·^=\\(),.\d]| x | \d+!)"
+    r"|(?:[-+*×÷·^ǃ] ?|[ǃ)] ?/ ?|\\times |\\cdot | x )(?<![a-z=:] -)\(?\d+\)?!"
 )
 _BANG = "ǃ"
 _APPROXIMATELY = re.compile(r"(?:about|approximately|roughly|around|≈|\\approx|~) ?", re.I)
 _FILLER = re.compile(
-    r"^(?:(?:exactly|equal to|actually|therefore|thus|then|indeed|just|simply|still|really|now),? )+"
+    r"^(?:(?:exactly|equal to|actually|therefore|thus|then|indeed"
+    r"|just|simply|still|really|now),? )+"
 )
 _SAME_ANSWER = re.compile(
-    r"(?:[\s$,;&*•-]|\\[\[\]() ,;\\]|\\q?quad|\\text|[{}]|\b(?:and|or)\b|\w+(?:_\{?\w\}?)? ?=|\(?[a-d]\))*"
-    r"|[^.\n]{0,20}\band (?!(?:so|thus|then|therefore|hence|finally)\b)(?:(?!answer|total)[^.\n]){0,30}"
+    r"(?:[\s$,;&*•-]|\\[\[\]() ,;\\]|\\q?quad|\\text|[{}]"
+    r"|\b(?:and|or)\b|\w+(?:_\{?\w\}?)? ?=|\(?[a-d]\))*"
+    r"|[^.\n]{0,20}\band (?!(?:so|thus|then|therefore|hence|finally)\b)"
+    r"(?:(?!answer|total)[^.\n]){0,30}"
 )
 _SECOND_THOUGHT = re.compile(
     rf"{claims.CORRECTION.pattern}|\b(?:mis(?:read|counted|calculated)|i (?:forgot|missed)|instead"
@@ -149,7 +154,7 @@ def _final_formula(response: str) -> str | None:
     """The last box, or an answer stated after it; never just the last number seen."""
     text = marks_as_statements(response)
     found = boxes(text)
-    answer = _boxed(text, found)
+    answer = boxed_answer(text, found)
     after = re.sub(r"\*\*(?!\d)|(?<![\w)])\*\*", "", text[found[-1].end :] if found else text)
     if found:
         after = re.sub(r"^\s*(?:\$+|\\[)\]])", "", after)
@@ -182,7 +187,7 @@ def _final_formula(response: str) -> str | None:
     return None if not answer or _is_withdrawn(answer, after) else answer
 
 
-def _boxed(text: str, found: list[Box]) -> str | None:
+def boxed_answer(text: str, found: list[Box]) -> str | None:
     """The last box, with those just before it that are items of the same answer."""
     if not found or found[-1].content is None:
         return None
