@@ -3,11 +3,11 @@ from .analysis.branches import alternatives as alternatives
 from .analysis.branches import branch_outcomes as branch_outcomes
 from .analysis.forking import forks as forks
 from .analysis.scoring import score as score
+from .analysis.settling import settled as settled
 from .analysis.summaries import correct_probability as correct_probability
 from .analysis.summaries import curve_summary as curve_summary
 from .analysis.summaries import curve_table as curve_table
 from .analysis.summaries import segment_table as segment_table
-from .analysis.summaries import settled as settled
 from .analysis.tokens import token_table as token_table
 from .collection.api import collect as collect
 from .collection.budget.forecasting import forecast as forecast
