@@ -2,6 +2,7 @@ from . import datasets as datasets
 from .analysis.branches import alternatives as alternatives
 from .analysis.branches import branch_outcomes as branch_outcomes
 from .analysis.forking import forks as forks
+from .analysis.importance import importance as importance
 from .analysis.scoring import score as score
 from .analysis.settling import settled as settled
 from .analysis.summaries import correct_probability as correct_probability
