@@ -1,6 +1,8 @@
 from . import datasets as datasets
 from .analysis.branches import alternatives as alternatives
 from .analysis.branches import branch_outcomes as branch_outcomes
+from .analysis.forcing import forced_answers as forced_answers
+from .analysis.forcing import interventions as interventions
 from .analysis.forking import forks as forks
 from .analysis.importance import importance as importance
 from .analysis.scoring import score as score
