@@ -2,6 +2,7 @@ from . import datasets as datasets
 from .analysis.branches import alternatives as alternatives
 from .analysis.branches import branch_outcomes as branch_outcomes
 from .analysis.counterfactual import counterfactual_importance as counterfactual_importance
+from .analysis.explaining import explain as explain
 from .analysis.forcing import forced_answers as forced_answers
 from .analysis.forcing import interventions as interventions
 from .analysis.forking import forks as forks
