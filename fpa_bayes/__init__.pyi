@@ -14,6 +14,8 @@ from .analysis.summaries import curve_summary as curve_summary
 from .analysis.summaries import curve_table as curve_table
 from .analysis.summaries import segment_table as segment_table
 from .analysis.tokens import token_table as token_table
+from .analysis.training import preference_pairs as preference_pairs
+from .analysis.training import step_labels as step_labels
 from .collection.api import collect as collect
 from .collection.budget.forecasting import forecast as forecast
 from .collection.budget.replaying import replay as replay
