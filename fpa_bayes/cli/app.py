@@ -7,6 +7,7 @@ import typer
 
 from fpa_bayes.cli.collect import CollectCommand, collect
 from fpa_bayes.cli.demo import demo
+from fpa_bayes.cli.export import export
 from fpa_bayes.cli.fit import fit
 from fpa_bayes.cli.forecast import forecast
 from fpa_bayes.cli.study import study
@@ -29,6 +30,7 @@ app.command()(demo)
 app.command(cls=CollectCommand)(collect)
 app.command()(forecast)
 app.command()(fit)
+app.command()(export)
 app.command()(study)
 
 
