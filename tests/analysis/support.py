@@ -29,7 +29,9 @@ def one_choice(at, before, after, others, base_prob=0.4, length=40, **attrs):
     tokens, branches = [f" w{index}" for index in range(length)], []
     for index, token in enumerate(tokens):
         prob, ends = base_prob if index == at else 1.0, before if index < at else after
-        branches.append(dict(position=index, prob=prob, token=token, is_base=True, ends=ends))
+        branches.append(
+            {"position": index, "prob": prob, "token": token, "is_base": True, "ends": ends}
+        )
     branches += [{"position": at, "token": " else"} | other for other in others]
     return from_branches(branches, tokens, **attrs)
 
@@ -42,7 +44,11 @@ def trace(chances, samples, seed=0, **attrs):
     )
     starts = np.cumsum([0, *map(len, sentences)])
     branches = [
-        dict(position=start, is_base=True, ends=np.where(rng.random(samples) < p, "right", "wrong"))
+        {
+            "position": start,
+            "is_base": True,
+            "ends": np.where(rng.random(samples) < p, "right", "wrong"),
+        }
         for start, p in zip(starts, chances, strict=False)
     ]
     attrs = {"correct_answer": "right", "prompt": "Solve it.\n"} | attrs

@@ -27,7 +27,7 @@ def test_unrecorded_tokens_leave_the_fork_at_their_own_position(quick, model):
 
 
 def test_a_harmless_alternative_just_before_is_not_blamed(quick):
-    data = one_choice(20, BEFORE, BEFORE, [dict(prob=0.6, ends=BEFORE)]).drop_dims("rollout")
+    data = one_choice(20, BEFORE, BEFORE, [{"prob": 0.6, "ends": BEFORE}]).drop_dims("rollout")
     data["branch_prob"][21, 0], data["counts"][21:, 0] = 0.4, [30, 0]
     assert fpa.forks(quick(data))["position"].tolist() == [21]
 
@@ -46,7 +46,7 @@ def test_certain_tokens_never_fork(quick):
 
 
 def test_the_rest_branch_is_named(quick):
-    rest = dict(prob=0.6, ends=mixed(30, B=1), is_rest=True, token="")
+    rest = {"prob": 0.6, "ends": mixed(30, B=1), "is_rest": True, "token": ""}
     fit = quick(one_choice(21, BEFORE, AFTER, [rest]))
     assert fpa.forks(fit)[["position", "alternative"]].values.tolist() == [[21, REST_NAME]]
     assert fpa.alternatives(fit)[["token", "is_rest"]].values.tolist() == [[REST_NAME, True]]
@@ -62,13 +62,13 @@ def test_the_rest_branch_is_named(quick):
     ],
 )
 def test_a_jump_is_reported_as_what_it_is(quick, label, kind):
-    other = dict(prob=0.6, ends=mixed(60, A=0.5, **{label: 0.5}))
+    other = {"prob": 0.6, "ends": mixed(60, A=0.5, **{label: 0.5})}
     fit = quick(one_choice(21, mixed(60, A=0.7, **{label: 0.3}), mixed(60, A=1), [other]))
     assert fpa.forks(fit)["kind"].tolist() == fpa.alternatives(fit)["kind"].tolist() == [kind]
 
 
 def test_fixed_categories_still_tell_cut_off_from_unreadable(quick):
-    other = dict(prob=0.6, ends=mixed(30, Other=1))
+    other = {"prob": 0.6, "ends": mixed(30, Other=1)}
     data = one_choice(21, mixed(30, A=0.4, Other=0.6), AFTER, [other], closed_outcomes=1)
     reason = np.where(data["rollout_outcome"] == "Other", "length", "stop")
     fit = quick(data.assign(rollout_finish_reason=("rollout", reason)))
@@ -79,7 +79,7 @@ def test_fixed_categories_still_tell_cut_off_from_unreadable(quick):
 @pytest.mark.parametrize("label", ["Other", "Cut off", "Rare answers"])
 def test_a_non_answer_is_never_settled(quick, label):
     def settled(**shares):
-        branches = [dict(position=index, ends=mixed(40, **shares)) for index in range(10)]
+        branches = [{"position": index, "ends": mixed(40, **shares)} for index in range(10)]
         return fpa.settled(quick(from_branches(branches, design="mixture", base_answer=label)))
 
     mostly, wholly = settled(A=0.025, **{label: 0.975}), settled(**{label: 1})

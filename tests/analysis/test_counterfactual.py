@@ -22,8 +22,10 @@ def decided():
         [same] * 80 + [("wrong", OTHER)] * 20,
         [("right", SENTENCES[2])] * 99 + [("right", "")],
     ]
-    branches = [dict(position=p, is_base=True, ends=e) for p, e in zip(starts, ends, strict=False)]
-    attrs = dict(base_response="".join(SENTENCES), correct_answer="right", base_answer="right")
+    branches = [
+        {"position": p, "is_base": True, "ends": e} for p, e in zip(starts, ends, strict=False)
+    ]
+    attrs = {"base_response": "".join(SENTENCES), "correct_answer": "right", "base_answer": "right"}
     return from_branches(branches, design="mixture", position_unit="character", **attrs)
 
 

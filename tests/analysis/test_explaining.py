@@ -20,7 +20,7 @@ def forked():
     def ends(labels, phrase):
         return [(label, f" {filler(rng)} {phrase} {filler(rng)}") for label in labels]
 
-    other = dict(prob=0.6, ends=ends(mixed(20, B=0.9, A=0.1), "Subtract the 3.5"))
+    other = {"prob": 0.6, "ends": ends(mixed(20, B=0.9, A=0.1), "Subtract the 3.5")}
     before, after = ends(mixed(20, A=0.45, B=0.55), ""), ends(["A"] * 20, "carry a one")
     return one_choice(8, before, after, [other], length=16)
 

@@ -65,7 +65,7 @@ def test_an_unknown_outcome_is_refused(traced):
 
 def test_a_fit_on_tokens_is_read_by_sentences(quick):
     data = one_choice(
-        12, mixed(40, A=0.4, B=0.6), mixed(40, A=1), [dict(prob=0.6, ends=["B"] * 40)]
+        12, mixed(40, A=0.4, B=0.6), mixed(40, A=1), [{"prob": 0.6, "ends": ["B"] * 40}]
     )
     data["base_token"][:] = [" We", " add", " the", " numbers", "."] * 8
     fit = quick(data)
@@ -111,14 +111,14 @@ def test_a_second_tree_is_matched_by_name(quick):
 
 
 def with_forced(*forced, **attrs):
-    plain = [dict(position=p, is_base=True, ends=mixed(10, A=0.5, B=0.5)) for p in (0, 10, 20)]
+    plain = [{"position": p, "is_base": True, "ends": mixed(10, A=0.5, B=0.5)} for p in (0, 10, 20)]
     branches = plain + [{"is_forced": True} | each for each in forced]
     return from_branches(branches, design="mixture", correct_answer="A", **attrs)
 
 
 def test_forced_answers_have_jeffreys_intervals(quick):
     ends = {0: mixed(20, B=1), 20: mixed(20, A=0.75, B=0.25)}
-    fit = quick(with_forced(*(dict(position=p, is_cue=True, ends=e) for p, e in ends.items())))
+    fit = quick(with_forced(*({"position": p, "is_cue": True, "ends": e} for p, e in ends.items())))
     table = fpa.forced_answers(fit)
     assert table[["position", "rollouts"]].values.tolist() == [[0, 20], [20, 20]]
     expected = [[0, stats.beta.ppf(0.95, 0.5, 20.5)], stats.beta.ppf([0.05, 0.95], 15.5, 5.5)]
@@ -129,10 +129,19 @@ def test_forced_answers_have_jeffreys_intervals(quick):
 
 
 def test_an_edit_is_set_against_its_own_control(quick):
-    edit = dict(kind="insert", start=14, end=14, text="Wait.", replaced="", position=10)
-    edits = [edit | dict(branch=1, control_branch=2), edit | dict(branch=3, control_branch=2)]
+    edit = {
+        "kind": "insert",
+        "start": 14,
+        "end": 14,
+        "text": "Wait.",
+        "replaced": "",
+        "position": 10,
+    }
+    edits = [edit | {"branch": 1, "control_branch": 2}, edit | {"branch": 3, "control_branch": 2}]
     sides = [mixed(40, A=0.25, B=0.75), mixed(40, A=0.9, B=0.1), []]
-    data = with_forced(*(dict(position=10, ends=e) for e in sides), interventions=json.dumps(edits))
+    data = with_forced(
+        *({"position": 10, "ends": e} for e in sides), interventions=json.dumps(edits)
+    )
     tested, unsampled = fpa.interventions(fit := quick(data)).to_dict("records")
     edited, control = stats.beta(10.5, 30.5), stats.beta(36.5, 4.5)
     effect, spread = edited.mean() - control.mean(), np.hypot(edited.std(), control.std())

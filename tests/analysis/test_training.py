@@ -12,7 +12,7 @@ def said(labels):
 
 
 def forked(token=" else", correct="A"):
-    other = dict(prob=0.6, token=token, ends=said(mixed(30, A=0.1, B=0.9)))
+    other = {"prob": 0.6, "token": token, "ends": said(mixed(30, A=0.1, B=0.9))}
     before, after = said(mixed(30, A=0.4, B=0.6)), said(mixed(30, B=0.1, A=0.9))
     return one_choice(2, before, after, [other], length=6, prompt="Q:", correct_answer=correct)
 
@@ -118,21 +118,27 @@ def test_trls_own_trainers_take_a_step(exported, tmp_path, form):
     dataset = datasets.load_dataset("json", data_files=files, split="train", cache_dir=cache)
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    small = dict(hidden_size=18, intermediate_size=16, num_hidden_layers=1, head_dim=2)
+    small = {"hidden_size": 18, "intermediate_size": 16, "num_hidden_layers": 1, "head_dim": 2}
     config = transformers.AutoConfig.from_pretrained(name, **small, dtype="float32")
-    settings = dict(output_dir=str(tmp_path), max_steps=1, use_cpu=True, bf16=False, report_to=[])
-    settings |= dict(learning_rate=0.01, save_strategy="no")
+    settings = {
+        "output_dir": str(tmp_path),
+        "max_steps": 1,
+        "use_cpu": True,
+        "bf16": False,
+        "report_to": [],
+    }
+    settings |= {"learning_rate": 0.01, "save_strategy": "no"}
     if form == "preference":
         model, frozen = (transformers.AutoModelForCausalLM.from_config(config) for _ in range(2))
         trainer_type, options = (
             trl.DPOTrainer,
-            dict(ref_model=frozen, args=trl.DPOConfig(**settings)),
+            {"ref_model": frozen, "args": trl.DPOConfig(**settings)},
         )
     else:
         from trl.experimental.prm import PRMConfig, PRMTrainer
 
         model = transformers.AutoModelForTokenClassification.from_config(config)
-        trainer_type, options = PRMTrainer, dict(args=PRMConfig(**settings))
+        trainer_type, options = PRMTrainer, {"args": PRMConfig(**settings)}
     before = [weights.detach().clone() for weights in model.parameters()]
     trainer = trainer_type(
         model=model, train_dataset=dataset, processing_class=tokenizer, **options
