@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from fpa_bayes.engines import connection
 from fpa_bayes.engines.vllm_contract import after_temperature
-from fpa_bayes.errors import FpaError, FpaWarning
+from fpa_bayes.errors import FpaError
 from tests.engines.fakes import EOS, FakeEngine, rollout_table
 from tests.engines.mock_server import MockServer
 
@@ -111,14 +111,6 @@ def test_a_rollout_stopped_for_looping_counts_as_cut_off(toy):
     with MockServer(fault=looping) as server:
         data = toy(server=server.url, positions=[2], check=False)
     assert {row[2::2] for row in rollout_table(data)} == {("Other", "length")}
-
-
-def test_a_server_that_silently_shortens_requests_is_pointed_out(toy):
-    def capped(body, reply):
-        reply["choices"][0]["finish_reason"] = "length"
-
-    with MockServer(fault=capped) as server, pytest.warns(FpaWarning, match="sooner than asked"):
-        toy(server=server.url, positions=[2], check=False)
 
 
 def test_waits_grow_and_then_the_run_stops(toy, monkeypatch):

@@ -1,0 +1,1 @@
+from tests.collection.conftest import out, quick_retries, toy  # noqa: F401
