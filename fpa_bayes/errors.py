@@ -9,14 +9,31 @@ _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\
 
 
 class FpaError(ValueError):
-    """Something the user can mend. The message says what was wrong, where, and what to do."""
+    """Something the user can mend. The message says what was wrong, where, and what to do.
+
+    It is a `ValueError`.
+
+    Examples
+    --------
+    >>> try:
+    ...     fpa.load([[3, -1]])
+    ... except fpa.FpaError as error:
+    ...     print(error)
+    """
 
     def __str__(self) -> str:
         return printable(super().__str__())
 
 
 class FpaWarning(UserWarning):
-    """Something the user should know before relying on a result."""
+    """Something the user should know before relying on a result.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="error", category=fpa.FpaWarning):
+    ...     data = fpa.load([[3, 1]])
+    """
 
     def __str__(self) -> str:
         return printable(super().__str__())

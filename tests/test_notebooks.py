@@ -19,8 +19,18 @@ def plots(notebook):
     return sum("image/png" in output.get("data", {}) for output in outputs(notebook))
 
 
-@each_notebook
-def test_it_runs_and_draws_the_plots_that_it_stores(path, monkeypatch):
+def marked(path):
+    needs_engine = json.loads(path.read_bytes())["metadata"].get("needs_engine")
+    return pytest.param(path, id=path.stem, marks=[pytest.mark.engine] if needs_engine else [])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", list(map(marked, NOTEBOOKS)))
+def test_it_runs_and_draws_the_plots_that_it_stores(path, monkeypatch, request):
+    if request.node.get_closest_marker("engine"):
+        pytest.importorskip("transformers")
+    if re.search(r"datasets\.(load|fetch|trace)", path.read_text(encoding="utf-8")):
+        request.getfixturevalue("downloads")
     monkeypatch.delenv("MPLBACKEND", raising=False)
     assert plots(execute(path)) == plots(nbformat.read(path, as_version=4)) > 0
 

@@ -11,7 +11,7 @@ from fpa_bayes.cli.export import export
 from fpa_bayes.cli.fit import fit
 from fpa_bayes.cli.forecast import forecast
 from fpa_bayes.cli.study import study
-from fpa_bayes.errors import FpaError, FpaWarning
+from fpa_bayes.errors import FpaError, FpaWarning, printable
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -38,7 +38,7 @@ def _show_warning(
     message: Warning | str, category: type[Warning], *_: object, **__: object
 ) -> None:
     label = "Note" if issubclass(category, FpaWarning) else category.__name__
-    print(f"{label}: {message}", file=sys.stderr)
+    print(f"{label}: {printable(message)}", file=sys.stderr)
 
 
 def main() -> None:
@@ -47,4 +47,4 @@ def main() -> None:
     try:
         app()
     except (FpaError, OSError) as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(f"Error: {printable(error)}")

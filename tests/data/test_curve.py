@@ -61,6 +61,7 @@ def test_the_variance_is_that_of_the_errors(design):
     assert squared / fpa.outcome_variance(data, ddof=1).mean() == pytest.approx(1, abs=0.08)
 
 
+@pytest.mark.slow
 def test_it_matches_the_authors_curve_in_every_store(shared):
     paths = sorted((shared / "data/forking-fast").glob("*/*.json.gz"))
     assert len(paths) == 102

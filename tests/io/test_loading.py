@@ -154,6 +154,7 @@ def test_base_paths_name_the_alternatives_of_their_own_model(tmp_path):
     assert tokens.tolist() == [" one", " two", "#3", "#4"]
 
 
+@pytest.mark.slow
 def test_a_tokenizer_from_a_folder_or_the_cache(tmp_path, monkeypatch):
     tokenizer = Tokenizer(WordLevel({"?": 0, "▁one": 1, "▁two": 2}, "?"))
     tokenizer.decoder = Metaspace()
