@@ -80,7 +80,20 @@ def released(page):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
-    ["../README", "budget", "collecting", "fitting", "formats", "loading", "models", "outcomes", "own-model", "plots", "reports", "study"],
+    [
+        "../README",
+        "budget",
+        "collecting",
+        "fitting",
+        "formats",
+        "loading",
+        "models",
+        "outcomes",
+        "own-model",
+        "plots",
+        "reports",
+        "study",
+    ],
 )
 def test_a_page_of_the_last_release_can_still_be_followed(name, empty_folder):
     follow(released(f"./docs/{name}.md"), name)

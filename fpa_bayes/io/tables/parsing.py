@@ -9,7 +9,7 @@ from fpa_bayes.data.building import storable
 from fpa_bayes.data.limits import LIMITS, check_limit
 from fpa_bayes.data.schema import BRANCH_FLAGS
 from fpa_bayes.errors import FpaError
-from fpa_bayes.io.tables.cells import GROUPED, NUMBER, Cells, as_text, first_fault, shown
+from fpa_bayes.io.tables.cells import GROUPED, NUMBER, Cells, as_text, first_fault, shown, trimmed
 from fpa_bayes.io.tables.columns import Columns
 
 _NESTED = (list, tuple, dict, set, np.ndarray)
@@ -143,5 +143,5 @@ def _inferred(column: pd.Series, decimal_comma: bool) -> np.ndarray | pd.Categor
     values, wrong, grouped = _floats(column, _NO_NUMBER)
     is_unclear = grouped.any() and not decimal_comma and "," in "".join(_texts(column).categories)
     if wrong.any() or is_unclear or getattr(column.dtype, "ordered", False):
-        return pd.Categorical(_texts(column).map(lambda text: text.strip() or None))
+        return pd.Categorical(_texts(column).map(lambda text: trimmed(text) or None))
     return values

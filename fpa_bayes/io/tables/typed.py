@@ -1,5 +1,6 @@
 """Tables whose cells have types already: DataFrames, Parquet and JSON."""
 
+import io
 import json
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,7 @@ def read_frame(frame: pd.DataFrame) -> Cells:
 
 def read_json_lines(path: Path, _: Columns) -> Cells:
     records = {}
-    for row, line in enumerate(read_text(path).split("\n"), start=1):
+    for row, line in enumerate(io.StringIO(read_text(path), newline=None), start=1):
         try:
             records |= {row: json.loads(line)} if line.strip() else {}
         except (ValueError, RecursionError) as error:

@@ -26,6 +26,7 @@ FRAME = pd.DataFrame(
 FILES = {
     "t.jsonl": FRAME.to_json(orient="records", lines=True),
     "t.ndjson": "\ufeff" + FRAME.to_json(orient="records", lines=True).replace("\n", "\r\n \r\n"),
+    "cr.jsonl": FRAME.to_json(orient="records", lines=True).replace("\n", "\r"),
     "t.json": FRAME.to_json(orient="records", indent=2),
     "t.parquet": FRAME.to_parquet(row_group_size=2),
     "indexed.parquet": FRAME.set_index("position").to_parquet(),
