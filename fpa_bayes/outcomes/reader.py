@@ -13,7 +13,7 @@ from fpa_bayes.outcomes.reasoning import visible_answer
 from fpa_bayes.outcomes.stated import math_answer, math_label, short_text, text_label
 
 type OutcomeFunction = Callable[[str], object]
-type Outcome = str | re.Pattern[str] | OutcomeFunction | None
+type Rule = str | re.Pattern[str] | None
 
 _KINDS = ("choice", "math", "text")
 
@@ -41,12 +41,14 @@ class Reader:
         return label
 
 
-def make_reader(outcome: Outcome, choices: Sequence[str], answer: str | None = None) -> Reader:
+def make_reader(
+    outcome: Rule | OutcomeFunction, choices: Sequence[str], answer: str | None = None
+) -> Reader:
     """By default, a choice if there are `choices`, and otherwise short text."""
     if isinstance(outcome, re.Pattern):
         return Reader(partial(_last_match, outcome))
     if callable(outcome):
-        return Reader(partial(_call, outcome))
+        return Reader(outcome)
     kind = outcome or ("choice" if choices else "text")
     require_choice("outcome", kind, _KINDS)
     if kind == "math":
@@ -70,7 +72,7 @@ def make_reader(outcome: Outcome, choices: Sequence[str], answer: str | None = N
     )
 
 
-def describe(outcome: Outcome) -> str | None:
+def describe(outcome: Rule | OutcomeFunction) -> str | None:
     """What a run's settings record of the rule."""
     if isinstance(outcome, re.Pattern):
         flags = re.RegexFlag(outcome.flags & ~re.UNICODE)
@@ -78,7 +80,7 @@ def describe(outcome: Outcome) -> str | None:
     if callable(outcome):
         return f"function {getattr(outcome, '__name__', type(outcome).__name__)}"
     if outcome is not None:
-        require_choice("outcome", outcome, _KINDS)
+        require_choice("outcome", outcome, (*_KINDS, "length"))
     return outcome
 
 
@@ -99,13 +101,3 @@ def _last_match(pattern: re.Pattern[str], text: str) -> str | None:
     if not (matches := list(pattern.finditer(text))):
         return None
     return next((group for group in matches[-1].groups() if group is not None), matches[-1][0])
-
-
-def _call(function: OutcomeFunction, text: str) -> object:
-    try:
-        return function(text)
-    except Exception as error:
-        raise FpaError(
-            f"the outcome {describe(function)} raised {error!r} on a response that ends "
-            f"{text[-80:]!r}; mend it and run again"
-        ) from error

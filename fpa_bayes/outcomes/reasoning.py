@@ -47,3 +47,13 @@ def opened_by(prompt: str) -> str:
     """The tag with which a chat template starts the model's reasoning for it, or ""."""
     opening = _LAST_OPENING.search(prompt)
     return opening[0] if opening else ""
+
+
+def reasoning_in(response: str) -> str:
+    """All that `visible_answer` leaves out, without its tags."""
+    before, _, after = (
+        response.rpartition(visible)
+        if (visible := visible_answer(response))
+        else (response, "", "")
+    )
+    return _OPENING.sub("", _CLOSING.sub("", before + after)).strip()
