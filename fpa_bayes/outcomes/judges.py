@@ -151,7 +151,7 @@ def _meanings(labels: Sequence[str] | Mapping[str, str]) -> dict[str, str]:
     names = [] if isinstance(labels, str) else [str(label).strip() for label in labels]
     if len(names) < 2 or len(set(map(_bare, names)) - {""}) < len(names):
         raise FpaError(
-            f'the judge\'s labels are {labels!r}; give two or more that differ, such as ["yes", "no"]'
+            f"the judge's labels are {labels!r}; give two or more that differ, such as yes and no"
         )
     if kept := set(names) & set(NOT_ANSWERS):
         raise FpaError(

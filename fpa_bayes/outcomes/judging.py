@@ -18,7 +18,7 @@ _ATTEMPTS = 3
 
 @dataclass(frozen=True)
 class Case:
-    """`text` is the digest of what is `shown`. A second opinion is sampled, with labels reversed."""
+    """`text` is a digest of what is `shown`. A second opinion is sampled, with labels reversed."""
 
     by: str
     text: str

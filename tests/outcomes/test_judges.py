@@ -61,7 +61,7 @@ def out(tmp_path):
 def toy(out):
     def run(outcome, **changes):
         options = {"choices": CHOICES, "samples": 8, "out": out, "engine": FakeEngine()} | changes
-        return fpa.collect("Which way?", outcome=outcome, **options)
+        return fpa.collect("Which way?", outcome=outcome, check=False, **options)
 
     return run
 
@@ -98,6 +98,7 @@ def test_collecting_does_not_wait_for_the_judge(toy):
     assert labels(data) == truth(data)
 
 
+@pytest.mark.slow
 def test_an_adaptive_run_steers_by_a_judge(toy):
     data = toy(toy_judge()[0], samples=None, budget=1500)
     assert labels(data) == truth(data)
