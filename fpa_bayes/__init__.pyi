@@ -46,6 +46,7 @@ from .models.kernels.pelt import changepoints as changepoints
 from .models.pooled import Pooled as Pooled
 from .models.raw import Raw as Raw
 from .models.segments import Segments as Segments
+from .outcomes.again import judge as judge
 from .outcomes.again import reextract as reextract
 from .outcomes.choice import extract_choice as extract_choice
 from .outcomes.functions import Numeric as Numeric
