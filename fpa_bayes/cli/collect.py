@@ -3,19 +3,16 @@
 import re
 import runpy
 import shlex
-import sys
 from typing import Annotated, Any
 
-import typer
 from typer.core import TyperCommand
 
-from fpa_bayes.cli.collect_options import parsed, with_options
+from fpa_bayes.cli.collect_options import parsed, resumable, with_options
 from fpa_bayes.cli.options import option
 from fpa_bayes.collection.options import Options
 from fpa_bayes.errors import FpaError
 
 _LISTS = ("--choices", "--positions")
-_INTERRUPTED = 130
 
 
 class CollectCommand(TyperCommand):
@@ -53,11 +50,8 @@ def collect(
     if prompt is not None and re.fullmatch(r"\S+\.(jsonl|json|csv|tsv|parquet)", prompt):
         raise FpaError(f"to read the questions in {prompt!r}, put --questions before it")
     given["outcome"] = _outcome(given["outcome"], regex)
-    try:
+    with resumable():
         api.collect(**parsed(given), load=False)
-    except KeyboardInterrupt:
-        print("Stopped. Run the same command to resume.", file=sys.stderr)
-        raise typer.Exit(_INTERRUPTED) from None
     if not given["dry_run"]:
         print(f"The rollouts are in {out}. Next: fpa fit {shlex.quote(str(out))} --out results")
         if given["budget"] is not None and given["precision"] is None:

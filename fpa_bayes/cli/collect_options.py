@@ -3,18 +3,25 @@
 import inspect
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
-from typer import Argument
+from typer import Argument, Exit
 
 from fpa_bayes.cli.options import option
 from fpa_bayes.collection.options import Options, about
 from fpa_bayes.errors import FpaError
 
+_INTERRUPTED = 130
 _MOST_POSITIONS = 1_000_000
-_FLAGS = {"chat": "--chat/--plain", "engine_options": "--engine-option"}
+_FLAGS = {
+    "chat": "--chat/--plain",
+    "engine_options": "--engine-option",
+    "conditions": "--condition",
+}
 
 
 def with_options[F: Callable[..., Any]](names: Iterable[str]) -> Callable[[F], F]:
@@ -40,6 +47,15 @@ def parsed(given: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+@contextmanager
+def resumable() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        print("Stopped. Run the same command to resume.", file=sys.stderr)
+        raise Exit(_INTERRUPTED) from None
+
+
 def _parameter(name: str) -> inspect.Parameter:
     field, said = Options.model_fields[name], about(name)
     kinds = {field.annotation, *get_args(field.annotation)}
@@ -48,6 +64,8 @@ def _parameter(name: str) -> inspect.Parameter:
     flags = [_FLAGS[name]] if name in _FLAGS else []
     if default is False:
         flags = [f"--{name.replace('_', '-')}"]
+    if name == "price":
+        kind = tuple[float, float]
     if name in _REPEATED:
         kind, default = list[str], None
         text += "" if str(said.value).endswith("...") else " Repeatable."
@@ -81,6 +99,23 @@ def _forced(words: list[str]) -> dict[int, list[str]]:
     return forced
 
 
+def _conditions(words: list[str]) -> dict[str, dict[str, Any]]:
+    """NAME alone changes nothing, NAME=TEXT is a prompt, and NAME.FIELD=VALUE any field."""
+    conditions: dict[str, dict[str, Any]] = {}
+    for word in words:
+        target, equals, value = word.partition("=")
+        found = re.fullmatch(r"(.*?)(?:\.([a-z_-]+))?", target.strip(), re.DOTALL)
+        assert found
+        fields, field = conditions.setdefault(found[1], {}), found[2] or "prompt"
+        if field == "server":
+            fields.setdefault(field, []).append(value)
+        elif field == "engine-option":
+            fields.setdefault("engine_options", {}).update([_engine_option(value)])
+        elif equals:
+            fields[field] = re.sub(r"\\n(?![a-z])", "\n", value)
+    return conditions
+
+
 def _engine_option(word: str) -> tuple[str, Any]:
     name, equals, value = word.partition("=")
     if not equals:
@@ -97,6 +132,7 @@ _REPEATED: dict[str, Callable[[list[str]], Any]] = {
     "choices": list,
     "server": list,
     "positions": _positions,
+    "conditions": _conditions,
     "force": _forced,
     "stop": lambda texts: [text.replace(r"\n", "\n") for text in texts],
     "engine_options": lambda words: dict(map(_engine_option, words)),

@@ -2,16 +2,14 @@
 
 from typing import Any
 
-from fpa_bayes.collection.budget.goal import Goal
+from fpa_bayes.collection.budget.goal import Goal, Price
 from fpa_bayes.collection.collector import Collector
-from fpa_bayes.collection.designs import EvenPlan
+from fpa_bayes.collection.designs import DEFAULT_SAMPLES, EvenPlan, forced_lots
 from fpa_bayes.collection.options import Options, takes_options
 from fpa_bayes.collection.preflight import Estimate
 from fpa_bayes.collection.run import Run
 from fpa_bayes.data.schema import Data
 from fpa_bayes.errors import FpaError
-
-_DEFAULT_SAMPLES = 20
 
 
 @takes_options
@@ -34,16 +32,21 @@ def collect(prompt: Any = None, **options: Any) -> Data | Estimate | None:
     given = Options.of(prompt=prompt, **options)
     plan, run, ending = _plan(given), Run.asked(given), {}
     with Collector.opened(run, keeps=given.load or isinstance(plan, Goal)) as collector:
+        ordered = collector.ledger.ordered
         if isinstance(plan, Goal):
             # Imported here so that an even run does not wait for the models.
             from fpa_bayes.collection.adaptive import LiveSource
 
-            source = LiveSource(collector, run, plan, given.check)
             if given.dry_run:
-                return source.dry_run()
-            ending = {"stopped_by": source.collect().reason}
+                return LiveSource(collector, run, plan, given.check).dry_run()
+            forced, cost = forced_lots(collector.questions, run, ordered, plan)
+            if forced and plan.budget is not None:
+                left = max(plan.budget - cost / run.share, 0)
+                plan = Goal.of(left, plan.precision, plan.price)
+            ending = {"stopped_by": LiveSource(collector, run, plan, given.check).collect().reason}
+            collector.order(forced)
         else:
-            lots = plan.lots(collector.questions, run, collector.ledger.ordered)
+            lots = plan.lots(collector.questions, run, ordered)
             if given.dry_run:
                 return collector.preflight(lots, check=given.check)
             if lots:
@@ -57,13 +60,14 @@ def collect(prompt: Any = None, **options: Any) -> Data | Estimate | None:
 
 
 def _plan(given: Options) -> EvenPlan | Goal:
+    Price.of(given.price)
     if given.budget is None and given.precision is None:
         if given.positions and given.every > 1:
             raise FpaError("give either positions or every, not both")
-        return EvenPlan(given.samples or _DEFAULT_SAMPLES, given.every, given.positions or ())
+        return EvenPlan(given.samples or DEFAULT_SAMPLES, given.every, given.positions or ())
     if given.samples is not None or given.every != 1 or given.positions is not None:
         raise FpaError(
             "a budget or precision picks the rollouts itself, so it can't go with samples, every "
             "or positions; drop those, or run them afterwards on the same folder"
         )
-    return Goal.of(given.budget, given.precision)
+    return Goal.of(given.budget, given.precision, given.price)

@@ -9,11 +9,17 @@ from fpa_bayes.outcomes.reasoning import open_reasoning
 
 ASKING_ROOM = 64
 ANSWER_TOKENS = 24
+FORCED_ANSWER_TOKENS = 48
+
+
+def cue_after(response: str, reader: Reader) -> str:
+    """Text that closes any open reasoning, and starts the answer."""
+    return f"{open_reasoning(response) or ''}\n\n{reader.cue}"
 
 
 def ask(said: Request, response: str, reader: Reader, engine: Engine) -> Request:
     """Add the start of an answer to `said`, a request whose prefix is the whole `response`."""
-    cue, ids = f"{open_reasoning(response) or ''}\n\n{reader.cue}", said.prefix_ids
+    cue, ids = cue_after(response, reader), said.prefix_ids
     if ids is not None and isinstance(engine, TokenEngine):
         ids = without_end(ids, engine) + engine.tokenizer.encode_continuation(cue)
     return Request(

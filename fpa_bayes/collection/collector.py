@@ -3,28 +3,30 @@
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from functools import cached_property
-from itertools import chain, islice
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import chain, groupby, islice
 from typing import Any, Protocol, Self
 
 import xarray as xr
 
+from fpa_bayes.collection.asking import cue_after
+from fpa_bayes.collection.budget.goal import Price
+from fpa_bayes.collection.engine_pool import EnginePool, room
+from fpa_bayes.collection.grids import written_branch
 from fpa_bayes.collection.preflight import Estimate, check_usable, estimate, spread_sample
-from fpa_bayes.collection.preparing import prepare, room
+from fpa_bayes.collection.preparing import prepare
+from fpa_bayes.collection.rolling_out import Stem
 from fpa_bayes.collection.run import Run
 from fpa_bayes.collection.sampling import Sampler
+from fpa_bayes.collection.store import Store
 from fpa_bayes.data.schema import Data
-from fpa_bayes.engines.base import Engine, TokenEngine
-from fpa_bayes.errors import FpaError
-from fpa_bayes.io.loading import naming
-from fpa_bayes.io.runs import writing as storage
-from fpa_bayes.io.runs.journal import Entry, Key, Lot, Order, Rollout, read_journal
-from fpa_bayes.io.runs.ledger import Cell, Ledger, keys_by_lot
+from fpa_bayes.engines.base import Engine
+from fpa_bayes.errors import printable
+from fpa_bayes.io.runs.journal import Key, Lot, Rollout
+from fpa_bayes.io.runs.ledger import Cell, cells_of, keys_by_lot
 from fpa_bayes.io.runs.reading import as_loaded, datasets
-from fpa_bayes.io.runs.records import JOURNAL_FILE, read_prepared
-from fpa_bayes.outcomes.reader import Reader
+from fpa_bayes.io.runs.records import PreparedQuestion
 from fpa_bayes.progress import Meter
 
 
@@ -38,48 +40,60 @@ class Source(Protocol):
 
 
 class Collector:
-    """Nothing is stored before the first order, so a failed preflight leaves the folder free."""
+    """`ledger` has what the run has ordered and got."""
 
     @classmethod
     @contextmanager
     def opened(cls, run: Run, keeps: bool = True) -> Iterator[Self]:
         """Check and lock the folder, then read or prepare. It `keeps` rollouts for `datasets`."""
-        readers = _readers(run)
         with ExitStack() as resources:
-            _check(run)
-            resources.enter_context(storage.sole_writer(run.folder))
-            # Another writer may have come and gone since the first look.
-            _check(run)
-            yield cls(run, readers, Ledger(keeps), resources)
+            yield cls(run, Store(run, keeps, resources), resources)
 
-    def __init__(
-        self, run: Run, readers: Mapping[str, Reader], ledger: Ledger, resources: ExitStack
-    ) -> None:
-        self.run, self.ledger, self._readers, self._resources = run, ledger, readers, resources
-        self._is_stored = storage.stored_manifest(run.folder) is not None
-        self._tried: list[Rollout] = []
-        with naming(run.folder):
-            self.questions = list(read_prepared(run.folder)) if self._is_stored else []
-        if not self._is_stored:
-            self.questions = prepare(run, readers, self._engine)
+    def __init__(self, run: Run, store: Store, resources: ExitStack) -> None:
+        self.run, self.ledger, self._store = run, store.ledger, store
+        self._engines = EnginePool(run, resources)
+        if not store.questions:
+            store.update(prepare(run, self._engines))
+        elif store.is_raised:
+            # A limit can't be lowered again, so it must fit the engines before it is stored.
+            for name in store.questions:
+                self.engine_for(name)
+        self._readers = {
+            name: run.outcomes.reader(store.questions[name].choices, answer)
+            for name, answer in run.answers(self.questions).items()
+        }
+        if run.settings.forced_answers:
+            self.update([self._with_cues(each) for each in self.questions])
         self._reading = resources.enter_context(run.outcomes.reading(run.folder, self.questions))
-        with naming(run.folder):
-            for entry in read_journal(run.folder / JOURNAL_FILE):
-                self._enter(entry)
-                self._reading.poll()
+        for rollout in store.read():
+            self._reading.submit(rollout)
+            self._reading.poll()
+
+    @property
+    def questions(self) -> list[PreparedQuestion]:
+        return list(self._store.questions.values())
 
     @property
     def slots(self) -> int:
-        return self._engine.slots
+        return self.engine_for(self.questions[0].name).slots
+
+    def engine_for(self, name: str) -> Engine:
+        questions = self._store.questions
+        return self._engines.for_question(questions[name], questions.values())
+
+    def update(self, questions: Sequence[PreparedQuestion]) -> None:
+        """Take these in place of their namesakes. They may only add branches."""
+        self._store.update(questions)
 
     def order(self, lots: Sequence[Lot], plan: Mapping[str, Any] | None = None) -> None:
         """Journal an order for `lots`, and generate it and whatever earlier orders still lack."""
         if lots:
-            self._place(lots, plan)
+            self._store.place(lots, plan)
         if missing := self._missing(self.ledger.ordered):
-            keys = (self.ledger.unfinished(cell, self.ledger.ordered[cell]) for cell in missing)
-            with self._sampling(sum(missing.values()), lambda _: self._reading.poll()) as sampler:
-                sampler.add(chain.from_iterable(keys), self.ledger.waiting)
+            with self._sampling(sum(missing.values()), self._reading.poll) as sampler:
+                for cell in missing:
+                    keys = self.ledger.unfinished(cell, self.ledger.ordered[cell])
+                    sampler.add(cell, keys, self.ledger.waiting)
                 sampler.run()
         self._reading.finish()
 
@@ -97,17 +111,18 @@ class Collector:
                 if not (is_idle and self._reading.pending):
                     return False
                 report(wait=True)
-            cells = {(name, at, branch) for name, at, branches in lots for branch in branches}
-            before = Counter({cell: self.ledger.ordered[cell] for cell in cells})
-            self._place(lots, plan)
+            before = Counter({cell: self.ledger.ordered[cell] for cell in cells_of(lots)})
+            self._store.place(lots, plan)
             keys = sorted(chain.from_iterable(keys_by_lot(lots, before)))
             for key in filter(self.ledger.is_finished, keys):
                 self._reading.submit(self.ledger.rollouts[key])
-            sampler.add([k for k in keys if not self.ledger.is_finished(k)], self.ledger.waiting)
+            owed = [key for key in keys if not self.ledger.is_finished(key)]
+            for cell, own in groupby(owed, lambda key: key[:3]):
+                sampler.add(cell, list(own), self.ledger.waiting)
             return True
 
-        with self._sampling(None, lambda _: report()) as sampler:
-            sampler.run(refill)
+        with self._sampling(None, report) as sampler:
+            sampler.run(refill, self.slots)
         self._reading.finish()
 
     def preflight(
@@ -118,27 +133,25 @@ class Collector:
         They count toward that order. With `check`, a new run stops if most gave no outcome.
         With a `budget`, the lots are only its beginning, and the estimate is for all of it.
         """
-        wanted = self.ledger.ordered.copy()
-        wanted.update((name, at, branch) for name, at, branches in lots for branch in branches)
-        if not (missing := self._missing(wanted)):
-            return Estimate()
-        tried: list[Rollout] = []
-        sampler = self._sampler(tried.append)
-        for cell, count in spread_sample(missing, self.run.settings.seed).items():
-            sampler.add(
-                islice(self.ledger.unfinished(cell, wanted[cell]), count), self.ledger.waiting
-            )
-        started = time.monotonic()
-        sampler.run()
-        expected = estimate(tried, sum(missing.values()), time.monotonic() - started)
+        ledger, price = self.ledger, Price.of(self.run.settings.price)
+        wanted, expected = ledger.ordered + Counter(cells_of(lots)), Estimate()
         self._reading.finish()
+        if missing := self._missing(wanted):
+            sampler = self._sampler(lambda _: None)
+            for cell, count in spread_sample(missing, self.run.settings.seed).items():
+                sampler.add(
+                    cell, islice(ledger.unfinished(cell, wanted[cell]), count), ledger.waiting
+                )
+            started = time.monotonic()
+            sampler.run()
+            seconds = time.monotonic() - started
+            expected = estimate(self._reading.finish(), sum(missing.values()), seconds, price)
         if budget is not None:
-            expected = expected.scaled_to(int(budget) - self.ledger.tokens)
+            spent = price.cost(ledger.prompt_tokens, ledger.tokens) if price else ledger.tokens
+            expected = expected.scaled_to(budget - spent)
         print(expected, file=sys.stderr)
-        if check and not self._is_stored:
-            tightest = min(self.questions, key=lambda question: question.max_tokens)
-            free = room(tightest.prompt_token_ids, self.run.settings, self._engine)
-            check_usable(tried, tightest.max_tokens, fills_context=tightest.max_tokens == free)
+        if not self._store.is_begun:
+            self._examine(check)
         return expected
 
     def datasets(self) -> dict[str, xr.Dataset]:
@@ -148,92 +161,60 @@ class Collector:
     def loaded(self) -> Data:
         return as_loaded(self.datasets(), self.run.manifest)
 
+    def _examine(self, check: bool) -> None:
+        """Show and check all rollouts of the trial, those of an earlier dry run included."""
+        for rollout in self._store.tried:
+            self._reading.submit(rollout)
+        tried = self._reading.finish()
+        if examples := self._reading.examples():
+            print(printable(examples), file=sys.stderr)
+        if check:
+            tightest = min(self.questions, key=lambda question: question.max_tokens)
+            free = room(
+                tightest.prompt_token_ids, self.run.settings, self.engine_for(tightest.name)
+            )
+            check_usable(tried, tightest.max_tokens, fills_context=tightest.max_tokens == free)
+
+    def _with_cues(self, question: PreparedQuestion) -> PreparedQuestion:
+        reader = self._readers[question.name]
+        cues = {
+            at: cue_after(question.before(at), reader)
+            for at, branches in question.branches.items()
+            if not any(branch.is_cue for branch in branches)
+        }
+        return question.with_branches(
+            {
+                at: [written_branch(cue, question, self.engine_for(question.name), is_cue=True)]
+                for at, cue in cues.items()
+            }
+        )
+
     def _missing(self, counts: Counter[Cell]) -> dict[Cell, int]:
         """By question and position, so that each prefix extends one that the engine has cached."""
-        rank = {question.name: number for number, question in enumerate(self.questions)}
+        rank = {name: number for number, name in enumerate(self._store.questions)}
         missing = self.ledger.missing(counts)
         return {cell: missing[cell] for cell in sorted(missing, key=lambda c: (rank[c[0]], *c[1:]))}
 
     @contextmanager
-    def _sampling(self, total: int | None, then: Callable[[Rollout], object]) -> Iterator[Sampler]:
+    def _sampling(self, total: int | None, then: Callable[[], object]) -> Iterator[Sampler]:
         def count(rollout: Rollout) -> None:
             meter.advance(1, rollout.length)
-            then(rollout)
+            then()
 
-        sampler = self._sampler(count)
         with Meter("Collecting", total, "rollouts") as meter:
-            yield sampler
-        print(meter, file=sys.stderr)
+            yield self._sampler(count)
+        if meter.done:
+            print(meter, file=sys.stderr)
 
     def _sampler(self, finished: Callable[[Rollout], None]) -> Sampler:
+        def stem_of(cell: Cell) -> Stem:
+            name = cell[0]
+            question, engine = self._store.questions[name], self.engine_for(name)
+            return Stem(cell, question, self._readers[name], engine, self.run)
+
         def keep(rollout: Rollout) -> None:
-            (self._journal.append if self._is_stored else self._tried.append)(rollout)
-            if self._enter(rollout):
+            if self._store.keep(rollout):
+                self._reading.submit(rollout)
                 finished(rollout)
 
-        return Sampler(self.run, self.questions, self._readers, self._engine, keep)
-
-    def _place(self, lots: Iterable[Lot], plan: Mapping[str, Any] | None) -> None:
-        order = Order(len(self.ledger.plans), tuple(lots), dict(plan or {}))
-        self._journal.append(order)
-        self._enter(order)
-        while self._tried:
-            self._journal.append(self._tried.pop(0))
-
-    def _enter(self, entry: Entry) -> bool:
-        if (is_finished := self.ledger.enter(entry)) and isinstance(entry, Rollout):
-            self._reading.submit(entry)
-        return is_finished
-
-    @cached_property
-    def _journal(self) -> storage.JournalWriter:
-        _check(self.run)
-        if not self._is_stored:
-            storage.write_prepared(self.run.folder, self.questions)
-        # This also moves a run of an earlier format on to the present one.
-        for folder, manifest in self.run.manifests().items():
-            storage.write_manifest(folder, manifest)
-        self._is_stored = True
-        return self._resources.enter_context(closing(storage.JournalWriter(self.run.folder)))
-
-    @cached_property
-    def _engine(self) -> Engine:
-        """Started only when needed, and checked against what an earlier engine prepared."""
-        run = self.run
-        engine = run.engine.start(str(run.settings.model), self._resources)
-        for stored in self.questions:
-            if isinstance(engine, TokenEngine) != bool(stored.prompt_token_ids):
-                kind = "token ids" if stored.prompt_token_ids else "text alone"
-                raise FpaError(f"{run.folder} was begun on an engine that takes {kind}; use one")
-            if (
-                isinstance(engine, TokenEngine)
-                and stored.base_tokens
-                and (engine.tokenizer.decode([stored.base_token_ids]) != [stored.base_decoded])
-            ):
-                raise FpaError(
-                    f"the model's tokenizer is not the one that {run.folder} was begun with; "
-                    "use that model, or choose another --out"
-                )
-            if room(stored.prompt_token_ids, run.settings, engine) < stored.max_tokens:
-                raise FpaError(
-                    f"the context is too short: this run's responses have up to "
-                    f"{stored.max_tokens:,} tokens, and the engine holds {engine.context_length:,} "
-                    "with the prompt; raise vLLM's max_model_len"
-                )
-        return engine
-
-
-def _check(run: Run) -> None:
-    for folder, manifest in run.manifests().items():
-        storage.check_folder(folder, manifest)
-
-
-def _readers(run: Run) -> dict[str, Reader]:
-    readers = {}
-    for question in run.own_questions:
-        try:
-            readers[question.id] = run.outcomes.reader(question.choices, question.answer)
-            readers[question.id].correct_label(question.answer)
-        except FpaError as error:
-            raise FpaError(f"{question.id}: {error}") from None
-    return readers
+        return Sampler(self.engine_for, stem_of, keep)

@@ -8,9 +8,11 @@ from fpa_bayes.collection.options import Options
 from fpa_bayes.collection.questions import Question
 from fpa_bayes.collection.text import Pieces
 from fpa_bayes.data.sentences import split_sentences
-from fpa_bayes.engines.base import TokenEngine, Tokens
+from fpa_bayes.engines.base import Engine, NextTokens, TokenEngine, Tokens
 from fpa_bayes.errors import FpaError
-from fpa_bayes.io.runs.records import Branch, Position
+from fpa_bayes.io.runs.records import Branch, Position, PreparedQuestion
+
+_ROUNDING = 1e-9
 
 
 def text_grid(response: str, question: Question) -> tuple[Position, ...]:
@@ -32,40 +34,51 @@ def as_text(continuation: str | Tokens) -> str:
 
 
 def as_tokens(continuation: str | Tokens, engine: TokenEngine) -> Tokens:
-    is_text = isinstance(continuation, str)
-    return engine.tokenizer.encode_continuation(continuation) if is_text else continuation  # type: ignore[arg-type,return-value]
+    if isinstance(continuation, str):
+        return engine.tokenizer.encode_continuation(continuation)
+    return continuation
 
 
 class TokenPath:
-    """A base path as tokens, from which branches are found and priced."""
+    """A base path as tokens after one prompt, and what else is likely at its `positions`."""
 
     def __init__(
-        self, prompt: Tokens, path: Tokens, engine: TokenEngine, settings: Options
+        self,
+        prompt: Tokens,
+        path: Tokens,
+        positions: Sequence[int],
+        engine: TokenEngine,
+        settings: Options,
     ) -> None:
         self._prompt, self._path, self._engine, self._settings = prompt, path, engine, settings
-        self.pieces = Pieces(engine.tokenizer, prompt, path)
+        found = self._next(prompt + path, [len(prompt) + position for position in positions])
+        self._likely = dict(zip(positions, found, strict=True))
 
-    def grid(self, positions: Sequence[int], question: Question) -> tuple[Position, ...]:
-        check_on_grid(list(question.force), positions, question.id)
-        indices = [len(self._prompt) + position for position in positions]
-        found = self._engine.next_tokens(
-            self._prompt + self._path, indices, self._settings.temperature
-        )
+    def likely(self, position: int) -> set[int]:
+        probs = self._likely[position].probs
+        return {token for token, prob in probs.items() if prob >= self._settings.threshold}
+
+    def grid(
+        self, pieces: Pieces, question: Question, siblings: Sequence["TokenPath"]
+    ) -> tuple[Position, ...]:
+        """A token that is likely in any of the `siblings` is a branch, so that they compare."""
+        check_on_grid(list(question.force), list(self._likely), question.id)
         probs: dict[tuple[int, Tokens, bool], float] = {}
-        for at, likely in zip(positions, found, strict=True):
+        for at in self._likely:
             base = self._path[at]
-            for token in sorted(likely.probs, key=lambda t: (t != base, -likely.probs[t], t)):
-                if token == base or likely.probs[token] >= self._settings.threshold:
-                    probs[at, (token,), False] = likely.probs[token]
+            others = set().union(*(sibling.likely(at) for sibling in siblings)) - {base}
             forced = [as_tokens(text, self._engine) for text in question.force.get(at, ())]
-            priced = {(at, ids, True): self._probability(at, ids) for ids in forced}
-            probs |= sorted(priced.items(), key=lambda branch: -branch[1])
+            for group, is_forced in (
+                ([(base,)], False),
+                ([(t,) for t in sorted(others)], False),
+                (forced, True),
+            ):
+                priced = {(at, ids, is_forced): self._probability(at, ids) for ids in group}
+                probs |= sorted(priced.items(), key=lambda branch: -branch[1])
         ends = self._engine.end_tokens({ids[-1] for _, ids, _ in probs})
-        shown = self.pieces.added([(at, ids) for at, ids, _ in probs])
-        texts = self.pieces.added(
-            [(at, ids[: len(ids) - (ids[-1] in ends)]) for at, ids, _ in probs]
-        )
-        branches: dict[int, list[Branch]] = {position: [] for position in positions}
+        shown = pieces.added([(at, ids) for at, ids, _ in probs])
+        texts = pieces.added([(at, ids[: len(ids) - (ids[-1] in ends)]) for at, ids, _ in probs])
+        branches: dict[int, list[Branch]] = {position: [] for position in self._likely}
         for (at, ids, is_forced), token, text in zip(probs, shown, texts, strict=True):
             branches[at].append(
                 Branch(
@@ -79,15 +92,35 @@ class TokenPath:
                 )
             )
         return tuple(
-            Position(position=at, prob_error=likely.error, branches=tuple(branches[at]))
-            for at, likely in zip(positions, found, strict=True)
+            Position(position=at, prob_error=likely.error, branches=self._with_rest(branches[at]))
+            for at, likely in self._likely.items()
         )
 
+    def _with_rest(self, branches: list[Branch]) -> tuple[Branch, ...]:
+        kept = [branch for branch in branches if not branch.is_forced]
+        rest = 1 - sum(branch.prob or 0 for branch in kept)
+        if self._settings.rest and rest >= self._settings.threshold - _ROUNDING:
+            return *kept, Branch(prob=rest, is_rest=True), *branches[len(kept) :]
+        return tuple(branches)
+
     def _probability(self, position: int, ids: Tokens) -> float:
+        if len(ids) == 1 and ids[0] in (listed := self._likely[position].probs):
+            return listed[ids[0]]
         prefix = self._prompt + self._path[:position]
-        indices = range(len(prefix), len(prefix) + len(ids))
-        steps = self._engine.next_tokens(prefix + ids, indices, self._settings.temperature)
+        steps = self._next(prefix + ids, range(len(prefix), len(prefix) + len(ids)))
         return math.prod(step.probs[token] for step, token in zip(steps, ids, strict=True))
+
+    def _next(self, tokens: Tokens, indices: Sequence[int]) -> list[NextTokens]:
+        settings = self._settings
+        return self._engine.next_tokens(tokens, indices, settings.temperature, settings.top_p)
+
+
+def written_branch(text: str, question: PreparedQuestion, engine: Engine, **flags: bool) -> Branch:
+    """A forced branch that is added to a prepared question."""
+    ids = (
+        as_tokens(text, engine) if question.base_tokens and isinstance(engine, TokenEngine) else ()
+    )
+    return Branch(token_ids=ids, token=text, text=text, is_forced=True, **flags)
 
 
 def check_on_grid(positions: Sequence[int], grid: Sequence[int], name: str) -> None:

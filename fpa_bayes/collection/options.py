@@ -10,6 +10,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from fpa_bayes.errors import FpaError
 
+# What a run's folder may not tell about how to add to it.
+UNSTORED = ("engine", "server", "engine_options", "in_flight", "timeout", "outcome", "conditions")
+
 
 @dataclass(frozen=True)
 class Free:
@@ -39,16 +42,38 @@ class Options(BaseModel):
     out: Annotated[Path, Free("The run's folder, to start or resume.", "FOLDER")] = Path("run")
     choices: Annotated[Any, Free("The options of a multiple choice.", "TEXT...")] = None
     answer: Annotated[Any, Free("The correct answer, if known.", "TEXT")] = None
+    answers_are: Annotated[
+        Literal["index", "text"] | None,
+        Free(
+            "Whether answers are indices from 0 or the choices' texts, where both fit.",
+            "index|text",
+        ),
+    ] = None
+    conditions: Annotated[
+        Any,
+        Free(
+            "Study one base path under several prompts or models, by name. In a prompt, {prompt} "
+            "stands for the question's own.",
+            "NAME[.FIELD]=TEXT",
+        ),
+    ] = None
     outcome: Annotated[
         Any, Free("What to read: choice, math, text, or your function (FILE.py:NAME).", "KIND")
     ] = None
     ask_model: Annotated[bool, Fixed("Ask the model for an answer that is unclear.")] = False
     read_cut_off: Annotated[bool, Fixed("Look for an answer in cut-off rollouts too.")] = False
+    forced_answers: Annotated[
+        bool, Free("Also make the model answer at once at each sampled position.")
+    ] = False
     samples: Annotated[
         int | None, Field(ge=1), Free("Rollouts for each branch or position. Default: 20.", "S")
     ] = None
     budget: Annotated[
-        float | None, Free("Spend this many tokens, where they cut error.", "TOKENS")
+        float | None,
+        Free("Spend this many tokens, or this much money, where it cuts error.", "AMOUNT"),
+    ] = None
+    price: Annotated[
+        Any, Free("What a million input and output tokens cost. A budget is then money.", "IN OUT")
     ] = None
     precision: Annotated[
         float | None, Free("Go on until every 90% interval is within ± this.", "ERROR")
@@ -58,26 +83,60 @@ class Options(BaseModel):
         Free("per-branch: S for each branch. mixture: S for each position.", "NAME"),
     ] = "per-branch"
     grid: Annotated[
-        Literal["token", "sentence"], Fixed("A position at each token or sentence.", "UNIT")
-    ] = "token"
+        Literal["token", "sentence"] | None,
+        Fixed(
+            "A position at each token or sentence. Default: sentence for a response of over "
+            "1,000 tokens, and on an engine without token ids.",
+            "UNIT",
+        ),
+    ] = None
     every: Annotated[int, Field(ge=1), Free("Sample every N-th position.", "N")] = 1
     positions: Annotated[
         tuple[int, ...] | None, Free("Sample only these positions, such as 3 10-14.", "T...")
     ] = None
     force: Annotated[Any, Free("Your own branches, by position.", "T=TEXT")] = None
+    base: Annotated[
+        Literal["greedy", "sampled", "correct", "wrong"],
+        Fixed("The response to study: greedy, sampled, or the first correct or wrong one.", "KIND"),
+    ] = "greedy"
     base_path: Annotated[Any, Free("A response to study in place of the model's.", "TEXT")] = None
     threshold: Annotated[
         float, Field(ge=0.01, le=1), Fixed("The least probability of a branch.", "P")
     ] = 0.05
+    rest: Annotated[
+        bool | None,
+        Fixed("Make all tokens under the threshold one more branch, as new runs do by default."),
+    ] = None
     temperature: Annotated[float, Field(ge=0.01), Fixed("The rollouts' temperature.", "T")] = 1.0
+    top_p: Annotated[
+        float,
+        Field(gt=0, le=1),
+        Fixed("Sample from the likeliest tokens that add up to this.", "P"),
+    ] = 1.0
+    thinking: Annotated[
+        bool | None, Fixed("Switch the template's enable_thinking. Default: as the model has it.")
+    ] = None
     max_tokens: Annotated[
-        int | None, Field(ge=2), Fixed("The longest response. Default: 4096, or what fits.", "N")
+        int | None,
+        Field(ge=2),
+        Fixed(
+            "The longest response. Default: from the base path's length. "
+            "Raise it on a run to continue its cut-off rollouts.",
+            "N",
+        ),
     ] = None
     stop: Annotated[_Texts, Fixed("End a response at this text.", "TEXT")] = ()
     chat: Annotated[bool, Fixed("Use the chat template, or else continue plain text.")] = True
     instruct: Annotated[bool, Fixed("Add the options and how to answer to the prompt.")] = True
     seed: Annotated[int, Field(ge=0), Fixed("Every rollout's seed follows from this.", "N")] = 0
-    engine: Annotated[Any, Free("vllm or torch. Default: the best one installed.", "NAME")] = None
+    engine: Annotated[
+        Any,
+        Free(
+            "vllm, torch, openai (any compatible server), openrouter, together, fireworks, "
+            "deepinfra, novita or deepseek. Default: what the server is, or the best installed.",
+            "NAME",
+        ),
+    ] = None
     server: Annotated[_Texts, Free("The address of a running server.", "URL")] = ()
     engine_options: Annotated[
         Any, Free("The engine's own options, such as tensor_parallel_size=4.", "NAME=VALUE")
@@ -85,7 +144,9 @@ class Options(BaseModel):
     in_flight: Annotated[int | None, Free("The most rollouts under way at once.", "N")] = None
     timeout: Annotated[float, Free("How long to wait for a server.", "SECONDS")] = 3600.0
     shard: Annotated[Any, Free("Collect part I of N of the questions.", "I/N")] = None
-    check: Annotated[bool, Free("Stop if most of the preflight gives no outcome.")] = True
+    check: Annotated[
+        bool, Free("Stop if a base path is cut off, or most of the preflight gives no outcome.")
+    ] = True
     dry_run: Annotated[bool, Free("Stop after the preflight.")] = False
     load: Annotated[bool, Free("Return the rollouts, or else leave them on disk.")] = True
 

@@ -1,162 +1,255 @@
 """From questions to their prompts, base paths and grids."""
 
 import math
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from fpa_bayes.collection.asking import ASKING_ROOM, answer_in, ask
+from fpa_bayes.collection.base_paths import BasePath, base_paths, some
+from fpa_bayes.collection.conditions import Condition
+from fpa_bayes.collection.engine_pool import EnginePool, room
 from fpa_bayes.collection.grids import TokenPath, as_text, as_tokens, text_grid
 from fpa_bayes.collection.options import Options
 from fpa_bayes.collection.prompts import worded
 from fpa_bayes.collection.questions import Question
 from fpa_bayes.collection.run import Run
-from fpa_bayes.collection.text import before_stop, check_round_trip, without_end
+from fpa_bayes.collection.text import Pieces, before_stop, check_round_trip, without_end
 from fpa_bayes.data.response import CHARACTERS_IN_A_TOKEN
-from fpa_bayes.data.schema import OTHER
+from fpa_bayes.data.schema import CUT_OFF_LABEL, NOT_ANSWERS, OTHER
 from fpa_bayes.data.sentences import sentence_starts
-from fpa_bayes.engines.base import CUT_OFF, FAILED, Completion, Engine, Request, TokenEngine, Tokens
-from fpa_bayes.errors import FpaError, FpaWarning
+from fpa_bayes.engines.base import CUT_OFF, Engine, Prompt, Request, TokenEngine
+from fpa_bayes.errors import FpaError
 from fpa_bayes.io.runs.records import PreparedQuestion
 from fpa_bayes.outcomes.reader import Reader
+from fpa_bayes.outcomes.reasoning import visible_answer
 from fpa_bayes.progress import track
 
-DEFAULT_MAX_TOKENS = 4096
-ATTEMPTS = 5
+_SHORT_LIMIT, _REASONING_LIMIT, _LONG_LIMIT = 4096, 16_384, 32_768
+_LONGEST_ON_A_TOKEN_GRID = 1000
 _LEAST_ROOM = 8
-_NOTABLE_ERROR = 0.01
+_TEMPLATE_TOKENS = 512
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Draft:
-    """`asked` is the user's last turn, and `request` is for the base path."""
+    """A question under one condition. `asked` is the user's last turn."""
 
     question: Question
+    condition: Condition
     reader: Reader
+    engine: Engine
+    prompt: Prompt
     asked: str
-    request: Request
-    base: Completion | None = None
+    free: float
 
 
-def prepare(run: Run, readers: Mapping[str, Reader], engine: Engine) -> list[PreparedQuestion]:
-    if isinstance(engine, TokenEngine):
-        check_round_trip(engine.tokenizer)
-    drafts = {q.id: _draft(q, readers[q.id], run.settings, engine) for q in run.own_questions}
-    for _ in range(ATTEMPTS):
-        requests = [draft.request for draft in drafts.values() if not draft.base]
-        for done in track(engine.generate(requests), "Generating base paths", len(requests)):
-            if done.finish_reason != FAILED:
-                drafts[done.request.tag].base = done
-    prepared = [
-        _prepared(draft, run.settings, engine)
-        for draft in track(drafts.values(), "Finding branches", len(drafts))
+def prepare(run: Run, engines: EnginePool) -> list[PreparedQuestion]:
+    settings = run.settings
+    readers = {question.id: _reader(question, run) for question in run.own_questions}
+    context = max(_context(q, c, settings) for q in run.own_questions for c in run.conditions)
+    drafts: dict[str, list[_Draft]] = {name: [] for name in readers}
+    for condition in run.conditions:
+        engine = engines.started(condition.name, context)
+        if isinstance(engine, TokenEngine):
+            check_round_trip(engine.tokenizer)
+        elif settings.grid == "token":
+            raise FpaError("this engine has no token ids, so use --grid sentence")
+        for each in run.own_questions:
+            drafts[each.id].append(_draft(each, condition, readers[each.id], settings, engine))
+        first = drafts[run.own_questions[0].id][-1]
+        known = first.question.base_path if isinstance(first.question.base_path, str) else ""
+        engine.check_continues(first.prompt, first.prompt.without_opening(known))
+    paths = _paths(run, drafts)
+    cut = [name for name, path in paths.items() if path.finish_reason == CUT_OFF]
+    if cut and settings.check and not (settings.read_cut_off or settings.ask_model):
+        length = paths[cut[0]].length
+        is_full = length >= min(draft.free for draft in drafts[cut[0]])
+        raise FpaError(
+            f"the base path of {some(cut)} was cut off at {length:,} tokens, so it has no answer. "
+            f"{cut_off_remedy(is_full)}. To collect anyway, pass --no-check"
+        )
+    return [
+        prepared
+        for name in track(
+            [name for name in drafts if name in paths], "Finding branches", len(paths)
+        )
+        for prepared in _prepared(drafts[name], paths[name], run)
     ]
-    _warn(prepared, run.settings)
-    return prepared
 
 
-def room(prompt: Tokens, settings: Options, engine: Engine) -> float:
-    """How long a response can be. Past that, vLLM would silently shorten a request."""
-    return (engine.context_length or math.inf) - len(prompt) - ASKING_ROOM * settings.ask_model
+def cut_off_remedy(fills_context: bool) -> str:
+    if fills_context:
+        return (
+            "The context is too short for more: give the engine a longer one, or shorten the prompt"
+        )
+    return "Raise --max-tokens, or give a --stop string if the model never ends"
 
 
-def _draft(question: Question, reader: Reader, settings: Options, engine: Engine) -> _Draft:
-    wording, asked = worded(question, reader.instruction, settings)
-    prompt = engine.prompt(wording)
+def _reader(question: Question, run: Run) -> Reader:
+    try:
+        reader = run.outcomes.reader(question.choices, question.answer)
+        correct = reader.correct_label(question.answer)
+        if run.settings.base in ("correct", "wrong") and not (correct or question.base_path):
+            raise FpaError(f"--base {run.settings.base} needs the correct --answer")
+    except FpaError as error:
+        raise FpaError(f"{question.id}: {error}") from None
+    return reader
+
+
+def _context(question: Question, condition: Condition, settings: Options) -> int:
+    """Enough for the prompt and the response, since no token is shorter than a byte."""
+    wording, _ = worded(condition.applied(question), "", settings, condition.system)
+    limit = settings.max_tokens or max(_LONG_LIMIT, len(question.base_path or ()))
+    return len(str(wording).encode(errors="replace")) + _TEMPLATE_TOKENS + limit + ASKING_ROOM
+
+
+def _draft(
+    question: Question, condition: Condition, reader: Reader, settings: Options, engine: Engine
+) -> _Draft:
+    wording, asked = worded(
+        condition.applied(question), reader.instruction, settings, condition.system
+    )
+    prompt = engine.prompt(wording, thinking=settings.thinking)
     free = room(prompt.token_ids, settings, engine)
     if free < (settings.max_tokens or _LEAST_ROOM):
         raise FpaError(
             f"the context is too short: it holds {engine.context_length:,} tokens, and after the "
             f"prompt of {question.id} that leaves {max(free, 0):,} for a response of "
             f"{settings.max_tokens or _LEAST_ROOM:,}; lower --max-tokens, shorten the prompt, or "
-            "raise vLLM's max_model_len"
+            "give the engine a longer context"
         )
-    limit = settings.max_tokens or int(min(free, DEFAULT_MAX_TOKENS))
-    request = Request(
-        prompt, max_tokens=limit, temperature=0.0, stop=settings.stop, tag=question.id
-    )
-    if question.base_path is None:
-        return _Draft(question, reader, asked, request)
-    if isinstance(engine, TokenEngine):
-        ids = as_tokens(question.base_path, engine)
-        base = Completion(request, "supplied", length=len(ids), token_ids=ids)
-    else:
-        text = as_text(question.base_path)
-        base = Completion(request, "supplied", text, math.ceil(len(text) / CHARACTERS_IN_A_TOKEN))
-    if base.length > limit:
-        raise FpaError(
-            f"the base path of {question.id} has {base.length:,} tokens, and a response may have "
-            f"{limit:,}; raise --max-tokens"
-        )
-    return _Draft(question, reader, asked, request, base)
+    return _Draft(question, condition, reader, engine, prompt, asked, free)
 
 
-def _prepared(draft: _Draft, settings: Options, engine: Engine) -> PreparedQuestion:
-    question, reader, base, prompt = draft.question, draft.reader, draft.base, draft.request.prompt
-    if base is None or not base.length:
-        raise FpaError(f"the engine failed {ATTEMPTS} times to generate a base path; see its log")
-    fields: dict[str, Any]
-    if isinstance(engine, TokenEngine):
-        ids = tuple(base.token_ids or ())
-        path = TokenPath(prompt.token_ids, ids, engine, settings)
-        spoken = path.pieces.texts[: len(without_end(ids, engine))]
-        response, _ = before_stop("".join(spoken), settings.stop)
-        positions = range(len(ids)) if settings.grid == "token" else sentence_starts(spoken)
-        fields = {
-            "base_token_ids": ids,
-            "base_tokens": path.pieces.texts,
-            "base_decoded": engine.tokenizer.decode([ids])[0],
-            "grid": path.grid(positions, question),
-        }
-    else:
-        response, _ = before_stop(base.text, settings.stop)
-        density = len(base.text) / base.length
-        fields = {"characters_in_a_token": density, "grid": text_grid(response, question)}
-    unreadable = base.finish_reason == CUT_OFF and not settings.read_cut_off
-    answer = OTHER if unreadable else reader(prompt.opening + response)
+def _paths(run: Run, drafts: dict[str, list[_Draft]]) -> dict[str, BasePath]:
+    """Each question's base path: the one supplied, or else one from its first condition."""
+    settings, supplied, requests = run.settings, {}, {}
+    for name, (first, *others) in drafts.items():
+        for other in others:
+            if other.prompt.opening.strip() != first.prompt.opening.strip():
+                raise FpaError(
+                    f"the reply begins with {first.prompt.opening!r:.60} under "
+                    f"{first.condition.name} and {other.prompt.opening!r:.60} under "
+                    f"{other.condition.name}, so one base path can't follow both; end both "
+                    "conversations with the same assistant turn"
+                )
+        if first.question.base_path is not None:
+            supplied[name] = _supplied(first.question.base_path, first)
+            continue
+        limit = settings.max_tokens or int(min(_LONG_LIMIT, *(d.free for d in drafts[name])))
+        requests[name] = Request(
+            first.prompt, max_tokens=limit, temperature=0.0, stop=settings.stop, tag=name
+        )
+
+    def fits(name: str, path: BasePath) -> bool:
+        if settings.base in ("greedy", "sampled"):
+            return True
+        draft = drafts[name][0]
+        answer = _answer(draft, path, path.text, settings)
+        is_correct = answer == draft.reader.correct_label(draft.question.answer)
+        return answer not in NOT_ANSWERS and is_correct == (settings.base == "correct")
+
+    return supplied | base_paths(run, requests, first.engine, fits)
+
+
+def _supplied(path: str | tuple[int, ...], draft: _Draft) -> BasePath:
+    path = draft.prompt.without_opening(path) if isinstance(path, str) else path
+    if isinstance(draft.engine, TokenEngine):
+        ids = as_tokens(path, draft.engine)
+        return BasePath(length=len(ids), token_ids=ids, finish_reason="supplied")
+    length = math.ceil(len(path) / CHARACTERS_IN_A_TOKEN)
+    return BasePath(text=as_text(path), length=length, finish_reason="supplied")
+
+
+def _answer(draft: _Draft, path: BasePath, response: str, settings: Options) -> str:
+    reply, is_cut_off = draft.prompt.opening + response, path.finish_reason == CUT_OFF
+    answer = OTHER if is_cut_off and not settings.read_cut_off else draft.reader(reply)
     if answer == OTHER and settings.ask_model:
-        said = Request(prompt, response, fields.get("base_token_ids"), max_tokens=0, temperature=0)
-        [reply] = engine.generate([ask(said, prompt.opening + response, reader, engine)])
-        answer = answer_in(reply, reader)
-    prepared = PreparedQuestion(
-        name=question.id,
-        question=draft.asked,
-        facts=question.facts,
-        choices=question.choices,
-        outcomes=reader.outcomes,
-        correct_answer=reader.correct_label(question.answer),
-        dtype=engine.dtype,
-        prompt=prompt.text,
-        opening=prompt.opening,
-        prompt_token_ids=prompt.token_ids,
-        messages=tuple(map(dict, prompt.messages)),
-        max_tokens=draft.request.max_tokens,
-        base_response=response,
-        base_finish_reason=base.finish_reason,
-        base_answer=answer,
-        **fields,
-    )
-    for point in prepared.grid:
-        for branch in point.branches:
-            if branch.is_forced and prepared.room(point.position, branch) <= 0:
+        said = Request(draft.prompt, response, path.token_ids, max_tokens=0, temperature=0)
+        [asked] = draft.engine.generate([ask(said, reply, draft.reader, draft.engine)])
+        answer = answer_in(asked, draft.reader)
+    return CUT_OFF_LABEL if answer == OTHER and is_cut_off else answer
+
+
+def _prepared(drafts: Sequence[_Draft], path: BasePath, run: Run) -> list[PreparedQuestion]:
+    settings, first = run.settings, drafts[0]
+    question = first.question
+    response, layouts = _laid_out(drafts, path, settings)
+    is_reasoning = visible_answer(reply := first.prompt.opening + response) != reply
+    roomy = max(_REASONING_LIMIT if is_reasoning else _SHORT_LIMIT, 4 * path.length)
+    longest = min(roomy, max(_LONG_LIMIT, 2 * path.length), *(draft.free for draft in drafts))
+    if path.length > (limit := settings.max_tokens or int(longest)):
+        raise FpaError(
+            f"the base path of {question.id} has {path.length:,} tokens, and a response may have "
+            f"{limit:,}; raise --max-tokens, or give the engine a longer context"
+        )
+    answer = _answer(first, path, response, settings)
+    prepared = [
+        PreparedQuestion(
+            name=draft.condition.name_for(question, run.manifest.many_questions),
+            question_id=question.id if draft.condition.name else None,
+            condition=draft.condition.name,
+            model=draft.condition.model,
+            question=draft.asked,
+            facts=question.facts,
+            choices=question.choices,
+            outcomes=draft.reader.outcomes,
+            answer=question.answer,
+            correct_answer=draft.reader.correct_label(question.answer),
+            dtype=draft.engine.dtype,
+            prompt=draft.prompt.text,
+            opening=draft.prompt.opening,
+            prompt_token_ids=draft.prompt.token_ids,
+            messages=tuple(map(dict, draft.prompt.messages)),
+            thinking=draft.prompt.thinking,
+            max_tokens=limit,
+            base_response=response,
+            base_finish_reason=path.finish_reason,
+            base_answer=answer,
+            **layout,
+        )
+        for draft, layout in zip(drafts, layouts, strict=True)
+    ]
+    for position in question.force:
+        for branch in prepared[0].branches[position]:
+            if branch.is_forced and prepared[0].room(position, branch) <= 0:
                 note = f"the branch {branch.token!r:.60} leaves no room to go on"
                 raise FpaError(f"{note}; raise --max-tokens")
     return prepared
 
 
-def _warn(prepared: Sequence[PreparedQuestion], settings: Options) -> None:
-    notes = []
-    if cut := [question.name for question in prepared if question.base_finish_reason == CUT_OFF]:
-        notes.append(f"the base path of {', '.join(cut[:5])} was cut off; raise --max-tokens")
-    points = [point for question in prepared for point in question.grid]
-    if (error := max(point.prob_error for point in points)) > _NOTABLE_ERROR:
-        notes.append(
-            f"a server gives only 20 probabilities, from before temperature, so at temperature "
-            f"{settings.temperature:g} a branch's may be off by up to {error:.2g}. Their ratios, "
-            "which weight the curve, are exact, as are all of the engines in this process"
-        )
-    if any(sum(not branch.is_forced for branch in point.branches) in (20, 21) for point in points):
-        notes.append("vLLM lists 20 tokens a position, so a threshold this low may miss branches")
-    for note in notes:
-        warnings.warn(note, FpaWarning, stacklevel=3)
+def _laid_out(
+    drafts: Sequence[_Draft], path: BasePath, settings: Options
+) -> tuple[str, list[dict[str, Any]]]:
+    """The response, and its grid under each condition: in tokens if all share a tokenizer."""
+    first, ids = drafts[0], path.token_ids or ()
+    engines = [draft.engine for draft in drafts if isinstance(draft.engine, TokenEngine)]
+    spoken = [path.text]
+    if ids and isinstance(first.engine, TokenEngine):
+        pieces = Pieces(first.engine.tokenizer, first.prompt.token_ids, ids)
+        spoken = pieces.texts[: len(without_end(ids, first.engine))]
+    response, _ = before_stop("".join(spoken), settings.stop)
+    if not ids and not response.strip():
+        raise FpaError(f"the model gave an empty response to {first.question.id}")
+    encodings = {engine.tokenizer.encode(first.asked + response) for engine in engines}
+    if not ids or len(engines) < len(drafts) or len(encodings) > 1:
+        if settings.grid == "token":
+            raise FpaError("the conditions' models have different tokens, so use --grid sentence")
+        density, grid = len(response) / max(path.length, 1), text_grid(response, first.question)
+        layout = {"characters_in_a_token": density, "grid_of": "sentence", "grid": grid}
+        return response, [layout] * len(drafts)
+    names_tokens = settings.positions or first.question.force
+    is_long = len(ids) > _LONGEST_ON_A_TOKEN_GRID and not names_tokens
+    grid_of = settings.grid or ("sentence" if is_long else "token")
+    positions = range(len(ids)) if grid_of == "token" else sentence_starts(spoken)
+    paths = [
+        TokenPath(draft.prompt.token_ids, ids, positions, engine, settings)
+        for draft, engine in zip(drafts, engines, strict=True)
+    ]
+    [decoded] = engines[0].tokenizer.decode([ids])
+    shared = {"base_token_ids": ids, "base_tokens": pieces.texts, "base_decoded": decoded}
+    return response, [
+        shared | {"grid_of": grid_of, "grid": each.grid(pieces, first.question, paths)}
+        for each in paths
+    ]

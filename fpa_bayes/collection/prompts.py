@@ -9,16 +9,25 @@ from fpa_bayes.errors import FpaError
 from fpa_bayes.outcomes.options import letters
 
 
-def worded(question: Question, instruction: str, settings: Options) -> tuple[str | Messages, str]:
+def worded(
+    question: Question, instruction: str, settings: Options, system: str | None
+) -> tuple[str | Messages, str]:
     """What to give the engine, and the user's last turn in it."""
     if not settings.chat:
-        if question.prompt is None:
-            raise FpaError("a conversation needs the chat template; leave out --plain")
+        if question.prompt is None or system is not None or settings.thinking is not None:
+            raise FpaError(
+                "a conversation, a system prompt or --thinking needs the chat template; leave out "
+                "--plain"
+            )
         return question.prompt, question.prompt
-    if question.messages:
-        return [message.model_dump() for message in question.messages], question.text
-    text = _instructed(question, instruction) if settings.instruct else question.text
-    return [{"role": "user", "content": text}], text
+    text, turns = question.text, [message.model_dump() for message in question.messages or ()]
+    if not turns:
+        text = _instructed(question, instruction) if settings.instruct else text
+        turns = [{"role": "user", "content": text}]
+    if system is not None:
+        others = (turn for turn in turns if turn["role"] != "system")
+        turns = [{"role": "system", "content": system}, *others]
+    return turns, text
 
 
 def _instructed(question: Question, instruction: str) -> str:

@@ -3,19 +3,22 @@
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from fpa_bayes.collection.conditions import Condition, check_templates, conditions_of, described
 from fpa_bayes.collection.options import Options
-from fpa_bayes.collection.questions import Question, digest, load_questions
+from fpa_bayes.collection.questions import Question, default_rule, digest, load_questions
 from fpa_bayes.data.schema import FORMAT_VERSION
-from fpa_bayes.engines.choosing import EngineChoice
 from fpa_bayes.errors import FpaError
-from fpa_bayes.io.runs.records import Manifest, shard_folder
+from fpa_bayes.io.runs.records import Manifest, PreparedQuestion, shard_folder
 from fpa_bayes.io.runs.writing import stored_manifest
 from fpa_bayes.outcomes.named import Outcomes
+
+# Some servers keep only 32 bits of a seed, and take all ones for "random".
+_SEED_BITS = 31
 
 
 @dataclass(frozen=True)
@@ -25,36 +28,48 @@ class Run:
     questions: Sequence[Question]
     settings: Options
     outcomes: Outcomes
-    engine: EngineChoice
+    conditions: Sequence[Condition]
     manifest: Manifest
     shard: tuple[int, int] | None = None
 
     @classmethod
     def asked(cls, given: Options) -> Self:
+        out, prompt = given.out.expanduser(), given.prompt
+        if prompt is None and given.questions is None:
+            prompts = (each.get("prompt") for each in described(given.conditions).values())
+            prompt = next(prompts, None)
         fields = {
             name: getattr(given, name) for name in ("choices", "answer", "base_path", "force")
         }
-        questions = load_questions(given.prompt, given.questions, fields)
-        engine = EngineChoice(
-            given.engine, given.server, given.engine_options or {}, given.in_flight, given.timeout
-        )
-        out = given.out.expanduser()
-        stored = stored_manifest(out)
-        model = given.model or engine.default_model(stored.settings["model"] if stored else None)
-        settings = given.model_copy(update={"out": out, "model": model})
-        outcomes = Outcomes(
-            given.outcome, ask_model=given.ask_model, read_cut_off=given.read_cut_off
-        )
+        questions = load_questions(prompt, given.questions, fields, given.answers_are)
+        stored = manifest.settings if (manifest := stored_manifest(out)) else {}
+        conditions = conditions_of(given, stored)
+        check_templates(conditions, questions)
+        # What was left unsaid goes on as the run began.
+        unsaid = {
+            "grid": given.grid or stored.get("grid"),
+            "rest": stored.get("rest", True) if given.rest is None else given.rest,
+        }
+        settings = given.model_copy(update={"out": out, "model": conditions[0].model, **unsaid})
+        outcome = given.outcome
+        if outcome is None and not (stored and stored["outcome"] is None):
+            outcome = default_rule(questions)
+        outcomes = Outcomes(outcome, ask_model=given.ask_model, read_cut_off=given.read_cut_off)
         manifest = Manifest(
             format_version=FORMAT_VERSION,
             design=given.design,
             settings=settings.fixed()
-            | {"outcome": outcomes.described, "model_options": engine.model_options()},
+            | {
+                "outcome": outcomes.described,
+                "model_options": conditions[0].engine.model_options(),
+                "conditions": {c.name: c.record() for c in conditions if c.name} or None,
+                "seed_bits": stored.get("seed_bits", _SEED_BITS),
+            },
             many_questions=given.questions is not None,
             questions_digest=digest(questions),
         )
         shard = _shard(given.shard, len(questions))
-        return cls(questions, settings, outcomes, engine, manifest, shard)
+        return cls(questions, settings, outcomes, conditions, manifest, shard)
 
     @property
     def folder(self) -> Path:
@@ -68,6 +83,11 @@ class Run:
     def share(self) -> float:
         return len(self.own_questions) / len(self.questions)
 
+    def answers(self, prepared: Iterable[PreparedQuestion]) -> dict[str, str | None]:
+        """The correct answers as they were given. Format 1 kept only their labels."""
+        given = {question.id: question.answer for question in self.questions}
+        return {q.name: q.answer or given.get(q.name) or q.correct_answer for q in prepared}
+
     def manifests(self) -> dict[Path, Manifest]:
         """A shard has its own manifest, and shares one with the others in the folder above."""
         shared = self.manifest.model_copy(update={"shards": self.shard and self.shard[1]})
@@ -76,7 +96,7 @@ class Run:
     def seed_for(self, *key: str | int) -> int:
         """A seed that follows from the run's seed and `key` alone, unrelated to its neighbours'."""
         hashed = hashlib.blake2b(json.dumps([self.settings.seed, *key]).encode(), digest_size=8)
-        return int.from_bytes(hashed.digest()) >> 11
+        return int.from_bytes(hashed.digest()) >> 64 - self.manifest.settings["seed_bits"]
 
 
 def _shard(shard: Any, questions: int) -> tuple[int, int] | None:

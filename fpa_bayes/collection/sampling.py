@@ -1,203 +1,79 @@
-"""From the keys of rollouts to the rollouts themselves."""
+"""Keeping engines supplied with requests, and passing on what they finish."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
 
-from fpa_bayes.collection.asking import answer_in, ask
-from fpa_bayes.collection.preparing import ATTEMPTS
-from fpa_bayes.collection.run import Run
-from fpa_bayes.collection.text import BROKEN, before_stop, without_end
-from fpa_bayes.data.schema import OTHER
-from fpa_bayes.engines.base import (
-    CUT_OFF,
-    FAILED,
-    STOPPED,
-    Completion,
-    Engine,
-    Prompt,
-    Request,
-    TokenEngine,
-    Tokens,
-)
+from fpa_bayes.collection.base_paths import ATTEMPTS
+from fpa_bayes.collection.rolling_out import Job, Stem
+from fpa_bayes.engines.base import FAILED, Completion, Engine, Request
 from fpa_bayes.errors import FpaError
 from fpa_bayes.io.runs.journal import Key, Rollout
 from fpa_bayes.io.runs.ledger import Cell
-from fpa_bayes.io.runs.records import Branch, PreparedQuestion
-from fpa_bayes.outcomes.reader import Reader
 
-
-@dataclass(frozen=True)
-class _Stem:
-    """What the rollouts of one branch share. `said` is the response before the branch."""
-
-    cell: Cell
-    question: PreparedQuestion
-    branch: Branch
-    prompt: Prompt
-    said: str
-    prefix: str
-    prefix_ids: Tokens | None
-
-
-@dataclass(frozen=True)
-class _Job:
-    """With `asked`, the rollout exists already and the model is being asked for its answer."""
-
-    key: Key
-    stem: _Stem
-    attempt: int = 0
-    asked: Rollout | None = None
+type Refill = Callable[[int, bool], bool]
 
 
 class Sampler:
-    """Passes each rollout to `keep` as it arrives: twice, if its outcome has to wait."""
+    """Passes each rollout to `keep` as it arrives, and also before that if it takes more steps."""
 
     def __init__(
         self,
-        run: Run,
-        questions: Sequence[PreparedQuestion],
-        readers: Mapping[str, Reader],
-        engine: Engine,
+        engine_for: Callable[[str], Engine],
+        stem_of: Callable[[Cell], Stem],
         keep: Callable[[Rollout], None],
     ) -> None:
-        self._questions = {question.name: question for question in questions}
-        self._run, self._readers, self._engine, self._keep = run, readers, engine, keep
-        self._settings = run.settings
-        self._queue: deque[Iterator[_Job]] = deque()
-        self._stem: _Stem | None = None
+        self._engine_for, self._stem_of, self._keep = engine_for, stem_of, keep
+        self._queues: dict[Engine, deque[Iterator[Job]]] = {}
         self._in_flight, self._given_up = 0, False
 
-    def add(self, keys: Iterable[Key], waiting: Mapping[Key, Rollout]) -> None:
-        """Queue these rollouts. Those in `waiting` exist, and lack only their outcome."""
-        self._queue.append(self._jobs(keys, waiting))
+    def add(self, cell: Cell, keys: Iterable[Key], begun: Mapping[Key, Rollout]) -> None:
+        """Queue rollouts of one branch. Those that were `begun` go on from where they were."""
 
-    def run(self, refill: Callable[[int, bool], bool] = lambda *_: False) -> None:
-        """Empty the queue. `refill(free slots, is idle)` may add to it, and says whether it did."""
-        while not self._given_up and (self._queue or refill(self._engine.slots, True)):
-            with closing(self._engine.generate(self._requests(refill))) as replies:
-                for completion in replies:
-                    self._in_flight -= 1
-                    self._receive(completion.request.tag, completion)
+        def jobs() -> Iterator[Job]:
+            stem = self._stem_of(cell)
+            yield from (Job(key, stem, begun.get(key)) for key in keys)
+
+        self._queues.setdefault(self._engine_for(cell[0]), deque()).append(jobs())
+
+    def run(self, refill: Refill | None = None, slots: int = 1) -> None:
+        """Empty the queues. `refill(free slots, is idle)` may add to them, and says if it did."""
+        while not self._given_up and (
+            any(self._queues.values()) or (refill and refill(slots, True))
+        ):
+            for engine in [engine for engine, queue in self._queues.items() if queue]:
+                with closing(engine.generate(self._requests(engine, refill))) as replies:
+                    for completion in replies:
+                        self._in_flight -= 1
+                        self._receive(completion, self._queues[engine])
         if self._given_up:
             raise FpaError(
                 f"the engine aborted or failed a rollout {ATTEMPTS} times; see its log, then "
                 "run the same command to resume"
             )
 
-    def _requests(self, refill: Callable[[int, bool], bool]) -> Iterator[Request | None]:
+    def _requests(self, engine: Engine, refill: Refill | None) -> Iterator[Request | None]:
+        queue = self._queues[engine]
         while not self._given_up:
-            if not self._queue:
-                if not refill(max(self._engine.slots - self._in_flight, 1), False):
+            if not queue:
+                # Engines take turns, so this one goes on only until the others have a batch.
+                has_turn = sum(map(len, self._queues.values())) < engine.slots
+                if not (
+                    refill and has_turn and refill(max(engine.slots - self._in_flight, 1), False)
+                ):
                     yield None
-            elif (job := next(jobs := self._queue[0], None)) is None:
-                self._queue.remove(jobs)
-            elif request := self._request(job):
+            elif (job := next(queue[0], None)) is None:
+                queue.popleft()
+            elif request := job.next_request(self._keep):
                 self._in_flight += 1
                 yield request
 
-    def _jobs(self, keys: Iterable[Key], waiting: Mapping[Key, Rollout]) -> Iterator[_Job]:
-        for key in keys:
-            if self._stem is None or self._stem.cell != key[:3]:
-                self._stem = self._stem_of(key[:3])
-            if key in waiting:
-                self._read(_Job(key, self._stem), waiting[key])
-            else:
-                yield _Job(key, self._stem)
-
-    def _stem_of(self, cell: Cell) -> _Stem:
-        name, position, slot = cell
-        question = self._questions[name]
-        branch, said = question.branches[position][slot], question.said(position)
-        prompt = Prompt(
-            question.prompt or "", question.opening, question.prompt_token_ids, question.messages
-        )
-        ids = (
-            question.base_token_ids[:position] + branch.token_ids if question.base_tokens else None
-        )
-        return _Stem(cell, question, branch, prompt, said, said + branch.text, ids)
-
-    def _request(self, job: _Job) -> Request | None:
-        """None if the rollout ends with its branch, and so is finished at once."""
-        stem, settings = job.stem, self._settings
-        request = Request(
-            stem.prompt,
-            stem.prefix,
-            stem.prefix_ids,
-            max_tokens=stem.question.room(job.key.position, stem.branch),
-            temperature=settings.temperature,
-            seed=self._run.seed_for(*job.key, job.attempt),
-            stop=settings.stop,
-            tag=job,
-        )
-        if job.asked:
-            ids = stem.prefix_ids and stem.prefix_ids + (job.asked.token_ids or ())
-            said = replace(request, prefix=stem.said + job.asked.text, prefix_ids=ids)
-            reader = self._readers[job.key.question]
-            return ask(said, stem.question.opening + said.prefix, reader, self._engine)
-        # An engine would go on past an end token.
-        stopped = stem.branch.is_end or self._cut(stem, stem.branch.text)[1]
-        if stopped or request.max_tokens <= 0:
-            self._receive(job, Completion(request, STOPPED if stopped else CUT_OFF, logprob=0.0))
-            return None
-        return request
-
-    def _receive(self, job: _Job, done: Completion) -> None:
+    def _receive(self, done: Completion, queue: deque[Iterator[Job]]) -> None:
+        job: Job = done.request.tag
         if done.finish_reason == FAILED:
+            following: Job | None = job.retried()
             self._given_up |= job.attempt + 1 == ATTEMPTS
-            self._queue.appendleft(iter([replace(job, attempt=job.attempt + 1)]))
-        elif asked := job.asked:
-            outcome = answer_in(done, self._readers[job.key.question])
-            length, read = (
-                asked.length + done.length,
-                (asked.prompt_length or 0) + done.prompt_length,
-            )
-            self._keep(
-                replace(asked, outcome=outcome, length=length, prompt_length=read, token_ids=None)
-            )
         else:
-            text, stopped = self._cut(job.stem, self._text(job, done))
-            reason, ids = STOPPED if stopped else done.finish_reason, tuple(done.token_ids or ())
-            self._read(
-                job,
-                Rollout(
-                    job.key, None, done.length, reason, done.logprob, text, ids, done.prompt_length
-                ),
-            )
-
-    def _cut(self, stem: _Stem, text: str) -> tuple[str, bool]:
-        """An engine misses a stop string that begins in the prefix."""
-        if not self._settings.stop:
-            return text, False
-        reach = max(map(len, self._settings.stop)) - 1
-        tail = stem.said[-reach:] if reach else ""
-        kept, stopped = before_stop(tail + text, self._settings.stop)
-        return kept[len(tail) :], stopped
-
-    def _text(self, job: _Job, done: Completion) -> str:
-        stem, engine = job.stem, self._engine
-        if not (stem.branch.text.endswith(BROKEN) and stem.prefix_ids and done.token_ids):
-            return stem.branch.text + done.text
-        # The branch stops inside a character, so it has to be decoded together with the rest.
-        assert isinstance(engine, TokenEngine)
-        position = job.key.position
-        while position and not stem.question.base_tokens[position - 1]:
-            position -= 1
-        ids = without_end((*stem.prefix_ids[position:], *done.token_ids), engine)
-        return engine.tokenizer.decode([ids])[0]
-
-    def _read(self, job: _Job, rollout: Rollout) -> None:
-        response = job.stem.question.opening + job.stem.said + rollout.text
-        readable = rollout.finish_reason != CUT_OFF or self._settings.read_cut_off
-        outcome = None
-        try:
-            outcome = self._readers[job.key.question](response) if readable else OTHER
-            if outcome == OTHER and self._settings.ask_model:
-                outcome = None
-        finally:
-            # The rollout is paid for, so it is kept even if reading it fails.
-            ids = rollout.token_ids if outcome is None else None
-            self._keep(replace(rollout, outcome=outcome, token_ids=ids))
-        if outcome is None:
-            self._queue.appendleft(iter([_Job(job.key, job.stem, asked=rollout)]))
+            following = job.received(done, self._keep)
+        if following:
+            queue.appendleft(iter([following]))

@@ -97,3 +97,28 @@ def test_a_models_text_reaches_the_terminal_as_text(run_fpa, monkeypatch):
 def test_a_mistake_gets_one_message(collect, words, message):
     result = collect(*words)
     assert result.code == 1 and message in result.err
+
+
+def test_conditions_a_price_and_the_switches(collect):
+    words = ["--condition", "plain", "--condition", r"hint={prompt}\nTry east.", "--no-rest"]
+    words += ["--condition", "hint.system=Be brief.", "--price", "1", "2", "--top-p", "0.99"]
+    result = collect("Way?", "--choices", "west", "east", *words, "--base", "sampled")
+    assert result.code == 0 and " of input, $0.0" in result.err
+    hint = fpa.load("run")["hint"].attrs
+    assert "Be brief.<user>Way?\nTry east." in hint["prompt"]
+    settings = json.loads(hint["settings"])
+    assert (settings["rest"], settings["top_p"], settings["base"]) == (False, 0.99, "sampled")
+
+
+def test_answers_that_could_be_indices_or_texts_need_settling(collect, tmp_path):
+    row = {"question": "Way?", "choices": ["8", "2", "24", "120"], "answer": 2}
+    (tmp_path / "q.jsonl").write_text(json.dumps(row))
+    assert "--answers-are" in collect("--questions", "q.jsonl").err
+    assert collect("--questions", "q.jsonl", "--answers-are", "index").code == 0
+    assert fpa.load("run")["q0001"].attrs["correct_answer"] == "C"
+
+
+def test_control_codes_in_an_id_do_not_reach_the_terminal(collect, tmp_path):
+    (tmp_path / "q.jsonl").write_text(json.dumps({"id": "a\x1b[2J", "prompt": "Way?"}))
+    result = collect("--questions", "q.jsonl", "--max-tokens", 3)
+    assert result.code == 1 and "\x1b" not in result.err and "[2J" in result.err

@@ -24,6 +24,7 @@ def per_position(data):
 
 
 @pytest.mark.parametrize("design", ["per-branch", "mixture"])
+@pytest.mark.slow
 def test_the_curve_is_the_models_true_one(toy, design):
     data = toy(samples=1000, design=design)
     assert data.attrs["design"] == design
@@ -119,12 +120,13 @@ def test_prefixes_are_the_paths_own_ids_with_one_start_token(toy):
         assert engine.tokens_of(request).count(BOS) == 1
 
 
-def test_requests_come_by_question_and_position_with_seeds_far_apart(toy):
+def test_requests_come_by_question_and_position_with_distinct_seeds_of_31_bits(toy):
     engine = FakeEngine()
     toy(questions=[{"prompt": "One?"}, {"prompt": "Two?"}], engine=engine, samples=20)
     after_preflight = [request.tag.key[:2] for request in engine.rollout_requests[32:]]
     assert after_preflight == sorted(after_preflight)
-    assert np.diff(sorted(request.seed for request in engine.rollout_requests)).min() > 10_000
+    seeds = sorted(request.seed for request in engine.rollout_requests)
+    assert np.diff(seeds).min() > 100 and 2**30 < seeds[-1] < 2**31
 
 
 def test_the_seed_decides_the_rollouts_and_batching_does_not(toy, tmp_path):
@@ -168,14 +170,13 @@ def test_a_branch_may_be_half_a_character(toy):
 
 
 def test_a_cut_off_rollout_is_recorded_as_such(toy, tmp_path):
-    with pytest.warns(FpaWarning, match="base path of the question was cut off"):
-        data = toy(max_tokens=4, check=False, positions=[2, 3])
-        read = toy(max_tokens=4, read_cut_off=True, positions=[2, 3], out=tmp_path / "read")
+    data = toy(max_tokens=4, check=False, positions=[2, 3])
+    read = toy(max_tokens=4, read_cut_off=True, positions=[2, 3], out=tmp_path / "read")
     assert set(data["rollout_finish_reason"].values) == {"length"}
-    assert set(data["rollout_outcome"].values) == {"Other"}
+    assert set(data["rollout_outcome"].values) == {"Cut off"} == {data.attrs["base_answer"]}
     assert set(data["rollout_length"].values) == {0, 1}
     assert "Other" not in read["rollout_outcome"].values
-    assert reextract(data, read_cut_off=True).equals(read)
+    assert rollout_table(reextract(data, read_cut_off=True)) == rollout_table(read)
 
 
 @pytest.mark.parametrize("stop", [" (", "is ("])
@@ -204,7 +205,7 @@ def test_the_model_is_asked_only_where_the_answer_is_unclear(toy, tmp_path):
 def test_outcomes_can_be_extracted_again(toy, tmp_path):
     pattern = re.compile("left|right")
     again, direct = reextract(toy(answer="A"), pattern), toy(outcome=pattern, out=tmp_path / "b")
-    assert again.equals(direct)
+    assert rollout_table(again) == rollout_table(direct)
     assert again.attrs["base_answer"] == "left" and "correct_answer" not in again.attrs
     with pytest.raises(FpaError, match="no text"):
         reextract(direct.drop_vars("rollout_text"))
@@ -254,6 +255,11 @@ def test_shards_load_as_the_whole_run(toy, out, tmp_path):
         ({"shard": "1/4"}, "more than there are questions"),
         ({"engine": "llama.cpp"}, "unknown engine"),
         ({"engine": "torch"}, "name a --model"),
+        ({"top_p": 0}, "top_p is 0"),
+        ({"sample": 3}, "sample is 3; extra inputs"),
+        ({"price": 3}, "price is 3"),
+        ({"base": "correct"}, "needs the correct --answer"),
+        ({"thinking": False, "chat": False}, "needs the chat template"),
         ({"prompt": "  "}, "blank"),
         ({"samples": 10**7}, "too many rollouts"),
     ],

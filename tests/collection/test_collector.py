@@ -4,10 +4,10 @@ import json
 import pytest
 
 import fpa_bayes as fpa
-from fpa_bayes.collection import collector as module
 from fpa_bayes.collection.collector import Collector
 from fpa_bayes.collection.options import Options
 from fpa_bayes.collection.run import Run
+from fpa_bayes.io.runs import ledger
 from fpa_bayes.io.runs.journal import Lot
 from tests.engines.fakes import CHOICES, FakeEngine
 
@@ -47,9 +47,8 @@ def test_a_stream_refills_each_slot_as_it_frees_up(out):
 @pytest.mark.slow
 def test_the_journal_is_read_once(toy, monkeypatch):
     toy(samples=2, max_tokens=40)
-    reads, read = [], module.read_journal
-    for owner in ("collection.collector", "io.runs.reading"):
-        monkeypatch.setattr(f"fpa_bayes.{owner}.read_journal", lambda p: reads.append(p) or read(p))
+    reads, read = [], ledger.read_journal
+    monkeypatch.setattr(ledger, "read_journal", lambda path: reads.append(path) or read(path))
     assert toy(samples=None, budget=600, max_tokens=40).sizes["rollout"] > 100
     assert len(reads) == 1
 
@@ -60,4 +59,4 @@ def test_the_function_its_docstring_and_the_command_have_every_option(run_fpa):
     assert all(f"\n{name} : " in fpa.collect.__doc__ for name in names)
     usage = run_fpa("collect", "--help").out
     absent = {name for name in names if "--" + name.replace("_", "-") not in usage}
-    assert absent == {"prompt", "load", "engine_options"}
+    assert absent == {"prompt", "load", "engine_options", "conditions"}

@@ -3,16 +3,17 @@ from types import SimpleNamespace
 
 import pytest
 
+import fpa_bayes as fpa
 from fpa_bayes.collection import collector
 from fpa_bayes.collection.preflight import spread_sample
 from fpa_bayes.errors import FpaError
-from tests.engines.fakes import FakeEngine
+from tests.engines.fakes import FakeEngine, FakeTextEngine
 
 RAMBLING = {" and on": {" and on": 1.0}, "I think": {" right": 1.0}}
-pytestmark = pytest.mark.filterwarnings("ignore:the base path")
+ON_AND_ON = {"base_path": "I think right and on"}
 
 
-def test_a_dry_run_forecasts_the_real_one_and_stores_nothing(toy, out, capsys):
+def test_a_dry_run_forecasts_the_real_one_and_leaves_the_folder_free(toy, out, capsys):
     engine = FakeEngine()
     expected = toy(samples=200, dry_run=True, engine=engine)
     assert len(engine.rollout_requests) <= 32 and not list(out.glob("[!.]*"))
@@ -55,8 +56,14 @@ def test_the_shares_are_those_of_the_rollouts(toy):
     ("settings", "message"),
     [
         ({"outcome": re.compile("north")}, "were unparseable, such as one that ends '.*answer is"),
-        ({"engine": FakeEngine(RAMBLING), "max_tokens": 20}, "cut off at 20 tokens. Raise --max"),
-        ({"engine": FakeEngine(RAMBLING, context_length=130)}, "The context is too short"),
+        (
+            {"engine": FakeEngine(RAMBLING), "max_tokens": 20, **ON_AND_ON},
+            "were cut off at 20 tokens. Raise --max",
+        ),
+        (
+            {"engine": FakeEngine(RAMBLING, context_length=130), **ON_AND_ON},
+            "were cut off.*The context is too short",
+        ),
         ({"engine": FakeEngine(context_length=50)}, "the context is too short: it holds 50"),
     ],
 )
@@ -64,3 +71,44 @@ def test_it_stops_with_the_cause_and_leaves_the_folder_free(toy, settings, messa
     with pytest.raises(FpaError, match=message):
         toy(**settings)
     assert toy().sizes["rollout"] == 45
+
+
+@pytest.mark.parametrize("design", ["per-branch", "mixture"])
+def test_a_dry_runs_rollouts_and_base_path_are_kept_for_the_real_run(toy, out, tmp_path, design):
+    dry, real, direct = FakeEngine(), FakeEngine(), FakeEngine()
+    toy(samples=500, dry_run=True, engine=dry, design=design)
+    toy(dry_run=True, temperature=0.5, design=design)
+    data = toy(samples=40, engine=real, design=design)
+    whole = toy(samples=40, engine=direct, design=design, out=tmp_path / "direct")
+    assert len(dry.requests) > 20
+    assert len(dry.requests) + len(real.requests) == len(direct.requests)
+    assert data.identical(whole) and fpa.load(out).identical(whole)
+
+
+def test_a_failed_preflight_fails_again_and_its_rollouts_are_not_lost(toy):
+    engine, run = FakeEngine(), {"outcome": re.compile("north"), "samples": 2}
+    for _ in range(2):
+        with pytest.raises(FpaError, match="18 were unparseable"):
+            toy(engine=engine, **run)
+    assert toy(engine=engine, check=False, **run).sizes["rollout"] == 18
+    assert len(engine.requests) == len({request.seed for request in engine.requests}) == 15
+
+
+def test_a_price_counts_the_prefix(toy, capsys):
+    expected = toy(samples=3, price=(2, 10), dry_run=True)
+    data = toy(samples=3)
+    read, generated = int(data["rollout_prompt_length"].sum()), int(data["rollout_length"].sum())
+    assert read > 21 * len(data.attrs["question"]) * 0.8
+    assert expected.cost == pytest.approx((2 * read + 10 * generated) / 1e6)
+    assert f"{read:,} of input, $0.00" in capsys.readouterr().err
+
+
+def test_an_endpoint_that_does_not_continue_is_refused_before_any_spending(toy):
+    def refuse(prompt, response=""):
+        raise FpaError("it starts a new turn")
+
+    engine = FakeTextEngine()
+    engine.check_continues = refuse
+    with pytest.raises(FpaError, match="new turn"):
+        toy(engine=engine)
+    assert not engine.requests

@@ -24,7 +24,7 @@ from tests.engines.mock_server import MockServer
 
 
 def journalled(out):
-    entries = read_journal(out / "journal.jsonl")
+    entries = (entry for _, entry in read_journal(out / "journal.jsonl"))
     return [entry.key for entry in entries if isinstance(entry, Rollout) and entry.outcome]
 
 

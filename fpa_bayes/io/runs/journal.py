@@ -1,15 +1,17 @@
 """The lines of a run's journal, and reading them. See docs/run-folder.md."""
 
 import json
-import warnings
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, TypeAdapter
 
-from fpa_bayes.errors import FpaError, FpaWarning
+# Quotes inside text are escaped, so nothing else looks like this.
+_ENTRY_START = re.compile(rb'(?={"(?:key|number)":)')
 
 
 class Key(NamedTuple):
@@ -18,7 +20,7 @@ class Key(NamedTuple):
     question: str
     position: int
     branch: int
-    index_in_branch: int
+    index_in_branch: Annotated[int, Field(ge=0, lt=10**8)]
 
 
 class Lot(NamedTuple):
@@ -31,17 +33,25 @@ class Lot(NamedTuple):
 
 @dataclass(frozen=True)
 class Order:
-    """Rollouts that were decided on together, written down before any of them is generated."""
+    """Rollouts that were decided on together, written down before any of them is generated.
+
+    One that `mends` takes the place of whatever orders were lost to damage before it.
+    """
 
     number: int
     lots: tuple[Lot, ...]
     plan: dict[str, Any] = field(default_factory=dict)
+    mends: bool = False
     kind: Literal["order"] = "order"
 
 
 @dataclass(frozen=True)
 class Rollout:
-    """`text` starts with the branch. Without an `outcome`, a later line of this key supplies it."""
+    """`text` starts with the branch. Without an `outcome`, a later line of this key supplies it.
+
+    A line that `replaces` counts in place of earlier ones. `limit` is the token limit under which
+    the rollout was cut off for good.
+    """
 
     key: Key
     outcome: str | None
@@ -49,41 +59,44 @@ class Rollout:
     finish_reason: str
     logprob: float | None
     text: str
-    token_ids: tuple[int, ...] | None = None
+    token_ids: Sequence[int] | None = None
     prompt_length: int | None = None
+    limit: int | None = None
+    replaces: bool = False
     kind: Literal["rollout"] = "rollout"
+
+
+class Damage(NamedTuple):
+    """A line that could not be read, by its size in bytes."""
+
+    size: int
 
 
 type Entry = Order | Rollout
 
 
 def to_line(entry: Entry) -> bytes:
-    return json.dumps(vars(entry), separators=(",", ":")).encode() + b"\n"
+    fields = {name: value for name, value in vars(entry).items() if value is not False}
+    return json.dumps(fields, separators=(",", ":"), default=list).encode() + b"\n"
 
 
-def read_journal(path: Path) -> Iterator[Entry]:
-    """The journal's entries. A damaged line is passed over, and so is bought again on resuming."""
+def read_journal(path: Path) -> Iterator[tuple[int, Entry | Damage]]:
+    """The journal's entries, with the numbers of their lines."""
     if not path.exists():
         return
     parser: TypeAdapter[Entry] = TypeAdapter(
         Annotated[Order | Rollout, Field(discriminator="kind")]
     )
-    orders = 0
     with path.open("rb") as file:
         for number, line in enumerate(file, start=1):
             try:
-                entry = parser.validate_python(json.loads(line))
+                yield number, parser.validate_python(json.loads(line))
             except ValueError:
                 # A last line without its end is being written, or was when the run stopped.
-                if line.endswith(b"\n"):
-                    note = f"{path}, line {number} is damaged, and was passed over"
-                    warnings.warn(note, FpaWarning, stacklevel=2)
-                continue
-            if isinstance(entry, Order):
-                if entry.number != orders:
-                    raise FpaError(
-                        f"{path.name}, line {number}: order {entry.number} stands where order "
-                        f"{orders} should; restore the file from a copy"
-                    )
-                orders += 1
-            yield entry
+                if line.endswith(b"\n") and line.strip():
+                    yield number, Damage(len(line))
+                # Damage to a line's end joins it to the next, and either may still be whole.
+                for part in _ENTRY_START.split(line):
+                    with suppress(ValueError):
+                        whole = part[: part.rindex(b'"}') + 2]
+                        yield number, parser.validate_python(json.loads(whole))

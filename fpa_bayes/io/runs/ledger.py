@@ -1,45 +1,106 @@
 """What a run has ordered and what it has got, kept up to date as its journal is read or written."""
 
+import random
+import warnings
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from fpa_bayes.io.runs.journal import Entry, Key, Lot, Order, Rollout
+from fpa_bayes.errors import FpaError, FpaWarning
+from fpa_bayes.io.runs.journal import Damage, Entry, Key, Lot, Order, Rollout, read_journal
+from fpa_bayes.io.runs.records import JOURNAL_FILE, PreparedQuestion
 
 type Cell = tuple[str, int, int]
 
+_SHORTEST_LINE = 120
+
 
 class Ledger:
-    """`waiting` rollouts were begun. Unless it `keeps` them, a finished one takes one bit."""
+    """`waiting` rollouts were begun. Unless it `keeps` them, a finished one takes one bit.
 
-    def __init__(self, keeps: bool = True) -> None:
+    A finished rollout waits again if it `goes_on`, as one cut off under a lower limit does.
+    """
+
+    def __init__(
+        self, keeps: bool = True, goes_on: Callable[[Rollout], bool] = lambda _: False
+    ) -> None:
         self.lots: list[Lot] = []
         self.plans: list[dict[str, Any]] = []
         self.ordered: Counter[Cell] = Counter()
         self.waiting: dict[Key, Rollout] = {}
         self.rollouts: dict[Key, Rollout] = {}
-        self._keeps = keeps
+        self.next_order = 0
+        self.mending: Order | None = None
+        self._keeps, self._goes_on = keeps, goes_on
         self._finished: defaultdict[Cell, int] = defaultdict(int)
+        self._most_lost = 0
+
+    def read(self, folder: Path, questions: Iterable[PreparedQuestion]) -> Iterator[Rollout]:
+        """Enter a journal, and yield its finished rollouts. A damaged line loses only itself."""
+        slots = {(q.name, at.position): len(at.branches) for q in questions for at in q.grid}
+        damaged: dict[int, int] = {}
+        strangers = 0
+        for line, entry in read_journal(folder / JOURNAL_FILE):
+            if isinstance(entry, Damage):
+                damaged[line] = 1 + entry.size // _SHORTEST_LINE
+            elif not all(0 <= b < slots.get((q, at), 0) for q, at, b in _cells(entry)):
+                damaged[line], strangers = 1, strangers + 1
+            elif isinstance(entry, Rollout):
+                if self.enter(entry):
+                    yield entry
+            else:
+                if entry.mends:
+                    damaged.clear()
+                elif entry.number != self.next_order and not damaged:
+                    damaged[line] = 0
+                self.enter(entry)
+        if strangers > 2:
+            raise FpaError(f"{JOURNAL_FILE} belongs to another run: its branches differ")
+        if damaged:
+            self._most_lost = sum(damaged.values())
+            self.mending = Order(self.next_order, self._unordered(), mends=True)
+            self.enter(self.mending)
+            lines = ", ".join(map(str, list(damaged)[:5])) + ", …" * (len(damaged) > 5)
+            warnings.warn(
+                f"{folder / JOURNAL_FILE}: line {lines} is damaged, and was passed over. Run the "
+                "same collect command again to buy what it held",
+                FpaWarning,
+                stacklevel=2,
+            )
+
+    def _unordered(self) -> tuple[Lot, ...]:
+        """Lots for rollouts whose order was lost. Shuffled, they are a mixture's draws again."""
+        branches = defaultdict(list)
+        for cell, bits in sorted(self._finished.items()):
+            branches[cell[:2]] += [cell[2]] * (bits.bit_length() - self.ordered[cell])
+        shuffle = random.Random(0).sample
+        return tuple(Lot(*at, tuple(shuffle(b, len(b)))) for at, b in branches.items() if b)
 
     def enter(self, entry: Entry) -> bool:
         """Whether the entry finishes a rollout."""
         if isinstance(entry, Order):
+            self.next_order = entry.number + 1
             self.plans.append(entry.plan)
             self.lots += entry.lots
-            for question, position, branches in entry.lots:
-                self.ordered.update((question, position, branch) for branch in branches)
+            self.ordered.update(_cells(entry))
             return False
         key = entry.key
-        if self.is_finished(key):
+        if self.is_finished(key) and not entry.replaces:
             return False
-        if entry.outcome is None:
-            self.waiting[key] = entry
-            return False
-        self.waiting.pop(key, None)
-        self._finished[key[:3]] |= 1 << key.index_in_branch
-        if self._keeps:
-            self.rollouts[key] = entry
-        return True
+        if entry.outcome is None or self._goes_on(entry):
+            ids = None if entry.token_ids is None else array("I", entry.token_ids)
+            replaces = entry.replaces or entry.outcome is not None
+            self.waiting[key] = replace(entry, outcome=None, token_ids=ids, replaces=replaces)
+            self._finished[key[:3]] &= ~(1 << key.index_in_branch)
+        else:
+            self.waiting.pop(key, None)
+            self._finished[key[:3]] |= 1 << key.index_in_branch
+        if self._keeps and entry.outcome is not None:
+            self.rollouts[key] = replace(entry, token_ids=None) if entry.token_ids else entry
+        return key not in self.waiting
 
     def is_finished(self, key: Key) -> bool:
         return bool(self._finished[key[:3]] >> key.index_in_branch & 1)
@@ -69,15 +130,29 @@ class Ledger:
 
         Which rollouts have finished depends on their length, and length predicts the outcome.
         Where the sequence is cut depends only on rollouts up to the cut, so no later short one
-        gets in.
+        gets in. As many gaps as damaged lines can account for are passed over.
         """
-        usable = defaultdict(list)
-        for keys in keys_by_lot(self.lots, Counter()):
+        usable, cut, lost = defaultdict(list), set(), 0
+        for lot, keys in zip(self.lots, keys_by_lot(self.lots, Counter()), strict=True):
+            if lot.question in cut:
+                continue
             found = [self.rollouts[key] for key in keys if key in self.rollouts]
-            if len(found) < len(keys) or any(map(lacks, found)):
-                break
-            usable[keys[0].question] += found
+            gaps = len(keys) - len(found)
+            if lost + gaps > self._most_lost or any(map(lacks, found)):
+                cut.add(lot.question)
+            else:
+                usable[lot.question] += found
+                lost += gaps
         return usable
+
+
+def cells_of(lots: Iterable[Lot]) -> Iterator[Cell]:
+    """A cell for each rollout."""
+    return ((name, position, branch) for name, position, branches in lots for branch in branches)
+
+
+def _cells(entry: Entry) -> Iterable[Cell]:
+    return cells_of(entry.lots) if isinstance(entry, Order) else [entry.key[:3]]
 
 
 def keys_by_lot(lots: Iterable[Lot], ordered: Counter[Cell]) -> Iterator[list[Key]]:

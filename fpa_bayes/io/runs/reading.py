@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,10 @@ from fpa_bayes.data.building import build_dataset, build_tree
 from fpa_bayes.data.facts import with_facts
 from fpa_bayes.data.schema import NO_ID, Data
 from fpa_bayes.errors import FpaError, FpaWarning
-from fpa_bayes.io.runs.journal import Rollout, read_journal
+from fpa_bayes.io.runs.journal import Rollout
 from fpa_bayes.io.runs.ledger import Ledger
 from fpa_bayes.io.runs.readings import read_readings
 from fpa_bayes.io.runs.records import (
-    JOURNAL_FILE,
     MANIFEST_FILE,
     Manifest,
     PreparedQuestion,
@@ -27,7 +27,7 @@ from fpa_bayes.io.runs.records import (
 )
 
 _ATTRIBUTES = (
-    *("question", "prompt", "dtype", "condition", "correct_answer"),
+    *("question", "prompt", "dtype", "question_id", "condition", "correct_answer"),
     *("base_answer", "base_response", "base_finish_reason"),
 )
 
@@ -37,10 +37,9 @@ def read_run(path: Path) -> Data:
     manifest = read_manifest(path)
     named: dict[str, xr.Dataset] = {}
     for folder in _shards(path, manifest) if manifest.shards else [path]:
-        ledger = Ledger()
-        for entry in read_journal(folder / JOURNAL_FILE):
-            ledger.enter(entry)
-        own = datasets(folder, manifest, read_prepared(folder), ledger)
+        ledger, questions = Ledger(), list(read_prepared(folder))
+        deque(ledger.read(folder, questions), maxlen=0)
+        own = datasets(folder, manifest, questions, ledger)
         if (usable := sum(data.sizes["rollout"] for data in own.values())) < ledger.ordered.total():
             warnings.warn(
                 f"{folder} is unfinished: {usable:,} of its {ledger.ordered.total():,} rollouts "
@@ -57,7 +56,8 @@ def as_loaded(named: dict[str, xr.Dataset], manifest: Manifest) -> Data:
     started = {name: data for name, data in named.items() if data.sizes["rollout"]} or named
     if not started:
         raise FpaError("none of the run's shards is in this folder yet")
-    return build_tree(started) if manifest.many_questions else next(iter(started.values()))
+    is_tree = manifest.many_questions or manifest.settings.get("conditions")
+    return build_tree(started) if is_tree else next(iter(started.values()))
 
 
 def datasets(
@@ -67,10 +67,17 @@ def datasets(
     readings = read_readings(folder)
     usable = ledger.usable(readings.lacks)
     plan = {name: value for plan in ledger.plans for name, value in plan.items()}
-    return {
-        each.name: readings.attached(_dataset(manifest, each, usable[each.name], plan), each.name)
-        for each in questions
-    }
+    planned: defaultdict[str, Counter[int]] = defaultdict(Counter)
+    for (name, position, _), count in ledger.ordered.items():
+        planned[name][position] += count
+    named = {}
+    for question in questions:
+        name = question.name
+        data = _dataset(manifest, question, usable[name], plan)
+        if len(usable[name]) < planned[name].total():
+            data["planned"] = "position", [planned[name][at.position] for at in question.grid]
+        named[name] = readings.attached(data, name)
+    return named
 
 
 def _shards(path: Path, manifest: Manifest) -> list[Path]:
@@ -99,10 +106,15 @@ def _dataset(
         for slot, branch in enumerate(point.branches)
     }
     row_of = {cell: row for row, cell in enumerate(cells)}
-    try:
-        rows = [row_of[rollout.key.position, rollout.key.branch] for rollout in rollouts]
-    except KeyError:
-        raise FpaError(f"{JOURNAL_FILE} belongs to another run: its branches differ") from None
+    rows = [row_of[rollout.key.position, rollout.key.branch] for rollout in rollouts]
+    sampled = {rollout.key[1:3] for rollout in rollouts}
+    edits = [
+        edit.model_dump()
+        for edit in question.interventions
+        if {(edit.position, edit.branch), (edit.position, edit.control_branch)} <= sampled
+    ]
+    own = {"max_tokens": question.max_tokens, "grid": question.grid_of, "model": question.model}
+    settings = manifest.settings | plan | {name: value for name, value in own.items() if value}
     has_tokens = bool(question.base_tokens)
     names = ["outcome", "length", "finish_reason", "text", *["logprob"] * has_tokens]
     columns = {name: [getattr(rollout, name) for rollout in rollouts] for name in names}
@@ -119,9 +131,10 @@ def _dataset(
         outcomes=question.outcomes,
         base_tokens=question.base_tokens or None,
         base_token_ids=question.base_token_ids,
-        settings=manifest.settings | plan | {"max_tokens": question.max_tokens},
+        settings=settings,
         position_unit="token" if has_tokens else "character",
-        model=manifest.settings["model"],
+        model=settings["model"],
+        interventions=json.dumps(edits) if edits else None,
         choices=json.dumps(question.choices) if question.choices else None,
         opening=question.opening or None,
         branch_prob_error=max(point.prob_error for point in question.grid) if has_tokens else None,

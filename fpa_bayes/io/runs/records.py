@@ -4,7 +4,7 @@ Format 2 only adds to format 1, so each field's default is its meaning there.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
@@ -18,6 +18,7 @@ from fpa_bayes.errors import FpaError
 MANIFEST_FILE = "run.json"
 QUESTIONS_FILE = "questions.jsonl"
 JOURNAL_FILE = "journal.jsonl"
+_SETTINGS_OF_FORMAT_1: Any = {"rest": False, "top_p": 1.0, "base": "greedy", "seed_bits": 53}
 
 
 class Record(BaseModel):
@@ -35,10 +36,12 @@ class Manifest(Record):
     shards: int | None = None
 
     def differences(self, other: "Manifest") -> list[str]:
-        """What keeps `other` from being the same run."""
+        """What keeps `other` from being the same run. Each question has its own token limit."""
         old, new = (m.settings | {"design": m.design, "shards": m.shards} for m in (self, other))
         changes = [
-            f"{k} was {old.get(k)!r} and is now {v!r}" for k, v in new.items() if old.get(k) != v
+            f"{name} was {old.get(name)!r} and is now {value!r}"
+            for name, value in new.items()
+            if old.get(name) != value and name != "max_tokens"
         ]
         if not changes and len({(m.questions_digest, m.many_questions) for m in (self, other)}) > 1:
             return ["its prompts, choices, answers, base paths or forced branches differ"]
@@ -53,7 +56,10 @@ class Branch(Record):
     text: str = ""
     prob: float | None = None
     is_base: bool = False
+    is_rest: bool = False
     is_forced: bool = False
+    is_cue: bool = False
+    is_edit: bool = False
     is_end: bool = False
 
 
@@ -65,6 +71,19 @@ class Position(Record):
     branches: tuple[Branch, ...]
 
 
+class Intervention(Record):
+    """An edit of the characters from `start` to `end`, and the two branches that test it."""
+
+    kind: Literal["insert", "replace", "delete"]
+    start: int
+    end: int
+    text: str
+    replaced: str
+    position: int
+    branch: int
+    control_branch: int
+
+
 class PreparedQuestion(Record):
     """A prompt, its base path and its grid. Without `base_tokens`, positions count characters.
 
@@ -74,17 +93,21 @@ class PreparedQuestion(Record):
     """
 
     name: str
+    question_id: str | None = None
     condition: str | None = None
+    model: str | None = None
     question: str
     facts: dict[str, bool | float | str] = {}
     choices: tuple[str, ...]
     outcomes: tuple[str, ...]
+    answer: str | None = None
     correct_answer: str | None
     dtype: str | None = None
     prompt: str | None = None
     opening: str
     prompt_token_ids: tuple[int, ...]
     messages: tuple[dict[str, str], ...] = ()
+    thinking: bool | None = None
     max_tokens: int
     base_token_ids: tuple[int, ...] = ()
     base_tokens: tuple[str, ...] = ()
@@ -93,7 +116,22 @@ class PreparedQuestion(Record):
     base_finish_reason: str
     base_answer: str
     characters_in_a_token: float | None = None
+    grid_of: Literal["token", "sentence"] | None = None
     grid: tuple[Position, ...]
+    interventions: tuple[Intervention, ...] = ()
+
+    def changed(self, **fields: Any) -> "PreparedQuestion":
+        """A copy without the cached properties, which `model_copy` would carry over."""
+        return PreparedQuestion(**dict(self) | fields)
+
+    def with_branches(self, added: Mapping[int, Iterable[Branch]]) -> "PreparedQuestion":
+        """New branches go last at their positions, so that the others keep their numbers."""
+
+        def extended(point: Position) -> Position:
+            branches = dict.fromkeys([*point.branches, *added.get(point.position, ())])
+            return point.model_copy(update={"branches": tuple(branches)})
+
+        return self.changed(grid=tuple(map(extended, self.grid)))
 
     @cached_property
     def branches(self) -> dict[int, tuple[Branch, ...]]:
@@ -137,6 +175,8 @@ def read_manifest(folder: Path) -> Manifest:
     try:
         content = dict(json.loads((folder / MANIFEST_FILE).read_bytes()))
         check_format_version(content)
+        if content["format_version"] == 1:
+            content["settings"] = _SETTINGS_OF_FORMAT_1 | content.get("settings")
         return Manifest.model_validate(content)
     except FpaError:
         raise

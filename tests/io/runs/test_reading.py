@@ -21,6 +21,7 @@ def keep_lines(folder, keep):
     journal.write_text("".join(line for line in lines if keep(json.loads(line))))
 
 
+@pytest.mark.slow
 def test_a_version_1_folder_opens(stored, tmp_path):
     data = fpa.load(stored)
     assert "".join(data["base_token"].values) == "I think left. The answer is (A).<eos>"
@@ -63,6 +64,7 @@ def test_unfinished_shards_of_version_1_open_and_resume(root, tmp_path):
     assert after["b"].sizes["rollout"] == 72 and len(engine.requests) < 30
 
 
+@pytest.mark.slow
 def test_an_unfinished_adaptive_run_of_version_1_opens_and_resumes(root, tmp_path):
     out = shutil.copytree(root / "tests/stored/run-v1-adaptive", tmp_path / "run")
     with pytest.warns(FpaWarning, match="65 of its 80"):
@@ -87,7 +89,7 @@ def test_a_half_finished_run_does_not_favour_short_rollouts(tmp_path):
     assert np.mean(arrived) > 0.75, "what has arrived is biased: the true share is 0.61"
     with pytest.warns(FpaWarning, match="200 of its 600 rollouts are loaded"):
         tree = fpa.load(tmp_path)
-    assert list(tree.children) == ["q0001"]
+    assert list(tree.children) == ["q0001"] and "planned" not in tree["q0001"]
     assert rollout_table(tree["q0001"]) == rollout_table(whole["q0001"])
 
 
@@ -96,6 +98,7 @@ def test_a_run_with_no_finished_position_has_its_grid(stored):
     with pytest.warns(FpaWarning, match="0 of its 18"):
         data = fpa.load(stored)
     assert data.sizes["position"] == 6 and data["counts"].sum() == 0
+    assert data["planned"].values.tolist() == [2, 4, 2, 4, 4, 2]
 
 
 def test_a_doubled_line_counts_once(stored):
@@ -111,7 +114,6 @@ def test_a_doubled_line_counts_once(stored):
         ("run.json", "}", "", r"run\.json is damaged"),
         ("questions.jsonl", "grid", "gird", r"questions\.jsonl, line 1 is damaged"),
         ("questions.jsonl", '"position":5', '"position":9', "belongs to another run"),
-        ("journal.jsonl", '"number":0', '"number":1', "line 1: order 1 stands where order 0"),
     ],
 )
 def test_damage_is_named(stored, name, old, new, message):

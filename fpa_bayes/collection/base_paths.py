@@ -1,0 +1,133 @@
+"""Generating the responses that a run studies."""
+
+import hashlib
+import json
+import warnings
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from pydantic import BaseModel
+
+from fpa_bayes.collection.run import Run
+from fpa_bayes.engines.base import CUT_OFF, FAILED, Engine, Request
+from fpa_bayes.errors import FpaError, FpaWarning
+from fpa_bayes.progress import Meter
+
+ATTEMPTS = 5
+# Samples are taken in waves, so that a hard question does not wait for 32 responses in a row.
+_WAVES = (range(1), range(1, 2), range(2, 4), range(4, 8), range(8, 16), range(16, 32))
+_CACHE_FILE = ".base-paths.jsonl"
+
+
+class BasePath(BaseModel):
+    text: str = ""
+    length: int = 0
+    token_ids: tuple[int, ...] | None = None
+    finish_reason: str = CUT_OFF
+
+
+def base_paths(
+    run: Run, requests: Mapping[str, Request], engine: Engine, fits: Callable[[str, BasePath], bool]
+) -> dict[str, BasePath]:
+    """For each question, the first response that `fits`. A question with none is left out."""
+    settings, found = run.settings, {}
+    generator = _Generator(run, engine)
+    for wave in _WAVES:
+        tries = [
+            replace(
+                request,
+                temperature=settings.temperature,
+                top_p=settings.top_p,
+                seed=run.seed_for(name, "base", number),
+            )
+            if settings.base != "greedy"
+            else request
+            for name, request in requests.items()
+            if name not in found
+            for number in wave
+        ]
+        for request, path in zip(tries, generator.generate(tries), strict=True):
+            if request.tag not in found and fits(request.tag, path):
+                found[request.tag] = path
+    if lacking := [name for name in requests if name not in found]:
+        note = f"none of {_WAVES[-1].stop} responses was {settings.base} for {some(lacking)}"
+        if len(lacking) == len(run.own_questions):
+            raise FpaError(f"{note}; check the answer, or choose another --base")
+        warnings.warn(f"{note}, so the run goes on without them", FpaWarning, stacklevel=2)
+    return found
+
+
+def some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+
+
+class _Generator:
+    """Keeps each response in the folder as it arrives, so that a false start loses none."""
+
+    def __init__(self, run: Run, engine: Engine) -> None:
+        self._run, self._engine, self._file = run, engine, run.folder / _CACHE_FILE
+        self._known: dict[str, BasePath] = {}
+        for line in self._file.read_bytes().splitlines() if self._file.exists() else ():
+            with suppress(ValueError, TypeError):
+                key, fields = json.loads(line)
+                self._known[key] = BasePath.model_validate(fields)
+
+    def generate(self, requests: list[Request]) -> list[BasePath]:
+        keys = [self._key(request) for request in requests]
+        paths = [self._known.get(key, BasePath()) for key in keys]
+        paths = [
+            p if p.length <= r.max_tokens else BasePath()
+            for p, r in zip(paths, requests, strict=True)
+        ]
+        # A server may cap each request, so a response goes on until it ends or reaches the limit.
+        going = {
+            number
+            for number, path in enumerate(paths)
+            if path.finish_reason == CUT_OFF and path.length < requests[number].max_tokens
+        }
+        failures: Counter[int] = Counter()
+        with Meter("Generating base paths", len(going)) as meter:
+            while going:
+                asked = [
+                    self._going_on(requests[n], paths[n], failures[n], n) for n in sorted(going)
+                ]
+                for done in self._engine.generate(asked):
+                    number, path = done.request.tag, paths[done.request.tag]
+                    if done.finish_reason == FAILED:
+                        failures[number] += 1
+                        continue
+                    ids = done.token_ids
+                    paths[number] = BasePath(
+                        text=path.text + done.text,
+                        length=path.length + done.length,
+                        token_ids=None if ids is None else (*(path.token_ids or ()), *ids),
+                        finish_reason=done.finish_reason,
+                    )
+                    with self._file.open("a", encoding="utf-8") as file:
+                        file.write("\n" + json.dumps([keys[number], dict(paths[number])]))
+                    if not done.is_capped:
+                        going.remove(number)
+                        meter.advance(1, paths[number].length)
+                if ATTEMPTS in failures.values():
+                    raise FpaError(
+                        f"the engine failed {ATTEMPTS} times to generate a base path; see its log"
+                    )
+        return paths
+
+    def _going_on(self, request: Request, path: BasePath, failures: int, tag: int) -> Request:
+        return replace(
+            request,
+            prefix=path.text,
+            prefix_ids=path.token_ids,
+            max_tokens=request.max_tokens - path.length,
+            seed=self._run.seed_for(request.seed, path.length, failures),
+            tag=tag,
+        )
+
+    def _key(self, request: Request) -> str:
+        prompt, first = request.prompt, self._run.conditions[0]
+        asked = [first.model, first.engine.model_options(), prompt.text, prompt.token_ids]
+        sampling = [prompt.thinking, request.temperature, request.top_p, request.seed, request.stop]
+        return hashlib.sha256(json.dumps([*asked, *sampling]).encode()).hexdigest()
