@@ -37,7 +37,7 @@ class _Base(BaseModel):
 class _Sentence(BaseModel):
     chunk: str
     function_tags: list[str] | None = None
-    accuracy: float | None = Field(None, ge=0, le=1)
+    accuracy: float | None = Field(default=None, ge=0, le=1)
     different_trajectories_fraction: float | None = None
 
 
@@ -72,7 +72,7 @@ def read_problem(folder: Path) -> xr.Dataset:
     branches = pd.DataFrame({"position": starts, "is_base": True, "is_cue": False})
     rows = _recorded(folder, len(starts), correct)
     if rows:
-        base_answer = _label(base, correct)
+        base_answer: str | None = _label(base, correct)
     else:
         rows, correct = _from_shares(sentences), _CORRECT
         base_answer = None if base.is_correct is None else _CORRECT if base.is_correct else _WRONG
@@ -97,7 +97,7 @@ def read_problem(folder: Path) -> xr.Dataset:
         correct_answer=correct,
     )
     known = {"level": problem.level, "subject": problem.type, "base_correct": base.is_correct}
-    tags = [(sentence.function_tags or [None])[0] for sentence in sentences]
+    tags = [next(iter(sentence.function_tags or ()), None) for sentence in sentences]
     facts = {name: value for name, value in known.items() if value is not None}
     return with_facts(data, facts, {"tag": np.array(tags)} if any(tags) else None)
 
@@ -123,7 +123,8 @@ def _sentences(folder: Path) -> list[_Sentence]:
 def _located(chunks: list[str], solution: str) -> tuple[str, list[int]]:
     """The response, and where each sentence starts in it. Their chunks have lost their spacing."""
     ink = [found.start() for found in re.finditer(r"\S", solution)]
-    packed, starts, end = "".join(solution.split()), [], 0
+    packed, end = "".join(solution.split()), 0
+    starts: list[int] = []
     for chunk in ("".join(chunk.split()) for chunk in chunks):
         if not chunk or (start := packed.find(chunk, end)) < 0:
             ends = np.cumsum([len(chunk) + 1 for chunk in chunks]).tolist()

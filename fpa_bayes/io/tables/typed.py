@@ -25,7 +25,7 @@ def read_frame(frame: pd.DataFrame) -> Cells:
 
 
 def read_json_lines(path: Path, _: Columns) -> Cells:
-    records = {}
+    records: dict[int, Any] = {}
     for row, line in enumerate(io.StringIO(read_text(path), newline=None), start=1):
         try:
             records |= {row: json.loads(line)} if line.strip() else {}
