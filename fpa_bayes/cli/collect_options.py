@@ -30,7 +30,7 @@ def with_options[F: Callable[..., Any]](names: Iterable[str]) -> Callable[[F], F
     def decorate(command: F) -> F:
         *own, _ = inspect.signature(command).parameters.values()
         parameters = [
-            each.replace(kind=each.KEYWORD_ONLY) for each in (*map(_parameter, names), *own)
+            each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *map(_parameter, names))
         ]
         command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         return command

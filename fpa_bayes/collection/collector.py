@@ -156,7 +156,7 @@ class Collector:
 
     def datasets(self) -> dict[str, xr.Dataset]:
         """Each question's dataset, by name. Before the first order they have no rollouts."""
-        return datasets(self.run.folder, self.run.manifest, self.questions, self.ledger)
+        return datasets(self.run.manifest, self.questions, self.ledger, self._reading.readings)
 
     def loaded(self) -> Data:
         return as_loaded(self.datasets(), self.run.manifest)
@@ -173,7 +173,8 @@ class Collector:
             free = room(
                 tightest.prompt_token_ids, self.run.settings, self.engine_for(tightest.name)
             )
-            check_usable(tried, tightest.max_tokens, fills_context=tightest.max_tokens == free)
+            limit = tightest.max_tokens
+            check_usable(tried, limit, limit == free, self.run.outcomes.has_rule)
 
     def _with_cues(self, question: PreparedQuestion) -> PreparedQuestion:
         reader = self._readers[question.name]

@@ -58,7 +58,12 @@ class Options(BaseModel):
         ),
     ] = None
     outcome: Annotated[
-        Any, Free("What to read: choice, math, text, or your function (FILE.py:NAME).", "KIND")
+        Any,
+        Free(
+            "What to read: choice, math, text, length, or your own (FILE.py:NAME); in Python "
+            "also a pattern, a Judge, or a dict of these by name.",
+            "KIND",
+        ),
     ] = None
     ask_model: Annotated[bool, Fixed("Ask the model for an answer that is unclear.")] = False
     read_cut_off: Annotated[bool, Fixed("Look for an answer in cut-off rollouts too.")] = False

@@ -90,7 +90,7 @@ def estimate(tried: Tried, total: int, seconds: float, price: Price | None) -> E
     )
 
 
-def check_usable(tried: Tried, max_tokens: int, fills_context: bool) -> None:
+def check_usable(tried: Tried, max_tokens: int, fills_context: bool, has_rule: bool) -> None:
     """Stop if most rollouts gave no outcome, and name the commoner cause."""
     lost = _lost(tried)
     if len(lost) <= len(tried) / 2:
@@ -98,11 +98,13 @@ def check_usable(tried: Tried, max_tokens: int, fills_context: bool) -> None:
     unparseable = [rollout for rollout in lost if rollout.finish_reason != CUT_OFF]
     if len(unparseable) > len(lost) / 2:
         sample = max(unparseable, key=lambda rollout: len(rollout.text)).text[-120:]
-        cause = (
-            f"{len(unparseable)} were unparseable, such as one that ends {sample!r}. Show the "
-            "model how to answer with an example turn or two, choose another --outcome, or pass "
-            "--ask-model"
+        remedy = (
+            "Show the model how to answer with an example turn or two, choose another --outcome, "
+            "or pass --ask-model"
+            if has_rule
+            else "Check your function, or the judge's question and labels"
         )
+        cause = f"{len(unparseable)} were unparseable, such as one that ends {sample!r}. {remedy}"
     else:
         count = len(lost) - len(unparseable)
         cause = f"{count} were cut off at {max_tokens:,} tokens. {cut_off_remedy(fills_context)}"

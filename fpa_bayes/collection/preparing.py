@@ -90,8 +90,9 @@ def _reader(question: Question, run: Run) -> Reader:
     try:
         reader = run.outcomes.reader(question.choices, question.answer)
         correct = reader.correct_label(question.answer)
-        if run.settings.base in ("correct", "wrong") and not (correct or question.base_path):
-            raise FpaError(f"--base {run.settings.base} needs the correct --answer")
+        base = run.settings.base if question.base_path is None else None
+        if base in ("correct", "wrong") and not (correct and run.outcomes.has_rule):
+            raise FpaError(f"--base {base} needs the correct --answer, and a rule that reads it")
     except FpaError as error:
         raise FpaError(f"{question.id}: {error}") from None
     return reader

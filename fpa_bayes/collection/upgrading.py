@@ -20,7 +20,7 @@ def read_again(
     settings, answers = run.settings, run.answers(questions.values())
     readers = {name: run.outcomes.reader(q.choices, answers[name]) for name, q in questions.items()}
     # An answer that came from asking the model, or from a function, is not in the rule's reach.
-    keeps_unread = settings.ask_model or callable(settings.outcome)
+    keeps_unread = settings.ask_model or not run.outcomes.has_rule
 
     def label(name: str, reply: str, finish_reason: str, old: str) -> str:
         readable = finish_reason != CUT_OFF or settings.read_cut_off

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import fpa_bayes as fpa
+from fpa_bayes.data.named_outcomes import is_numeric, select_outcome
 from fpa_bayes.engines.base import FAILED, Completion
 from fpa_bayes.errors import FpaError, FpaWarning
 from fpa_bayes.outcomes.again import reextract
@@ -14,6 +15,7 @@ from tests.engines.fakes import (
     EOS,
     TRUE_SHARE_OF_A,
     FakeEngine,
+    FakeTextEngine,
     rollout_table,
     token_id,
 )
@@ -277,3 +279,20 @@ def test_a_missing_extra_gets_the_install_command(toy, monkeypatch, engine, extr
     monkeypatch.setattr("fpa_bayes.engines.choosing.find_spec", lambda name: None)
     with pytest.raises(FpaError, match=rf'pip install "fpa-bayes\[{extra}\]"'):
         toy(engine=engine, model="any")
+
+
+def test_a_judge_is_the_chosen_outcome_and_the_preflight_shows_its_labels(toy, out, capsys):
+    def reply(request):
+        return "yes" if "answer is (A)" in request.prompt.text else "no"
+
+    judge = fpa.Judge("Is the answer A?", labels=["yes", "no"], engine=FakeTextEngine(reply=reply))
+    data = toy(outcome={"is_a": judge, "answer": "choice", "size": lambda text: len(text) / 2})
+    said = select_outcome(data, "answer")["rollout_outcome"].values == "A"
+    assert (data["rollout_outcome"].values == "yes").tolist() == said.tolist()
+    assert is_numeric(select_outcome(data, "size")) and fpa.load(out).identical(data)
+    assert "yes" in capsys.readouterr().err
+
+
+def test_a_function_that_gives_nothing_fails_the_preflight(toy):
+    with pytest.raises(FpaError, match="Check your function"):
+        toy(outcome=lambda text: None)

@@ -16,7 +16,7 @@ from fpa_bayes.data.schema import NO_ID, Data
 from fpa_bayes.errors import FpaError, FpaWarning
 from fpa_bayes.io.runs.journal import Rollout
 from fpa_bayes.io.runs.ledger import Ledger
-from fpa_bayes.io.runs.readings import read_readings
+from fpa_bayes.io.runs.readings import Readings, read_readings
 from fpa_bayes.io.runs.records import (
     MANIFEST_FILE,
     Manifest,
@@ -39,7 +39,7 @@ def read_run(path: Path) -> Data:
     for folder in _shards(path, manifest) if manifest.shards else [path]:
         ledger, questions = Ledger(), list(read_prepared(folder))
         deque(ledger.read(folder, questions), maxlen=0)
-        own = datasets(folder, manifest, questions, ledger)
+        own = datasets(manifest, questions, ledger, read_readings(folder))
         if (usable := sum(data.sizes["rollout"] for data in own.values())) < ledger.ordered.total():
             warnings.warn(
                 f"{folder} is unfinished: {usable:,} of its {ledger.ordered.total():,} rollouts "
@@ -61,10 +61,9 @@ def as_loaded(named: dict[str, xr.Dataset], manifest: Manifest) -> Data:
 
 
 def datasets(
-    folder: Path, manifest: Manifest, questions: Iterable[PreparedQuestion], ledger: Ledger
+    manifest: Manifest, questions: Iterable[PreparedQuestion], ledger: Ledger, readings: Readings
 ) -> dict[str, xr.Dataset]:
     """A dataset for each question, even if it has no rollouts yet."""
-    readings = read_readings(folder)
     usable = ledger.usable(readings.lacks)
     plan = {name: value for plan in ledger.plans for name, value in plan.items()}
     planned: defaultdict[str, Counter[int]] = defaultdict(Counter)
