@@ -19,6 +19,7 @@ from .analysis.training import step_labels as step_labels
 from .collection.api import collect as collect
 from .collection.budget.forecasting import forecast as forecast
 from .collection.budget.replaying import replay as replay
+from .collection.intervening import intervene as intervene
 from .data.curve import outcome_curve as outcome_curve
 from .data.curve import outcome_variance as outcome_variance
 from .data.curve import position_counts as position_counts
