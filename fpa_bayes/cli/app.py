@@ -10,6 +10,7 @@ from fpa_bayes.cli.demo import demo
 from fpa_bayes.cli.export import export
 from fpa_bayes.cli.fit import fit
 from fpa_bayes.cli.forecast import forecast
+from fpa_bayes.cli.intervene import intervene
 from fpa_bayes.cli.judge import judge
 from fpa_bayes.cli.study import study
 from fpa_bayes.errors import FpaError, FpaWarning, printable
@@ -33,6 +34,7 @@ app.command()(forecast)
 app.command()(fit)
 app.command()(export)
 app.command()(judge)
+app.command()(intervene)
 app.command()(study)
 
 
