@@ -127,10 +127,9 @@ def _openings(data: xr.Dataset, starts: np.ndarray) -> pd.DataFrame:
     rows = np.searchsorted(data["position"], table["position"].to_numpy(int))
     cells = rows, table["branch"].to_numpy(int)
     worth = rollout_weights(data["counts"].values.sum(-1), branch_weights(data), is_mixture(data))
-    table = table.assign(worth=worth[cells], token=data["branch_token"].to_numpy()[cells])
+    table = table.assign(worth=worth[cells])
     table = table[table["position"].isin(starts) & (table["worth"] > 0)]
-    texts = zip(table["token"], table["text"], strict=True)
-    openings = ((token + text[:_LONGEST_SENTENCE]).strip() for token, text in texts)
+    openings = (text[:_LONGEST_SENTENCE].strip() for text in table["text"])
     first = [text and split_sentences(text)[0].strip() for text in openings]
     return table.assign(first=first, sentence=np.searchsorted(starts, table["position"]))
 

@@ -22,7 +22,7 @@ _MOST_READ = 200
 
 @dataclass(frozen=True)
 class Group:
-    """One outcome's rollouts on one side. `texts` may be fewer than `count`."""
+    """One outcome's rollouts on one side, from the fork on. `texts` may be fewer than `count`."""
 
     outcome: str
     count: int
@@ -123,7 +123,12 @@ def explanation(
         if not len(before) or not len(after):
             return None
         routes = text_routes(curve, before[-1], after[0])
-    read = pd.concat([route.among(curve, rollouts).assign(side=route.name) for route in routes])
+    read = pd.concat(
+        [
+            each.among(curve, rollouts).assign(side=each.name, start=len(each.text))
+            for each in routes
+        ]
+    )
     if curve.is_numeric:
         read = read[read["value"].notna()]
         middle = float(f"{read['value'].astype(float).mean():.3g}")
@@ -147,7 +152,9 @@ def _side(curve: Curve, route: Route, read: pd.DataFrame) -> Side:
 
 def _phrases(curve: Curve, read: pd.DataFrame) -> pd.DataFrame:
     read = read.groupby("side").head(_MOST_READ)
-    texts = [t if len(t) < _HEAD + _TAIL else f"{t[:_HEAD]} … {t[-_TAIL:]}" for t in read["text"]]
+    # That a side begins with its own text tells nothing.
+    texts = [text[start:] for text, start in zip(read["text"], read["start"], strict=True)]
+    texts = [t if len(t) < _HEAD + _TAIL else f"{t[:_HEAD]} … {t[-_TAIL:]}" for t in texts]
     tables = {by: telling_phrases(texts, list(read[by]), curve.rng()) for by in ("side", "outcome")}
     table = pd.concat(tables, names=["by"]).reset_index("by").reset_index(drop=True)
     return table[["phrase", "by", "group", "share", "share_elsewhere"]]

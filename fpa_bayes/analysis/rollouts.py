@@ -1,5 +1,7 @@
 """The rollouts behind a fit, with their text, as a table."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -12,6 +14,8 @@ from fpa_bayes.data.schema import Data, validate
 from fpa_bayes.errors import FpaError
 
 _COLUMNS = ["position", "branch", "outcome", "value", "text"]
+# A token known only by its id, or one that is half a character.
+NOT_TEXT = re.compile(r"^#\d+$|\ufffd")
 
 
 def kept_examples(curve: Curve) -> pd.DataFrame:
@@ -20,7 +24,7 @@ def kept_examples(curve: Curve) -> pd.DataFrame:
         return pd.DataFrame(columns=_COLUMNS)
     table = curve.fit["examples"].to_dataset().to_dataframe()
     table = table.rename(columns=lambda name: name.removeprefix("example_"))
-    return table.reindex(columns=_COLUMNS).reset_index(drop=True)
+    return _with_tokens(curve.data, table.reindex(columns=_COLUMNS).reset_index(drop=True))
 
 
 def same_question(curve: Curve, data: Data) -> xr.Dataset:
@@ -34,7 +38,7 @@ def same_question(curve: Curve, data: Data) -> xr.Dataset:
 
 
 def whole_rollouts(data: xr.Dataset) -> pd.DataFrame:
-    """A row for each rollout that has text. The text follows its branch's own."""
+    """A row for each rollout that has text, which starts at its position."""
     if "rollout_text" not in data:
         return pd.DataFrame(columns=_COLUMNS)
     rollouts = rollouts_of(data)
@@ -47,4 +51,16 @@ def whole_rollouts(data: xr.Dataset) -> pd.DataFrame:
     )
     table = pd.DataFrame(dict(zip(_COLUMNS, columns, strict=True)))
     table["finished"] = rollouts.extras.get("finish_reason", np.array("")) != "length"
-    return table[table["text"].notna()]
+    return _with_tokens(data, table[table["text"].notna()])
+
+
+def _with_tokens(data: xr.Dataset, table: pd.DataFrame) -> pd.DataFrame:
+    """A run's text starts with the branch's token, where a user's table may start after it."""
+    rows = np.searchsorted(data["position"], table["position"].to_numpy(int))
+    cells = rows, table["branch"].to_numpy(int)
+    tokens = np.where(data["is_forced"], "", data["branch_token"].to_numpy())[cells]
+    texts = [
+        text if text.startswith(token) or NOT_TEXT.search(token) else token + text
+        for token, text in zip(tokens, table["text"], strict=True)
+    ]
+    return table.assign(text=pd.Series(texts, table.index, object))

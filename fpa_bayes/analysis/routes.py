@@ -22,13 +22,10 @@ class Route:
     is_rest: bool = False
 
     def among(self, curve: Curve, rollouts: pd.DataFrame) -> pd.DataFrame:
-        """Its rollouts, each with all of its text that follows the route's own."""
+        """Its rollouts, each with all of its text from where the routes part."""
         own = rollouts[rollouts["position"] == curve.positions[self.row]]
         own = own[own["branch"].isin(self.slots)]
-        if self.is_one_branch:
-            return own
-        tokens = curve.data["branch_token"].to_numpy()[self.row, own["branch"].to_numpy(int)]
-        return own.assign(text=tokens.astype(object) + own["text"].to_numpy(object))
+        return own if self.is_one_branch else own.assign(text=self.text + own["text"])
 
 
 def token_routes(curve: Curve, row: int, slot: int) -> tuple[Route, Route]:

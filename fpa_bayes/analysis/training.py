@@ -1,7 +1,6 @@
 """Forks and sentences as tables in TRL's preference and stepwise formats."""
 
 import json
-import re
 import string
 import warnings
 from collections.abc import Iterator
@@ -19,7 +18,7 @@ from fpa_bayes.analysis.importance import (
     followed,
     sentence_table,
 )
-from fpa_bayes.analysis.rollouts import same_question, whole_rollouts
+from fpa_bayes.analysis.rollouts import NOT_TEXT, same_question, whole_rollouts
 from fpa_bayes.analysis.routes import Route, text_routes, token_routes
 from fpa_bayes.data.response import text_between
 from fpa_bayes.errors import FpaError, FpaWarning
@@ -32,8 +31,6 @@ _PAIR_TYPES = {
     "outcome": str,
 }
 _STEP_COLUMNS = ["prompt", "completions", "labels", "effects", "probabilities", "outcome"]
-# A token known only by its id, or one that is half a character.
-_NOT_TEXT = re.compile(r"^#\d+$|\ufffd")
 
 
 @for_each_question
@@ -79,7 +76,7 @@ def preference_pairs(
         success = curve.outcomes[index or 0]
         if rollouts.empty and not (better.is_one_branch and better.text and worse.text):
             continue
-        if any(_NOT_TEXT.search(route.text) for route in (better, worse)):
+        if any(NOT_TEXT.search(route.text) for route in (better, worse)):
             unwritten += 1
         elif texts := _continued(curve, rollouts, better, worse, success):
             position = curve.positions[min(better.row, worse.row)]
@@ -132,7 +129,7 @@ def _continued(
         score = sign * (own["value"] if curve.is_numeric else own["outcome"] == success).dropna()
         if score.empty:
             return None
-        picked.append((route.text + own["text"][score.idxmax()], sign * score.max()))
+        picked.append((own["text"][score.idxmax()], sign * score.max()))
     (chosen, higher), (rejected, lower) = picked
     return (chosen, rejected) if higher > lower else None
 

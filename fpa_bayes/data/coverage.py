@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from fpa_bayes.data.response import CHARACTERS_IN_A_TOKEN, response_length, unit_of
+from fpa_bayes.data.response import CHARACTERS_IN_A_TOKEN, response_length, text_between, unit_of
 from fpa_bayes.data.schema import branch_weights, has_branch_probs
 
 # A stretch without rollouts is a gap, and not the grid's own spacing, if it passes both of these.
@@ -13,6 +13,7 @@ _USUAL_SPACINGS, _SHARE_OF_RESPONSE = 8, 0.1
 # Rollouts' lengths tell how far a response goes on only roughly, so they must pass these too.
 _SHARE_IF_ESTIMATED, _TOKENS_IF_ESTIMATED = 1 / 3, 50
 _GAPS_NAMED = 3
+_END_OF_REASONING = "</think>"
 
 
 @dataclass(frozen=True)
@@ -93,10 +94,21 @@ def coverage_of(data: xr.Dataset) -> Coverage:
 
 
 def _length(data: xr.Dataset, rows: np.ndarray) -> int:
-    """Without the text, a response whose last rollouts are still long goes on past the grid."""
-    length = response_length(data)
-    if "base_token" in data or "base_response" in data.attrs or len(rows) < 4:
+    """A grid that stops inside the reasoning is a study of that, and not of the answer after it."""
+    length, last = response_length(data), int(data["position"].values[-1])
+    if "base_token" not in data and "base_response" not in data.attrs:
+        return length if len(rows) < 4 else _estimated_length(data, rows, length)
+    reasoning, closed, _ = text_between(data, last, length).partition(_END_OF_REASONING)
+    if not closed:
         return length
+    if unit_of(data) == "character":
+        return last + max(len(reasoning), 1)
+    ends = np.cumsum([len(token) for token in data["base_token"].values[last:]])
+    return last + int(np.searchsorted(ends, len(reasoning))) + 1
+
+
+def _estimated_length(data: xr.Dataset, rows: np.ndarray, length: int) -> int:
+    """Without the text, a response whose last rollouts are still long goes on past the grid."""
     scale = CHARACTERS_IN_A_TOKEN if unit_of(data) == "character" else 1
     tokens = data["generated_tokens"].to_numpy()[rows].sum(1)
     left = scale * tokens / data["counts"].to_numpy()[rows].sum((1, 2))

@@ -34,6 +34,13 @@ def test_the_choice_that_succeeds_is_chosen(quick, correct, texts):
     assert fpa.preference_pairs(quick(data), data, min_size=0.8).empty
 
 
+def test_a_runs_text_holds_its_token_already(quick):
+    data = fpa.datasets.example()
+    last = fpa.preference_pairs(quick(data), data).iloc[-1]
+    assert last["prompt"].endswith("The answer is (")
+    assert (last["chosen"], last["rejected"]) == ("B).", "A).")
+
+
 def test_without_rollouts_text_a_pair_is_its_tokens(quick):
     data = forked().drop_vars("rollout_text")
     pairs = fpa.preference_pairs(quick(data), data)

@@ -58,3 +58,11 @@ def test_a_jump_inside_a_gap_is_placed_no_closer_than_the_gap(whole):
     assert coverage_of(data.assign_attrs(design="adaptive")).is_whole
     forks = fpa.forks(fpa.fit(data, "pooled")).sort_values("position")
     assert forks["span_start"].iloc[-1] < 90 < 110 < forks["span_end"].iloc[-1]
+
+
+def test_a_grid_over_the_reasoning_alone_is_whole(whole):
+    data = whole.drop_dims("rollout").isel(position=slice(100)).copy(deep=True)
+    assert coverage_of(data).gaps == [(100, 160)]
+    data["base_token"][103] = "</think>"
+    assert coverage_of(data).spans == [(0, 103)]
+    assert coverage_of(data.isel(position=slice(40))).gaps == [(40, 103)]
