@@ -1,18 +1,17 @@
-"""The collector's own speed and memory, against an engine that takes no time.
+"""The collector's own time and memory, against an engine that takes no time.
 
-    python benchmarks/collect_overhead.py [ROLLOUTS] [TOKENS_A_ROLLOUT]
+    python benchmarks/collect_overhead.py --rollouts 20000 --prefix 20000
 
-Every rollout has its own text, and is seeded, extracted and journalled as in a real run. The
-baseline only writes the same text to a file, a line of JSON at a time.
+Every rollout has its own text, and is seeded, read and journalled as in a real run. The baseline
+is the bare engine on as many requests. The share kept is for an engine of `--rate` tokens a second
+that stands still whenever the collector works, which is the worst case.
 """
 
-import json
+import argparse
 import resource
-import sys
 import tempfile
 import time
-from collections.abc import Collection, Generator, Iterable, Sequence
-from pathlib import Path
+from collections.abc import Collection, Generator, Sequence
 
 import fpa_bayes as fpa
 from fpa_bayes.engines.base import (
@@ -20,81 +19,99 @@ from fpa_bayes.engines.base import (
     Completion,
     Messages,
     NextTokens,
+    Prompt,
     Request,
+    Requests,
+    TokenEngine,
+    Tokenizer,
     Tokens,
+    ready,
 )
 
-POSITIONS = 250
 SENTENCE = " Option B fits the rate, but if we double it then the drag is not the same."
-TOKENS_A_SENTENCE = 18
+PIECE = 4
+TOKENS_A_SENTENCE = len(SENTENCE) // PIECE + 1
 
 
-class Characters:
+class Fours(Tokenizer):
+    """A token is four characters."""
+
+    def __init__(self) -> None:
+        self._ids: dict[str, int] = {" so": 0}
+
     def encode(self, text: str, *, special_tokens: bool = False) -> Tokens:
-        return tuple(map(ord, text))
+        pieces = (text[start : start + PIECE] for start in range(0, len(text), PIECE))
+        return tuple(self._ids.setdefault(piece, len(self._ids)) for piece in pieces)
 
-    def encode_chat(self, messages: Messages) -> Tokens:
-        return self.encode(messages[-1]["content"])
+    def encode_chat(self, messages: Messages, thinking: bool | None = None) -> Tokens:
+        return self.encode(messages[-1]["content"] + "<think>")
 
     def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
-        return ["".join(map(chr, ids)) for ids in sequences]
+        pieces = list(self._ids)
+        return ["".join(pieces[token] for token in ids) for ids in sequences]
 
 
-class InstantEngine:
-    model, context_length, tokenizer = "instant", 100_000, Characters()
+class InstantEngine(TokenEngine):
+    model, context_length, slots, tokenizer = "instant", 100_000, 256, Fours()
 
-    def __init__(self, length: int, report_every: int) -> None:
-        self._ids = [32] * length
+    def __init__(self, length: int) -> None:
+        self._ids = [0] * length
         self._reasoning = SENTENCE * max(length // TOKENS_A_SENTENCE - 1, 0)
-        self._report_every, self._count = report_every, 0
+        self.count, self.started = 0, 0.0
 
-    def text(self, seed: int) -> str:
-        return f"{self._reasoning} That makes {seed}. So the answer is ({'ABCD'[seed % 4]})."
-
-    def generate(self, requests: Iterable[Request]) -> Generator[Completion]:
-        for request in requests:
-            self._count += 1
-            if self._count % self._report_every == 0:
-                megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-                print(f"{self._count:>9,} rollouts: peak memory {megabytes:.0f} MB", flush=True)
-            yield Completion(request, STOPPED, self._ids, self.text(request.seed), -1.0)
+    def generate(self, requests: Requests) -> Generator[Completion]:
+        self.started = self.started or time.process_time()
+        for request in ready(iter(requests), 10**9):
+            self.count += 1
+            seed = request.seed
+            text = (
+                f"{self._reasoning} That makes {seed}.</think>The answer is ({'ABCD'[seed % 4]})."
+            )
+            yield Completion(request, STOPPED, text, len(self._ids), 0, self._ids, -1.0)
 
     def next_tokens(
-        self, tokens: Tokens, indices: Sequence[int], temperature: float
+        self, tokens: Tokens, indices: Sequence[int], temperature: float, top_p: float = 1.0
     ) -> list[NextTokens]:
-        return [NextTokens({tokens[index]: 0.6, ord("~"): 0.4}) for index in indices]
+        return [NextTokens({tokens[index]: 0.6, 0: 0.4}) for index in indices]
 
     def end_tokens(self, candidates: Collection[int]) -> set[int]:
         return set()
 
-    def close(self) -> None:
-        pass
 
-
-def main(rollouts: int = 1_000_000, length: int = 200) -> None:
-    engine = InstantEngine(length, rollouts // 10)
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rollouts", type=int, default=100_000)
+    parser.add_argument("--length", type=int, default=200, help="tokens of a rollout")
+    parser.add_argument("--prefix", type=int, default=0, help="the least tokens of a prefix")
+    parser.add_argument("--rate", type=int, default=20_000)
+    given = parser.parse_args()
+    engine, positions = InstantEngine(given.length), range(given.prefix, given.prefix + 250)
     with tempfile.TemporaryDirectory() as folder:
-        started = time.perf_counter()
+        started = time.process_time()
         fpa.collect(
             "Which?",
             choices=["north", "east", "south", "west"],
-            base_path=(SENTENCE * POSITIONS)[:POSITIONS],
-            samples=rollouts // (2 * POSITIONS),
+            base_path=(SENTENCE * positions.stop)[: PIECE * positions.stop],
+            positions=positions,
+            samples=given.rollouts // (2 * len(positions)),
             engine=engine,
             out=folder,
             load=False,
         )
-        seconds = time.perf_counter() - started
-    with tempfile.TemporaryDirectory() as folder, Path(folder, "lines").open("wb", 0) as file:
-        started = time.perf_counter()
-        for seed in range(rollouts):
-            file.write(json.dumps({"text": engine.text(seed)}).encode() + b"\n")
-        floor = time.perf_counter() - started
-    for name, spent in (("collect", seconds), ("writing alone", floor)):
-        print(
-            f"{name}: {rollouts / spent:,.0f} rollouts/s, {rollouts * length / spent:,.0f} tokens/s"
-        )
+        preparing, seconds = engine.started - started, time.process_time() - engine.started
+    count, started = engine.count, time.process_time()
+    for _ in engine.generate(
+        Request(Prompt(""), max_tokens=1, temperature=1, seed=seed) for seed in range(count)
+    ):
+        pass
+    own = (seconds - (time.process_time() - started)) / count
+    generating = given.length / given.rate
+    print(
+        f"{count:,} rollouts: {1000 * own:.3f} ms of CPU each, after {preparing:.1f} s to start. "
+        f"Share of {given.rate:,} tokens/s kept: {generating / (generating + own):.3f}. "
+        f"Peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB"
+    )
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main()

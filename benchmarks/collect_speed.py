@@ -12,33 +12,33 @@ import json
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator
 from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from collect_example import MESSAGES
 
 import fpa_bayes as fpa
-from fpa_bayes.engines.base import Completion, Engine, Request
+from fpa_bayes.engines.base import Completion, Prompt, Request, Requests, TokenEngine
 from fpa_bayes.engines.choosing import EngineChoice
 from fpa_bayes.engines.vllm_contract import sampling_fields
 
 
 class Recording:
-    """An engine that notes its rollouts' requests, and the speed of its last batch of them."""
+    """Notes an engine's rollout requests, and the speed of its last batch of them."""
 
-    def __init__(self, engine: Engine, clock: Callable[[], float]) -> None:
-        self._engine, self._clock = engine, clock
+    def __init__(self, engine: Any, clock: Callable[[], float]) -> None:
+        self._generate, self._clock = partial(type(engine).generate, engine), clock
         self.rate = 0.0
         self.requests: list[Request] = []
+        engine.generate = self.generate
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._engine, name)
-
-    def generate(self, requests: Iterable[Request]) -> Generator[Completion]:
+    def generate(self, requests: Requests) -> Generator[Completion]:
         started, tokens = self._clock(), 0
-        for completion in self._engine.generate(requests):
-            tokens += len(completion.token_ids)
+        for completion in self._generate(requests):
+            tokens += completion.length
             if completion.request.temperature:
                 self.requests.append(completion.request)
             yield completion
@@ -49,19 +49,21 @@ def bare_vllm(engine: Any, requests: list[Request]) -> int:
     from vllm import SamplingParams
 
     outputs = engine.llm.generate(
-        [{"prompt_token_ids": list(request.prefix)} for request in requests],
+        [{"prompt_token_ids": list(engine.tokens_of(request))} for request in requests],
         [SamplingParams(**sampling_fields(request)) for request in requests],
         use_tqdm=False,
     )
     return sum(len(output.outputs[0].token_ids) for output in outputs)
 
 
-def generate_loop(network: Any, requests: list[Request]) -> int:
+def generate_loop(engine: TokenEngine, network: Any, requests: list[Request]) -> int:
     import torch
 
     torch.manual_seed(0)
     tokens, end = 0, network.generation_config.eos_token_id
-    for (prefix, room), count in Counter((r.prefix, r.max_tokens) for r in requests).items():
+    for (prefix, room), count in Counter(
+        (engine.tokens_of(r), r.max_tokens) for r in requests
+    ).items():
         ids = torch.tensor([prefix], device=network.device)
         rows = network.generate(
             ids,
@@ -75,10 +77,11 @@ def generate_loop(network: Any, requests: list[Request]) -> int:
     return tokens
 
 
-def warm_up(engine: Engine) -> None:
+def warm_up(engine: TokenEngine) -> None:
     """vLLM compiles a kernel the first time it sees each kind of request."""
     for temperature, count in ((0.0, 1), (1.0, 2), (1.0, 5)):
-        list(engine.generate([Request((1, 2, 3), 3, temperature, seed) for seed in range(count)]))
+        request = Request(Prompt("", token_ids=(1, 2, 3)), max_tokens=3, temperature=temperature)
+        list(engine.generate(replace(request, seed=seed) for seed in range(count)))
     for indices in ([1], [1, 2, 3]):
         engine.next_tokens((1, 2, 3, 4), indices, 1.0)
 
@@ -107,7 +110,7 @@ def main() -> None:
             network.to(ours.device)
         warm_up(engine)
         for _ in range(arguments.rounds):
-            recording: Any = Recording(engine, clock)
+            recording = Recording(engine, clock)
             with tempfile.TemporaryDirectory() as folder:
                 if arguments.engine == "vllm":
                     engine.llm.reset_prefix_cache()
@@ -115,7 +118,8 @@ def main() -> None:
                 fpa.collect(
                     MESSAGES,
                     choices=["the Titanic", "the Eiffel Tower"],
-                    engine=recording,
+                    engine=engine,
+                    rest=False,
                     samples=arguments.samples,
                     every=arguments.every,
                     max_tokens=60,
@@ -132,7 +136,7 @@ def main() -> None:
             if arguments.engine == "vllm":
                 base_tokens = bare_vllm(engine, requests)
             else:
-                base_tokens = generate_loop(network, requests)
+                base_tokens = generate_loop(engine, network, requests)
             base_rate = base_tokens / (clock() - started)
             print(
                 f"{len(requests):,} rollouts. collect: {tokens:,} tokens at "

@@ -12,8 +12,6 @@ from fpa_bayes.cli.options import option
 from fpa_bayes.collection.options import UNSTORED
 from fpa_bayes.errors import printable
 
-_UNPRINTED = ("start", "end", "position")
-
 
 @with_outcome_options
 @with_options(UNSTORED)
@@ -48,7 +46,7 @@ def intervene(
         )
     print(
         printable(
-            effects.drop(columns=list(_UNPRINTED)).to_string(
+            effects.drop(columns=["start", "end"]).to_string(
                 index=False, float_format="{:.2f}".format, max_colwidth=40
             )
         )
