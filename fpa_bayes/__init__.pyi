@@ -55,10 +55,11 @@ from .outcomes.judges import Judge as Judge
 from .outcomes.stated import extract_answer as extract_answer
 from .pipeline.analysing import analyse as analyse
 from .pipeline.reports import report as report
-from .reporting.plots import plot as plot
-from .reporting.plots import plot_branches as plot_branches
-from .reporting.plots import plot_forks as plot_forks
-from .reporting.plots import plot_stacked as plot_stacked
-from .reporting.plots import plot_tokens as plot_tokens
-from .reporting.plots import plot_tuning as plot_tuning
+from .reporting.plots.branches import plot_branches as plot_branches
+from .reporting.plots.curves import plot as plot
+from .reporting.plots.curves import plot_stacked as plot_stacked
+from .reporting.plots.positions import plot_forks as plot_forks
+from .reporting.plots.positions import plot_tokens as plot_tokens
+from .reporting.plots.sentences import plot_importance as plot_importance
+from .reporting.plots.tuning import plot_tuning as plot_tuning
 from .studies.running import study as study

@@ -17,8 +17,15 @@ def fit(
     ],
     out: Annotated[Path, option("The folder for the results.", "FOLDER")] = Path("results"),
     model: Annotated[
-        str, option("branching, segments, pooled, raw, or a .py file with build(data).", "NAME")
+        str,
+        option(
+            "branching, segments, pooled, raw, or a .py file with build(data).",
+            "NAME",
+        ),
     ] = "branching",
+    outcome: Annotated[
+        str | None, option("Which named outcome to fit, such as a judge's, or length.", "NAME")
+    ] = None,
     samples: Annotated[
         int | None, option("Fit S rollouts a position, and score against the rest.", "S")
     ] = None,
@@ -31,7 +38,13 @@ def fit(
     ] = None,
     reference: Annotated[Path | None, option("Other rollouts to score against.", "PATH")] = None,
     level: Annotated[float, option("The level of every credible interval.", "P")] = 0.9,
-    min_size: Annotated[float, option("The least jump that counts as a fork.", "TVD")] = 0.1,
+    min_size: Annotated[
+        float | None,
+        option(
+            "The least jump that counts as a fork. Default: 0.1, or set by a number's spread.",
+            "SIZE",
+        ),
+    ] = None,
     min_probability: Annotated[float, option("The least probability of a fork.", "P")] = 0.9,
     cost: Annotated[
         str | None, option("PELT's cost: multinomial or l2. Default: tuned.", "NAME")
@@ -43,6 +56,20 @@ def fit(
     sampler: Annotated[str, option("auto, the model's quick one, or nuts.", "NAME")] = "auto",
     draws: Annotated[
         int | None, option("Draws for each of 4 chains. Default: 250, or what fits.", "N")
+    ] = None,
+    counterfactual: Annotated[
+        bool,
+        option(
+            "Also rank sentences by counterfactual importance. Needs the similarity extra.",
+            None,
+            "--counterfactual",
+        ),
+    ] = False,
+    numeric: Annotated[
+        bool, option("Read a table's outcomes as numbers.", None, "--numeric")
+    ] = False,
+    tokenizer: Annotated[
+        str | None, option("A tokenizer's name or folder, to name tokens known only by id.", "NAME")
     ] = None,
     column: Annotated[
         list[str] | None, option("A table's name for a column. Repeatable.", "OURS=THEIRS")

@@ -9,25 +9,19 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from fpa_bayes.analysis.comparison import Analysis
+from fpa_bayes.data.schema import NOT_ANSWERS
 from fpa_bayes.errors import FpaError, printable
 from fpa_bayes.pipeline.analysing import Results, listed
-from fpa_bayes.reporting import prose
-from fpa_bayes.reporting.folder import QUESTION_FILES
-from fpa_bayes.reporting.index import INDEX_FILES, index_headline, index_listing
-from fpa_bayes.reporting.listings import (
-    Listing,
-    alternative_listing,
-    fork_listing,
-    score_listing,
-    segment_listing,
-)
+from fpa_bayes.reporting import listings, prose
+from fpa_bayes.reporting.index import index_listing
 from fpa_bayes.reporting.text import visible
 
 FITTING = "A model's first fit compiles it, which can take a minute."
 _WIDEST = 100
 _MOST_ROWS = 12
 _MOST_SEGMENTS = 40
-_MOST_ALTERNATIVES = 5
+_MOST_RANKED = 5
+_LONGEST_TEXT = 40
 
 
 def print_results(results: Results) -> None:
@@ -36,11 +30,8 @@ def print_results(results: Results) -> None:
     if results.analysis:
         _print_analysis(screen, results.analysis)
     else:
-        screen.heading(index_headline(results.entries))
-        screen.table(index_listing(results.entries, _MOST_ROWS), "index.html")
-    *names, last = (
-        QUESTION_FILES if results.analysis else (*INDEX_FILES, "a folder for each question")
-    )
+        screen.tables(index_listing(results.entries, _MOST_ROWS))
+    *names, last = results.files
     screen.console.print()
     screen.say(f"Wrote {', '.join(names)} and {last}.")
     screen.console.print(Text(f"Open {visible(results.page)}", "bold"), soft_wrap=True)
@@ -55,21 +46,26 @@ def _print_analysis(screen: "_Screen", analysis: Analysis) -> None:
         screen.console.print()
         screen.say(visible(" ".join(str(question).split()), 300))
     screen.heading(prose.headline(found))
+    if not found.coverage.is_whole:
+        screen.say(found.coverage.sentence)
     screen.say(*prose.explanation(found))
-    if len(found.forks):
-        screen.heading(f"Forks, by the {visible(found.model)} model")
-        screen.table(fork_listing(found, _MOST_ROWS), "forks.csv")
-    if len(found.alternatives):
-        screen.heading("Alternative tokens, by their effect on the answer")
-        screen.table(alternative_listing(found, _MOST_ALTERNATIVES), "alternatives.csv")
-    if analysis.tuned is not None:
-        screen.heading("Segments")
-        screen.say(prose.tuning(analysis.tuned))
-        screen.table(segment_listing(analysis.tuned, _MOST_SEGMENTS), "report.html")
-    screen.heading("Accuracy")
-    if analysis.scores:
-        screen.table(score_listing(analysis))
-    screen.say(prose.accuracy(analysis), *analysis.notes)
+    shown = (
+        listings.fork_listing(found, _MOST_ROWS, _LONGEST_TEXT),
+        listings.edit_listing(found, _MOST_ROWS, _LONGEST_TEXT),
+        listings.sentence_listing(analysis, _MOST_RANKED, _LONGEST_TEXT),
+        listings.alternative_listing(found, _MOST_RANKED),
+        analysis.tuned and listings.segment_listing(analysis.tuned, _MOST_SEGMENTS),
+    )
+    named = [cell for each in shown if each for row in each.rows for cell in row]
+    screen.tables(*shown)
+    if any(label in cell for cell in named for label in NOT_ANSWERS):
+        screen.heading("Labels")
+        screen.say(prose.glossary(found))
+    scores = listings.score_listing(analysis)
+    if not scores.rows:
+        screen.heading(scores.title)
+        screen.say(scores.caption)
+    screen.tables(scores)
 
     troubles = found.checks[found.checks["verdict"] != "pass"]
     screen.heading(f"Checks: {len(found.checks) - len(troubles)} of {len(found.checks)} passed")
@@ -97,11 +93,16 @@ class _Screen:
             lines = textwrap.fill(printable(paragraph), self.console.width, break_on_hyphens=False)
             self.console.print(lines, soft_wrap=True)
 
-    def table(self, listing: Listing, rest_in: str | None = None) -> None:
-        columns = [Column(Text(name), overflow="fold") for name in listing.header]
-        table = Table(*columns, box=None, header_style="dim", pad_edge=False)
-        for row in listing.rows:
-            table.add_row(*(Text(printable(cell)) for cell in row))
-        self.console.print(table)
-        if listing.left_out:
-            self.say(f"… and {listing.left_out:,} more in {rest_in}")
+    def tables(self, *shown: listings.Listing | None) -> None:
+        for listing in shown:
+            if listing and listing.rows:
+                self.heading(listing.title)
+                self.say(listing.caption)
+                columns = [
+                    Column(Text(printable(name)), overflow="fold") for name in listing.header
+                ]
+                table = Table(*columns, box=None, header_style="dim", pad_edge=False)
+                for row in listing.rows:
+                    table.add_row(*(Text(printable(cell)) for cell in row))
+                self.console.print(table)
+                self.say(*filter(None, [listing.rest]))

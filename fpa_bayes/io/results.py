@@ -82,7 +82,7 @@ def is_result(folder: Path, path: Path) -> bool:
     """Whether `path` is a file that a command wrote into `folder`."""
     path, folder = path.resolve(), folder.resolve()
     return path.is_relative_to(folder) and (
-        path.relative_to(folder).as_posix() in _recorded(folder) or _looks_like_a_result(path)
+        path.relative_to(folder).as_posix() in _recorded(folder) or looks_like_a_result(path)
     )
 
 
@@ -139,13 +139,13 @@ def _require_free(path: Path, recorded: _File | None) -> None:
     if path.name == RECORD or not _has_content(path):
         return
     remedy = "move or rename it, or choose another folder"
-    if path.is_dir() or not (recorded or _looks_like_a_result(path)):
+    if path.is_dir() or not (recorded or looks_like_a_result(path)):
         raise FpaError(f"{path} exists and is not an earlier result; {remedy}")
     if recorded and recorded.sha256 != _hash(path):
         raise FpaError(f"{path} has been changed since it was written, so it is kept; {remedy}")
 
 
-def _looks_like_a_result(path: Path) -> bool:
+def looks_like_a_result(path: Path) -> bool:
     if not path.is_file():
         return False
     if path.suffix == ".nc":

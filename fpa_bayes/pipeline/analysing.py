@@ -23,6 +23,7 @@ class Results:
     """`page` is the one to open. One question has an `analysis`, and many have `entries`."""
 
     page: Path
+    files: list[str]
     analysis: Analysis | None = field(default=None, repr=False)
     entries: list[Entry] = field(default_factory=list, repr=False)
     failures: dict[str, str] = field(default_factory=dict)
@@ -35,6 +36,8 @@ def analyse(
     reference: Source | None = None,
     columns: Mapping[str, str] | None = None,
     design: str | None = None,
+    numeric: bool = False,
+    tokenizer: Any = None,
     **options: Any,
 ) -> Results:
     """Fit rollouts and write a report, a plot, tables and the fit, as `fpa fit` does.
@@ -47,8 +50,8 @@ def analyse(
         The folder for the results. Only unchanged results of the same questions are replaced.
     reference : path, Dataset or DataTree, optional
         Other rollouts to score against. Many questions are matched by name.
-    columns, design : optional
-        How to read a table, as in `load`.
+    columns, design, numeric, tokenizer : optional
+        How to read the rollouts, as in `load`.
     **options
         The other options of `fpa fit`, such as `model`, `samples`, `min_size` and `jobs`.
 
@@ -62,17 +65,17 @@ def analyse(
     >>> fpa.analyse(fpa.simulate(positions=20)[0], "results", samples=10).page
     """
     plan, out = Plan(**options), Path(out).expanduser()
-    named, failures = read(source, out, columns=columns, design=design)
-    references = (
-        {} if reference is None else matched(read(reference, out, columns=columns)[0], named)
-    )
+    reading = {"columns": columns, "numeric": numeric, "outcome": plan.outcome}
+    named, failures = read(source, out, design=design, tokenizer=tokenizer, **reading)
+    references = {} if reference is None else matched(read(reference, out, **reading)[0], named)
     if None not in named:
         return _analyse_many(named, references, failures, plan, source, out)
     with writing_results(out, "fit", QUESTION_FILES) as draft:
         analysis = analysis_of(named[None], replayed(named, plan)[None], references.get(None), plan)
         write_question(analysis, draft.root)
         draft.about["."] = [identity(None, named[None], source)]
-    return Results(out / "report.html", analysis)
+        files = _names_in(draft.root)
+    return Results(out / "report.html", files, analysis)
 
 
 def _analyse_many(
@@ -103,7 +106,12 @@ def _analyse_many(
         about = {name: identity(name, named[name], source) for name in entries}
         draft.about.update({folders[name]: [each] for name, each in about.items()})
         draft.about["."] = list(about.values())
-    return Results(out / "index.html", None, list(entries.values()), failures)
+        files = _names_in(draft.root)
+    return Results(out / "index.html", files, None, list(entries.values()), failures)
+
+
+def _names_in(folder: Path) -> list[str]:
+    return sorted(path.name + "/" * path.is_dir() for path in folder.iterdir())
 
 
 def listed(failures: Mapping[str, str]) -> str:

@@ -17,6 +17,7 @@ _LEAST = {"samples": 1, "stride": 1, "budget": 1, "draws": 4, "jobs": 1, "seed":
 @dataclass(frozen=True)
 class Plan:
     model: ModelChoice = DEFAULT_MODEL
+    outcome: str | None = None
     samples: int | None = None
     stride: int = 1
     budget: int | None = None
@@ -29,6 +30,7 @@ class Plan:
     bandwidth: float | None = None
     sampler: str = "auto"
     draws: int | None = None
+    counterfactual: bool = False
     jobs: int | None = None
     seed: int = 0
 
@@ -38,9 +40,9 @@ class Plan:
                 continue
             if name in _LEAST:
                 require_whole(name, value, _LEAST[name])
-            elif name in ("precision", "min_size"):
+            elif name == "precision":
                 require_fraction(name, value)
-            elif name in ("penalty", "bandwidth") and not value >= 0:
+            elif name in ("penalty", "bandwidth", "min_size") and not value >= 0:
                 raise FpaError(f"{name} is {value}; it must be a positive number")
         if self.cost is not None:
             require_choice("cost", self.cost, COSTS)
@@ -62,7 +64,8 @@ class Plan:
         return {name: value for name, value in given.items() if value is not None}
 
     def request(self) -> Request:
-        return Request(seed=self.seed, level=self.level, sampler=self.sampler, draws=self.draws)
+        names = ("seed", "level", "sampler", "draws")
+        return Request(**{name: getattr(self, name) for name in names})
 
     def chosen_model(self) -> Model:
         if str(self.model).endswith(".py"):

@@ -8,17 +8,33 @@ from typing import Any
 import joblib
 import xarray as xr
 
-from fpa_bayes.data.named_outcomes import outcome_name
+from fpa_bayes.data.named_outcomes import outcome_name, select_outcome
 from fpa_bayes.data.schema import Data, Named, questions
 from fpa_bayes.errors import FpaError, FpaWarning
-from fpa_bayes.io.loading import is_folder_of_files, load_each
+from fpa_bayes.io.folders import is_folder_of_files
+from fpa_bayes.io.loading import load_each
 from fpa_bayes.io.results import is_result
 
 type Source = str | os.PathLike[str] | Data
 
 
-def read(source: Source, out: Path, **options: Any) -> tuple[Named, dict[str, str]]:
-    """The questions by name, and why any file of a folder could not be read."""
+def read(
+    source: Source, out: Path, outcome: str | None, **options: Any
+) -> tuple[Named, dict[str, str]]:
+    """The questions by name, with `outcome` chosen, and why any of many had to be left out."""
+    loaded, failures = _loaded(source, out, options)
+    named: Named = {}
+    for name, data in loaded.items():
+        try:
+            named[name] = select_outcome(data, outcome)
+        except FpaError as error:
+            if name is None:
+                raise
+            failures[name] = str(error)
+    return named, failures
+
+
+def _loaded(source: Source, out: Path, options: dict[str, Any]) -> tuple[Named, dict[str, str]]:
     if isinstance(source, xr.Dataset | xr.DataTree):
         return questions(source), {}
     if isinstance(source, str | os.PathLike):

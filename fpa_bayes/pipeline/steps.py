@@ -3,6 +3,7 @@
 import xarray as xr
 
 from fpa_bayes.analysis.comparison import Analysis
+from fpa_bayes.analysis.counterfactual import counterfactual_importance
 from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.collection.budget.replaying import replay
 from fpa_bayes.data.building import gathered
@@ -37,4 +38,8 @@ def analysis_of(
         seen = thinned(seen, plan.samples, plan.stride, plan.seed)
     fit = fit_prepared(prepared(seen), plan.chosen_model(), plan.request())
     found = Findings.of(fit, plan.level, plan.min_size, plan.min_probability)
-    return Analysis(found).scored_on(recorded, seen, reference).with_other_model(**plan.tuning)
+    counterfactual = None
+    if plan.counterfactual:
+        counterfactual = counterfactual_importance(fit, seen, min_size=plan.min_size)
+    analysis = Analysis(found, counterfactual=counterfactual)
+    return analysis.scored_on(recorded, seen, reference).with_other_model(**plan.tuning)

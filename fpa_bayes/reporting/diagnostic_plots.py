@@ -11,7 +11,6 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from fpa_bayes.analysis.comparison import Analysis
 from fpa_bayes.analysis.findings import Findings
-from fpa_bayes.data.response import unit_of
 from fpa_bayes.reporting import prose
 from fpa_bayes.reporting.figures import data_uri, new_figure
 from fpa_bayes.reporting.outcomes import INK, outcome_colours
@@ -32,17 +31,17 @@ class Picture:
 
 def diagnostic_pictures(analysis: Analysis) -> Iterator[Picture]:
     found = analysis.main
-    yield _predictive(found)
+    if found.predictive_shares is not None:
+        yield _predictive(found, *found.predictive_shares)
     if found.widest_traces is not None:
         yield _chains(found.widest_traces)
     if analysis.tuned is not None:
         yield _surface(analysis.tuned)
 
 
-def _predictive(found: Findings) -> Picture:
+def _predictive(found: Findings, outcome: str, tree: xr.DataTree) -> Picture:
     import arviz as az
 
-    outcome, tree = found.predictive_shares
     colour, positions = (
         outcome_colours(found.data)[outcome],
         tree["observed_data"]["position"].to_numpy(),
@@ -59,7 +58,7 @@ def _predictive(found: Findings) -> Picture:
     ax.xaxis.set_major_locator(MaxNLocator(10, integer=True, min_n_ticks=1))
     names = dict(enumerate(positions))
     ax.xaxis.set_major_formatter(FuncFormatter(lambda x, _: str(names.get(round(x), ""))))
-    ax.set(xlabel=f"Position in the response ({unit_of(found.data)}s)", ylabel="Share of rollouts")
+    ax.set(xlabel=f"Position in the response ({found.unit}s)", ylabel="Share of rollouts")
     caption = (
         f"The share of rollouts that ended in {quoted(outcome)} (dots) at {len(positions)} of the "
         f"positions, with the model’s {level_name(found.level / 2)} and {level_name(found.level)} "

@@ -2,11 +2,12 @@
 
 import base64
 import io
-import warnings
+from textwrap import fill
 
 from matplotlib.figure import Figure
 
 from fpa_bayes.analysis.comparison import Analysis
+from fpa_bayes.reporting.fonts import make_legible
 from fpa_bayes.reporting.plots.axes import LITERAL, WIDTH
 from fpa_bayes.reporting.plots.curves import draw_curve
 from fpa_bayes.reporting.plots.marks import mark_forks
@@ -23,10 +24,8 @@ def new_figure(height: float, width: float = WIDTH) -> Figure:
 
 def png(figure: Figure, dpi: int = 200) -> bytes:
     image = io.BytesIO()
-    with warnings.catch_warnings():
-        # A character that the font lacks is drawn as a box, which says as much.
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure.savefig(image, format="png", dpi=dpi, metadata={"Software": SIGNATURE})
+    make_legible(figure)
+    figure.savefig(image, format="png", dpi=dpi, metadata={"Software": SIGNATURE})
     return image.getvalue()
 
 
@@ -47,6 +46,8 @@ def overview(analysis: Analysis) -> Figure:
         room = 22 if len(found.forks) else 6
         ax.set_title(title, loc="left", fontsize="medium", weight="bold", pad=room, **LITERAL)
     draw_fork_probability(axes[1], analysis.main)
+    if not analysis.main.coverage.is_whole:
+        figure.supxlabel(fill(analysis.main.coverage.sentence, 130), fontsize="small")
     for ax in axes[:-1]:
         ax.set_xlabel("")
     figure.align_ylabels()

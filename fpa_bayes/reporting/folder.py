@@ -17,6 +17,10 @@ QUESTION_FILES = (
     "curve.csv",
     "forks.csv",
     "alternatives.csv",
+    "importance.csv",
+    "counterfactual.csv",
+    "forced_answers.csv",
+    "interventions.csv",
     "fit.nc",
 )
 _LONGEST_NAME = 60

@@ -1,6 +1,6 @@
 """The index of many questions' reports."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,21 +11,22 @@ from fpa_bayes.analysis.comparison import Analysis
 from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.analysis.tokens import joined, token_rows
 from fpa_bayes.io.files import write_csv
+from fpa_bayes.reporting import prose
 from fpa_bayes.reporting.listings import Listing
-from fpa_bayes.reporting.outcomes import RARE_COLOUR, outcome_colours
+from fpa_bayes.reporting.outcomes import looks
+from fpa_bayes.reporting.prose import Row
+from fpa_bayes.reporting.scale import Scale
 from fpa_bayes.reporting.templating import environment, written
 from fpa_bayes.reporting.text import (
     counted,
     decimal,
     level_name,
     quoted,
-    span,
     visible,
-    with_interval,
 )
 
 INDEX_FILES = ("index.html", "tokens.csv")
-_SPARKLINE_POINTS = 80
+_SPARKLINE_POINTS = 51
 
 
 @dataclass(frozen=True)
@@ -41,32 +42,38 @@ class Entry:
     size: float  # of the largest fork, or 0
     size_text: str
     where: str
+    text: str
+    measured: str | None  # how much, unless all of it
     generated_tokens: int
     failed: list[str]
     warned: list[str]
     tvd: float
-    sparkline: list[tuple[str, str]]  # each outcome's colour, and its points in a 100 × 100 box
+    sparkline: list[tuple[str, str]]  # each outcome's colour, and its path in a 100 × 100 box
     tokens: pd.DataFrame
 
     @classmethod
     def of(cls, name: str, folder: str, analysis: Analysis) -> "Entry":
         found, checks = analysis.main, analysis.main.checks
-        size, size_text, where = 0.0, "none", ""
-        if len(found.forks):
-            fork = found.forks.iloc[0]
-            size = float(fork["size"])
-            size_text = with_interval(size, fork["size_low"], fork["size_high"])
-            where = f"{span(fork['span_start'], fork['span_end'])} {quoted(fork['text'], 16)}"
+        forks, scale, coverage = prose.true_forks(found), Scale.of(found), found.coverage
+        size, where, text = 0.0, "", ""
+        size_text = f"none (up to {scale.size(found.largest_jump_bound)} missed)"
+        for fork in forks.head(1).to_dict("records"):
+            size, size_text = fork["size"], scale.cell(fork, "size", "size_low", "size_high")
+            where, text = prose.place(found, fork), quoted(fork["text"], 24)
+        share = f"{min(coverage.share, 0.99):.0%} measured" if coverage.gaps else None
+        unfinished = coverage.planned and "unfinished"
         return cls(
             name=name,
             link=f"{folder}/report.html",
             question=" ".join(str(found.data.attrs.get("question", "")).split()),
             model=found.model,
             level=found.level,
-            forks=len(found.forks),
+            forks=len(forks),
             size=size,
             size_text=size_text,
             where=where,
+            text=text,
+            measured=", ".join(filter(None, [unfinished, share])) or None,
             generated_tokens=int(found.curve["generated_tokens"].sum()),
             failed=checks["name"][checks["verdict"] == "fail"].tolist(),
             warned=checks["name"][checks["verdict"] == "warn"].tolist(),
@@ -96,19 +103,23 @@ def index_headline(entries: Sequence[Entry]) -> str:
 
 
 def index_listing(entries: Sequence[Entry], most: int) -> Listing:
-    rows: list[tuple[str, ...]] = [
-        (
-            visible(entry.name, 24),
-            entry.size_text,
-            entry.where.partition(" ")[0],
-            f"{entry.generated_tokens:,}" if entry.generated_tokens else "–",
-            decimal(entry.tvd, 3),
-            str(len(entry.failed)),
-        )
-        for entry in _ranked(entries)[:most]
-    ]
-    header = ("Question", "Largest fork", "At token", "Cost", "TVD", "Failed")
-    return Listing(header, rows, left_out=len(entries) - len(rows))
+    columns: dict[str, Callable[[Row], object]] = {
+        "Question": lambda entry: visible(entry["name"], 24),
+        "Largest fork": lambda entry: entry["size_text"],
+        "At": lambda entry: entry["where"],
+        "Cost": lambda entry: (
+            f"{entry['generated_tokens']:,}" if entry["generated_tokens"] else "–"
+        ),
+        "Failed": lambda entry: len(entry["failed"]),
+    }
+    caption = "Cost is in generated tokens, and “Failed” counts the checks that failed."
+    if any(np.isfinite(entry.tvd) for entry in entries):
+        columns["Error"] = lambda entry: decimal(entry["tvd"], 3)
+        caption += " Error is the share of probability that differs from the reference’s."
+    if any(entry.measured for entry in entries):
+        columns["Measured"] = lambda entry: entry["measured"] or "all"
+    table = pd.DataFrame(map(vars, _ranked(entries)), dtype=object)
+    return Listing.of(index_headline(entries), caption, table, columns, most, "index.html")
 
 
 def _ranked(entries: Sequence[Entry]) -> list[Entry]:
@@ -116,11 +127,23 @@ def _ranked(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def _sparkline(found: Findings) -> list[tuple[str, str]]:
-    tokens = np.linspace(found.positions[0], found.ends[-1] - 1, _SPARKLINE_POINTS)
-    mean = found.curve["mean"].to_numpy()[[found.row(round(token)) for token in tokens]]
-    across = np.linspace(0, 100, _SPARKLINE_POINTS)
+    across, scale = np.linspace(0, 100, _SPARKLINE_POINTS), Scale.of(found)
+    places = np.rint(across / 100 * (found.coverage.length - 1)).astype(int)
+    mean = found.curve["mean"].to_numpy()[[max(found.row(place), 0) for place in places]]
+    heights = 100 * (scale.high - mean) / (scale.high - scale.low)
+    for start, stop in found.coverage.gaps:
+        heights[(places >= start) & (places < stop)] = np.nan
+    # A line starts anew after a part that was not measured.
+    moves = np.where(np.isnan(np.append(np.nan, heights[:-1, 0])), "M", " ")
     return [
-        (colour, " ".join(map("{:.1f},{:.0f}".format, across, 100 * (1 - shares))))
-        for colour, shares in zip(outcome_colours(found.data).values(), mean.T, strict=True)
-        if colour != RARE_COLOUR
+        (
+            look.colour,
+            "".join(
+                f"{move}{x:.0f},{y:.0f}"
+                for move, x, y in zip(moves, across, heights[:, look.index], strict=True)
+                if np.isfinite(y)
+            ),
+        )
+        for look in looks(found).values()
+        if not look.is_rare
     ]

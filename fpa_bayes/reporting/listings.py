@@ -1,11 +1,17 @@
 """Tables as rows of text, for the terminal and the page alike."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import pandas as pd
 
 from fpa_bayes.analysis.comparison import Analysis
+from fpa_bayes.analysis.explaining import Explanation
 from fpa_bayes.analysis.findings import Findings
+from fpa_bayes.reporting import prose
+from fpa_bayes.reporting.outcomes import looks
+from fpa_bayes.reporting.prose import Row
+from fpa_bayes.reporting.scale import Scale
 from fpa_bayes.reporting.text import (
     decimal,
     level_name,
@@ -16,86 +22,208 @@ from fpa_bayes.reporting.text import (
     with_interval,
 )
 
-_LONGEST_OUTCOME = 16
+type Columns = Mapping[str, Callable[[Row], object]]
+
+_LONGEST_OUTCOME = 24
+_EDITS = {
+    "insert": "insert {text}",
+    "replace": "{replaced} → {text}",
+    "delete": "delete {replaced}",
+}
 
 
 @dataclass(frozen=True)
 class Listing:
-    header: tuple[str, ...]
-    rows: list[tuple[str, ...]]
-    tokens: list[int] = field(default_factory=list)  # the token that each row points to
-    left_out: int = 0  # rows beyond those listed
+    """`rest` says where the rows are that were left out, if any were."""
+
+    title: str
+    caption: str
+    header: list[str]
+    rows: list[list[str]]
+    rest: str | None = None
+    positions: list[int] = field(default_factory=list)  # where in the response each row points
+
+    @classmethod
+    def of(
+        cls,
+        title: str,
+        caption: str,
+        table: pd.DataFrame,
+        columns: Columns,
+        most: int | None = None,
+        rest_in: str | None = None,
+    ) -> "Listing":
+        shown = table.iloc[:most].to_dict("records")
+        rows = [[str(cell(row)) for cell in columns.values()] for row in shown]
+        left_out = len(table) - len(shown)
+        rest = f"… and {left_out:,} more in {rest_in}." if left_out else None
+        positions = [row["position"] for row in shown if "position" in row]
+        return cls(title, caption, list(columns), rows, rest, positions)
 
 
-def fork_listing(found: Findings, most: int) -> Listing:
-    forks = found.forks.head(most)
-    rows: list[tuple[str, ...]] = [
-        (
-            span(fork["span_start"], fork["span_end"]),
-            quoted(fork["text"]),
-            with_interval(fork["size"], fork["size_low"], fork["size_high"]),
-            percent(fork["probability"]),
-            _shift(fork["from_outcome"], fork["to_outcome"]),
-            "–" if pd.isna(fork["alternative"]) else quoted(fork["alternative"]),
+def fork_listing(found: Findings, most: int, longest: int | None = None) -> Listing:
+    scale, forks = Scale.of(found), found.forks
+    columns: dict[str, Callable[[Row], object]] = {
+        "Token": lambda fork: span(fork["span_start"], fork["span_end"]),
+        "Sentence": lambda fork: fork["sentence"],
+        "Text": lambda fork: quoted(fork["text"], longest),
+        f"Size ({level_name(found.level)})": lambda fork: scale.cell(fork, *_three("size")),
+        "Probability": lambda fork: percent(fork["probability"]),
+        "Shift": _shift(found),
+        "Alternative": lambda fork: _or_dash(fork["alternative"]),
+    }
+    if found.unit == "character":
+        del columns["Token"]
+    if forks["alternative"].isna().all():
+        del columns["Alternative"]
+    measure = "" if found.is_numeric else ", as the share of probability that changes outcome (TVD)"
+    caption = (
+        f"By the {visible(found.model)} model. Size is the jump of the curve{measure}, and "
+        f"probability is that it exceeds {found.min_size:g}."
+    )
+    if len(prose.true_forks(found)) < len(forks):
+        caption += " A jump marked “no fork” is in rollouts that gave no listed answer."
+    return Listing.of("Forks", caption, forks, columns, most, "forks.csv")
+
+
+def sentence_listing(analysis: Analysis, most: int, longest: int | None = None) -> Listing | None:
+    found, scale = analysis.main, Scale.of(analysis.main)
+    table = found.importance
+    if table is None or table["effect"].count() < 2:
+        return None
+    level = level_name(found.level)
+    columns: dict[str, Callable[[Row], object]] = {
+        "Sentence": lambda row: row["sentence"],
+        "Text": lambda row: visible(row["text"].strip(), longest),
+        f"Effect ({level})": lambda row: scale.cell(row, "effect", "low", "high", signed=True),
+        "Curve": lambda row: f"{scale.value(row['before'])} → {scale.value(row['after'])}",
+    }
+    followed = prose.followed(found, table["outcome"].iloc[0])
+    caption = f"Effect is the change, over the sentence, in {followed}."
+    if analysis.counterfactual is not None:
+        other = analysis.counterfactual.set_index("position")[["effect", "low", "high"]]
+        table = table.join(other.add_prefix("other_"), "position")
+        columns[f"Counterfactual ({level})"] = lambda row: scale.cell(
+            row, "other_effect", "other_low", "other_high", signed=True
         )
-        for fork in forks.to_dict("records")
-    ]
-    size = f"Size ({level_name(found.level)})"
-    header = ("Token", "Text", size, "Probability", "Shift", "Alternative")
-    return Listing(header, rows, forks["position"].tolist(), len(found.forks) - len(forks))
+        caption += " The counterfactual one is against rollouts that said something else there."
+    if "tag" in table:
+        columns["Tag"] = lambda row: "–" if pd.isna(row["tag"]) else visible(row["tag"], longest)
+    if unknown := int(table["effect"].isna().sum()):
+        caption += f" Of the {len(table):,} sentences, {unknown:,} could not be measured."
+    ranked = table.dropna(subset="effect").sort_values("rank")
+    return Listing.of(
+        "Sentences that matter most", caption, ranked, columns, most, "importance.csv"
+    )
+
+
+def edit_listing(found: Findings, most: int, longest: int | None = None) -> Listing | None:
+    table, scale = found.interventions, Scale.of(found)
+    if table is None:
+        return None
+
+    def edit(row: Row) -> str:
+        texts = {name: quoted(str(row[name]), longest) for name in ("text", "replaced")}
+        return _EDITS[row["kind"]].format(**texts)
+
+    columns: Columns = {
+        prose.counting(found).capitalize(): lambda row: prose.numbered(found, row["start"]),
+        "Edit": edit,
+        f"Effect ({level_name(found.level)})": lambda row: scale.cell(
+            row, "effect", "low", "high", signed=True
+        ),
+        "Untouched": lambda row: scale.value(row["untouched"]),
+        "Edited": lambda row: scale.value(row["edited"]),
+        "Rollouts": lambda row: f"{row['rollouts']:,}",
+    }
+    caption = (
+        f"Effect is how much the edit changes {prose.followed(found, table['outcome'].iloc[0])}, "
+        "against the untouched response at the same place."
+    )
+    table = table.assign(position=table["start"])
+    return Listing.of("Interventions", caption, table, columns, most, "interventions.csv")
 
 
 def alternative_listing(found: Findings, most: int) -> Listing:
-    others = found.alternatives.head(most)
-    rows: list[tuple[str, ...]] = [
-        (
-            str(other["position"]),
-            quoted(other["base_token"]),
-            quoted(other["token"]),
-            "forced" if other["is_forced"] else percent(other["token_prob"]),
-            with_interval(other["effect"], other["effect_low"], other["effect_high"]),
-            _shift(other["from_outcome"], other["to_outcome"]),
-        )
-        for other in others.to_dict("records")
-    ]
-    effect = f"Effect ({level_name(found.level)})"
-    header = ("Token", "Written", "Alternative", "Its chance", effect, "Shift")
-    return Listing(header, rows, others["position"].tolist(), len(found.alternatives) - len(others))
+    scale = Scale.of(found)
+    columns: Columns = {
+        found.unit.capitalize(): lambda other: other["position"],
+        "Written": lambda other: quoted(other["base_token"]),
+        "Alternative": lambda other: quoted(other["token"]),
+        "Its chance": lambda other: (
+            "forced" if other["is_forced"] else percent(other["token_prob"])
+        ),
+        f"Effect ({level_name(found.level)})": lambda other: scale.cell(other, *_three("effect")),
+        "Shift": _shift(found),
+    }
+    caption = (
+        "Effect compares two branches: the rollouts that begin with the alternative, and those "
+        "that begin with the written token. An unlikely token can have a large effect and barely "
+        "move the curve."
+    )
+    table = found.alternatives
+    return Listing.of("Alternative tokens", caption, table, columns, most, "alternatives.csv")
 
 
-def segment_listing(found: Findings, most: int) -> Listing:
-    table = found.segments
-    assert table is not None
-    shown = table.head(most)
-    rows: list[tuple[str, ...]] = [
-        (
-            span(segment["start"], segment["end"]),
-            f"{visible(segment['leader'], _LONGEST_OUTCOME)} {percent(segment['share'])}",
-            quoted(segment["text"], 54),
-        )
-        for segment in shown.to_dict("records")
-    ]
-    header = ("Tokens", "Leader", "Text")
-    return Listing(header, rows, shown["start"].tolist(), len(table) - len(shown))
+def phrase_listing(why: Explanation) -> Listing:
+    columns: Columns = {
+        "Phrase": lambda row: quoted(row["phrase"], None),
+        "Marks the rollouts of": lambda row: visible(row["group"], 60),
+        "In those": lambda row: f"{row['share']:.0%}",
+        "In the others": lambda row: f"{row['share_elsewhere']:.0%}",
+    }
+    return Listing.of("Phrases", "", why.phrases, columns)
+
+
+def segment_listing(found: Findings, most: int) -> Listing | None:
+    if found.segments is None:
+        return None
+    names = looks(found, _LONGEST_OUTCOME)
+    columns: Columns = {
+        f"{found.unit.capitalize()}s": lambda row: span(row["start"], row["end"]),
+        "Leader": lambda row: (
+            "not measured"
+            if pd.isna(row["share"])
+            else f"{names[row['leader']].short} {percent(row['share'])}"
+        ),
+        "Text": lambda row: quoted(row["text"], 54),
+    }
+    table = found.segments.assign(position=found.segments["start"])
+    return Listing.of("Segments", prose.tuning(found), table, columns, most, "fpa.segment_table")
 
 
 def score_listing(analysis: Analysis) -> Listing:
-    rows: list[tuple[str, ...]] = [
-        ("raw shares", decimal(analysis.scores[0]["raw_tvd"], 3), "–", "–", "–")
-    ]
-    rows += [
-        (
-            visible(found.model_title),
+    """It has no rows without a reference."""
+    rows = [
+        [
+            visible(each.model_title),
             decimal(score["tvd"], 3),
             with_interval(score["draws_tvd"], score["draws_tvd_low"], score["draws_tvd_high"], 3),
             "–" if pd.isna(score["coverage"]) else f"{score['coverage']:.0%}",
             decimal(score["width"], 3),
-        )
-        for found, score in zip(analysis.models, analysis.scores, strict=True)
+        ]
+        for each, score in zip(analysis.models, analysis.scores, strict=False)
     ]
+    if rows:
+        rows.insert(0, ["raw shares", decimal(analysis.scores[0]["raw_tvd"], 3), "–", "–", "–"])
     draws = f"TVD of draws ({level_name(analysis.main.level)})"
-    return Listing(("Curve", "TVD", draws, "Coverage", "Width"), rows)
+    caption = " ".join([prose.accuracy(analysis), *analysis.notes])
+    return Listing("Accuracy", caption, ["Curve", "TVD", draws, "Coverage", "Width"], rows)
 
 
-def _shift(loser: str, gainer: str) -> str:
-    return f"{visible(loser, _LONGEST_OUTCOME)} → {visible(gainer, _LONGEST_OUTCOME)}"
+def _three(name: str) -> tuple[str, str, str]:
+    return name, f"{name}_low", f"{name}_high"
+
+
+def _or_dash(token: str | None) -> str:
+    return "–" if token is None or pd.isna(token) else quoted(token)
+
+
+def _shift(found: Findings) -> Callable[[Row], str]:
+    if found.is_numeric:
+        return lambda row: row["to_outcome"]
+    names = looks(found, _LONGEST_OUTCOME)
+    return lambda row: (
+        f"{names[row['from_outcome']].short} → {names[row['to_outcome']].short}"
+        + " (no fork)" * ("size" in row and row["kind"] in prose.OTHER_JUMPS)
+    )

@@ -1,14 +1,14 @@
-"""Each outcome's colour and name, the same in every plot and page."""
+"""Each outcome's colour, name and place in a list, the same in every plot and page."""
 
 import json
 import string
-from collections.abc import Sequence
+from dataclasses import dataclass
 
-import numpy as np
 import xarray as xr
 
-from fpa_bayes.data.schema import OTHER
-from fpa_bayes.reporting.text import visible
+from fpa_bayes.analysis.findings import Findings
+from fpa_bayes.data.schema import CUT_OFF_LABEL, NOT_ANSWERS, OTHER, RARE
+from fpa_bayes.reporting.text import told_apart
 
 # Okabe and Ito's colours less their yellow, which is lost on white, and then three of Tol's.
 PALETTE = (
@@ -25,29 +25,82 @@ PALETTE = (
 OTHER_COLOUR = "#7f7f7f"
 RARE_COLOUR = "#c9c9c9"
 INK = "#222222"
+_NOT_ANSWER_COLOURS = {OTHER: OTHER_COLOUR, CUT_OFF_LABEL: "#6b4f2a", RARE: "#9fb0c4"}
+_ON_DARK = {
+    "#0072b2": "#2f8fdd",
+    "#56b4e9": "#9bdcf5",
+    "#332288": "#9484f0",
+    "#882255": "#d9457f",
+    "#6b4f2a": "#b8966a",
+    RARE_COLOUR: "#555b66",
+}
+
+
+@dataclass(frozen=True)
+class Look:
+    """How an outcome is shown. `index` is its place in the fit."""
+
+    index: int
+    label: str
+    short: str
+    legend: str
+    colour: str
+
+    @property
+    def is_rare(self) -> bool:
+        return self.colour == RARE_COLOUR
 
 
 def outcome_colours(data: xr.Dataset) -> dict[str, str]:
-    """A colour for each outcome of a question, whatever the model.
+    """Give each outcome of a question its colour, which is the same whatever the model.
 
-    The letters of a multiple choice keep theirs from one question to the next. Where there are more
-    outcomes than colours, the rarest share a light grey.
+    Parameters
+    ----------
+    data : Dataset
+        The question's rollouts.
+
+    Returns
+    -------
+    dict
+        A hex colour for each outcome. The letters of a multiple choice keep theirs from one
+        question to the next. Past nine answers, the rarest share a light grey.
+
+    Examples
+    --------
+    >>> from fpa_bayes.reporting.outcomes import outcome_colours
+    >>> outcome_colours(fpa.datasets.example())
     """
     labels: list[str] = data["outcome"].values.tolist()
-    named = [label for label in labels if label != OTHER]
-    letters = list(string.ascii_uppercase[: len(PALETTE)])
-    if set(named) <= set(letters):
-        named = letters
-    elif len(named) > len(PALETTE):
-        named = _by_importance(data, labels)
-    colours = dict(zip(named, PALETTE, strict=False)) | {OTHER: OTHER_COLOUR}
+    answers = [label for label in labels if label not in NOT_ANSWERS]
+    if _are_letters(answers):
+        answers = list(string.ascii_uppercase)
+    elif len(answers) > len(PALETTE):
+        pinned = [data.attrs.get(name) for name in ("correct_answer", "base_answer")]
+        answers = sorted(_by_frequency(data, answers), key=lambda label: label not in pinned)
+    colours = dict(zip(answers, PALETTE, strict=False)) | _NOT_ANSWER_COLOURS
     return {label: colours.get(label, RARE_COLOUR) for label in labels}
 
 
-def _by_importance(data: xr.Dataset, labels: Sequence[str]) -> list[str]:
-    totals = data["counts"].to_numpy().sum((0, 1))
-    pinned = np.isin(labels, [data.attrs.get(k, OTHER) for k in ("correct_answer", "base_answer")])
-    return [labels[k] for k in np.lexsort((-totals, ~pinned)) if labels[k] != OTHER]
+def on_dark(colour: str) -> str:
+    return _ON_DARK.get(colour, colour)
+
+
+def looks(found: Findings, longest: int = 32) -> dict[str, Look]:
+    """By label, in the order to list them: letters as they come, and else the leading one first."""
+    data, labels = found.data, found.outcomes
+    colours = {labels[0]: PALETTE[0]} if found.is_numeric else outcome_colours(data)
+    choices, correct = choices_of(data), data.attrs.get("correct_answer")
+    options = dict(zip(choices, told_apart(list(choices.values()), longest - 3), strict=True))
+    by_label = {}
+    for index, (label, short) in enumerate(zip(labels, told_apart(labels, longest), strict=True)):
+        legend = f"{label}: {options[label]}" if label in options else short
+        by_label[label] = Look(
+            index, label, short, legend + " ✓" * (label == correct), colours[label]
+        )
+    answers = [label for label in labels if label not in NOT_ANSWERS]
+    if len(answers) > 1 and not _are_letters(answers):
+        answers = _by_frequency(data, answers)
+    return {label: by_label[label] for label in (*answers, *NOT_ANSWERS) if label in by_label}
 
 
 def choices_of(data: xr.Dataset) -> dict[str, str]:
@@ -57,10 +110,10 @@ def choices_of(data: xr.Dataset) -> dict[str, str]:
     return {letter: str(choice).strip() for letter, choice in by_letter}
 
 
-def outcome_names(data: xr.Dataset, longest: int = 24) -> dict[str, str]:
-    """Each outcome as a legend names it: with its option's text, and a tick if it is correct."""
-    choices, names = choices_of(data), {}
-    for label in data["outcome"].values.tolist():
-        name = visible(f"{label}: {choices[label]}" if label in choices else label, longest)
-        names[label] = f"{name} ✓" if label == data.attrs.get("correct_answer") else name
-    return names
+def _are_letters(labels: list[str]) -> bool:
+    return set(labels) <= set(string.ascii_uppercase[: len(PALETTE)])
+
+
+def _by_frequency(data: xr.Dataset, labels: list[str]) -> list[str]:
+    totals = data["counts"].sum(("position", "branch")).to_series()
+    return sorted(labels, key=lambda label: -totals[label])

@@ -3,22 +3,27 @@
 import base64
 import gzip
 import json
+from collections.abc import Iterator
 
 import pandas as pd
 
 from fpa_bayes.analysis.comparison import Analysis
+from fpa_bayes.analysis.explaining import Explanation
 from fpa_bayes.analysis.findings import Findings
+from fpa_bayes.data.named_outcomes import outcome_name
 from fpa_bayes.data.schema import settings
 from fpa_bayes.io.files import csv_text
 from fpa_bayes.reporting import listings, prose
 from fpa_bayes.reporting.diagnostic_plots import diagnostic_pictures
-from fpa_bayes.reporting.outcomes import RARE_COLOUR, choices_of, outcome_colours, outcome_names
+from fpa_bayes.reporting.outcomes import PALETTE, RARE_COLOUR, choices_of, looks
 from fpa_bayes.reporting.payload import payload
 from fpa_bayes.reporting.templating import environment
-from fpa_bayes.reporting.text import level_name
+from fpa_bayes.reporting.text import level_name, quoted
 
 _MOST_FORKS = 200
+_MOST_SENTENCES = 10
 _MOST_ALTERNATIVES = 8
+_LONGEST_LEGEND = 130
 _MOST_CSV_ROWS = 500_000
 
 
@@ -30,7 +35,6 @@ def render(
 ) -> str:
     """One of many questions has a `name`, and a `place` below their index."""
     found = analysis.main
-    colours, names = outcome_colours(found.data), outcome_names(found.data, 32)
     return (
         environment()
         .get_template("report.html")
@@ -42,16 +46,22 @@ def render(
             attrs=found.data.attrs,
             level=level_name(found.level),
             choices=choices_of(found.data),
-            colours=colours,
-            legend=[(k, names[label], colour) for k, (label, colour) in enumerate(colours.items())],
+            looks=looks(found, _LONGEST_LEGEND),
+            palette=PALETTE,
             rare_colour=RARE_COLOUR,
+            subject=prose.subject(found),
             headline=prose.headline(found),
             explanation=prose.explanation(found),
-            accuracy=prose.accuracy(analysis),
+            glossary=prose.glossary(found),
             forks=listings.fork_listing(found, _MOST_FORKS),
-            alternatives=listings.alternative_listing(found, _MOST_ALTERNATIVES),
+            listings={
+                "interventions": listings.edit_listing(found, _MOST_FORKS),
+                "sentences": listings.sentence_listing(analysis, _MOST_SENTENCES),
+                "alternatives": listings.alternative_listing(found, _MOST_ALTERNATIVES),
+            },
+            explanations=list(_explanations(found)),
             segments=analysis.tuned and listings.segment_listing(analysis.tuned, _MOST_FORKS),
-            scores=analysis.scores and listings.score_listing(analysis),
+            scores=listings.score_listing(analysis),
             checks=found.checks.to_dict("records"),
             pictures=list(diagnostic_pictures(analysis)) if diagnostic_plots else [],
             settings=_settings(found),
@@ -64,17 +74,32 @@ def render(
 def tables(analysis: Analysis) -> dict[str, pd.DataFrame]:
     """The CSV files of a question, by name."""
     found = analysis.main
-    return {
+    optional = {
+        "importance.csv": found.importance,
+        "counterfactual.csv": analysis.counterfactual,
+        "forced_answers.csv": found.forced_answers,
+        "interventions.csv": found.interventions,
+    }
+    always = {
         "curve.csv": found.curve_table,
         "forks.csv": found.forks,
         "alternatives.csv": found.alternatives,
     }
+    return always | {name: table for name, table in optional.items() if table is not None}
+
+
+def _explanations(found: Findings) -> Iterator[tuple[int, str, Explanation, listings.Listing]]:
+    for fork in found.forks.to_dict("records"):
+        if why := found.explanations.get(fork["position"]):
+            title = f"{prose.place(found, fork).capitalize()} {quoted(fork['text'].strip(), 80)}"
+            yield fork["position"], title, why, listings.phrase_listing(why)
 
 
 def _settings(found: Findings) -> dict[str, dict[str, str]]:
     fit, sizes = found.fit.attrs, found.fit["posterior"].sizes
     groups = {
         "Fit": {name: fit[name] for name in ("model", "sampler", "seed")}
+        | {"outcome": outcome_name(found.data)}
         | {"chains": sizes["chain"], "draws a chain": sizes["draw"], "level": found.level}
         | {"min_size": found.min_size, "min_probability": found.min_probability},
         "Rollouts": {"design": found.data.attrs["design"]} | settings(found.data),

@@ -5,37 +5,45 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.ticker import MaxNLocator
 
 from fpa_bayes.analysis.comparison import Analysis
 from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.data.response import text_between
-from fpa_bayes.data.schema import base_slots, has_branch_probs
-from fpa_bayes.reporting.outcomes import RARE_COLOUR, outcome_colours
+from fpa_bayes.data.schema import base_slots
+from fpa_bayes.reporting import prose
+from fpa_bayes.reporting.outcomes import PALETTE, looks, on_dark
+from fpa_bayes.reporting.plots.marks import forced_answers, fork_label
+from fpa_bayes.reporting.scale import Scale
 from fpa_bayes.reporting.text import level_name, quoted, visible
 
 # `assets/data.js` undoes this.
-_SCALE, _UNKNOWN = 65_534, 65_535
+_STEPS, _UNKNOWN = 65_534, 65_535
 _STATISTICS = ("mean", "low", "high")
 
 
 def payload(analysis: Analysis) -> dict[str, Any]:
     """Arrays with an outcome axis are flat, with that axis last."""
     found, reference = analysis.main, analysis.reference_curve
-    data, colours = found.data, outcome_colours(found.data)
+    forced = forced_answers(found)
     return {
-        "level": level_name(found.level),
         "minSize": found.min_size,
-        "minProbability": found.min_probability,
+        "unit": found.unit,
+        "scale": _scale(Scale.of(found)),
         "outcomes": [
-            {"label": visible(label), "colour": colour, "rare": colour == RARE_COLOUR}
-            for label, colour in colours.items()
+            {"label": look.short, "whole": visible(look.label), "rare": look.is_rare}
+            | _colours(look.colour)
+            for look in sorted(looks(found).values(), key=lambda look: look.index)
         ],
         "edges": [*found.positions.tolist(), int(found.ends[-1])],
-        "textBefore": text_between(data, 0, found.positions[0]),
+        "gaps": np.array(found.coverage.gaps).tolist(),
+        "textBefore": text_between(found.data, 0, found.positions[0]),
         "pieces": found.pieces,
+        "sentences": _sentences(found),
         "rollouts": found.curve["rollouts"].values.tolist(),
         "raw": packed(found.curve["raw"]),
         "reference": None if reference is None else packed(reference),
+        "forced": None if forced is None else {name: packed(forced[name]) for name in _STATISTICS},
         "models": [_model(each) for each in analysis.models],
         "branches": _branches(found),
         "examples": _examples(found),
@@ -43,63 +51,106 @@ def payload(analysis: Analysis) -> dict[str, Any]:
     }
 
 
-def packed(shares: Any) -> str:
-    """Numbers from 0 to 1, or NaN, in two bytes each."""
-    scaled = np.rint(np.clip(np.asarray(shares, float), 0, 1) * _SCALE)
-    return base64.b64encode(np.nan_to_num(scaled, nan=_UNKNOWN).astype("<u2").tobytes()).decode()
+def packed(values: Any) -> tuple[float, float, str]:
+    """The least and greatest of some numbers, and each one's place between them in two bytes."""
+    values = np.asarray(values, float)
+    low, high = np.nanmin(values, initial=0), np.nanmax(values, initial=np.finfo("f").tiny)
+    codes = np.nan_to_num(np.rint((values - low) / (high - low) * _STEPS), nan=_UNKNOWN)
+    return float(low), float(high), base64.b64encode(codes.astype("<u2").tobytes()).decode()
+
+
+def _colours(colour: str) -> dict[str, str]:
+    return {"colour": colour, "onDark": on_dark(colour)}
+
+
+def _scale(scale: Scale) -> dict[str, Any]:
+    ticks = [(quarter / 4, f"{quarter / 4:.0%}") for quarter in range(5)]
+    if scale.is_numeric:
+        values = np.asarray(MaxNLocator(5).tick_values(scale.low, scale.high)).tolist()
+        ticks = [(value, f"{value:z,.6g}") for value in values if scale.low <= value <= scale.high]
+    return vars(scale) | {
+        "isNumeric": scale.is_numeric,
+        "ticks": ticks,
+        "fall": _colours(PALETTE[1]),
+    }
 
 
 def _model(found: Findings) -> dict[str, Any]:
-    curve = found.curve
     forks = [
         {
             "row": found.row(fork["position"]),
             "first": fork["span_start"],
             "last": fork["span_end"],
-            "text": quoted(fork["text"], 16),
-            "size": [fork["size"], fork["size_low"], fork["size_high"]],
-            "probability": fork["probability"],
+            "label": fork_label(found, fork),
+            "told": prose.jump(found, fork),
         }
         for fork in found.forks.to_dict("records")
     ]
     return {
-        **{name: packed(curve[name]) for name in (*_STATISTICS, "step")},
-        "forkProbability": packed(curve["fork_probability"]),
+        **{name: packed(found.curve[name]) for name in (*_STATISTICS, "step")},
+        "forkProbability": packed(found.curve["fork_probability"]),
         "forks": forks,
+        "standing": np.where(
+            found.measured[found.standing], found.standing, np.arange(len(found.standing))
+        ).tolist(),
         "cuts": found.cuts.tolist(),
     }
 
 
+def _sentences(found: Findings) -> list[dict[str, Any]]:
+    if found.importance is None or found.importance.empty:
+        return []
+    scale, table = Scale.of(found), found.importance
+    what, ranked = prose.followed(found, table["outcome"].iloc[0]), table["effect"].count()
+
+    def told(row: prose.Row) -> str:
+        effect = scale.cell(row, "effect", "low", "high", signed=True)
+        return (
+            f"Sentence {row['sentence']} changes {what} by {effect}, with a "
+            f"{level_name(found.level)} interval. It ranks {row['rank']:.0f} of {ranked}."
+        )
+
+    return [
+        {"number": row["sentence"], "start": row["position"], "end": row["end"]}
+        | ({} if pd.isna(row["effect"]) else {"told": told(row)})
+        for row in table.to_dict("records")
+    ]
+
+
 def _branches(found: Findings) -> dict[str, Any]:
     """Every branch, in the order of positions. Those of row r are `starts[r]` to `starts[r+1]`."""
-    data = found.data
-    present = data["is_branch"].to_numpy()
+    data, shares = found.data, found.branch_outcomes
+    others = found.alternatives.set_index(["position", "branch"])
+    present = np.zeros(data["is_branch"].shape, bool)
+    present[np.arange(len(present)), base_slots(data)] = True
+    present[
+        np.searchsorted(found.positions, found.alternatives["position"]),
+        found.alternatives["branch"],
+    ] = True
     row, slot = np.nonzero(present)
-    shares = found.branch_outcomes
-    keys = pd.MultiIndex.from_arrays([found.positions[row], slot])
-    effects = found.alternatives.set_index(["position", "branch"]).reindex(keys)
-    probability = data["branch_prob"].to_numpy()[present]
+    others = others.reindex(pd.MultiIndex.from_arrays([found.positions[row], slot]))
+    tokens = np.where(others["token"].isna(), data["branch_token"].values[present], others["token"])
     return {
         "starts": [0, *present.sum(1).cumsum().tolist()],
         "slot": slot.tolist(),
         "baseSlot": base_slots(data).tolist(),
-        "token": [quoted(token, 80) for token in data["branch_token"].to_numpy()[present]],
-        "forced": np.flatnonzero(data["is_forced"].to_numpy()[present]).tolist(),
-        "probability": packed(probability * (1 if has_branch_probs(data) else np.nan)),
-        "rollouts": data["counts"].to_numpy()[present].sum(-1).tolist(),
-        **{name: packed(shares[name].to_numpy()[present]) for name in _STATISTICS},
-        "effect": packed(effects[["effect", "effect_low", "effect_high"]]),
+        "token": [quoted(token, 80) for token in tokens],
+        "forced": np.flatnonzero(data["is_forced"].values[present]).tolist(),
+        "probability": packed(data["branch_prob"].values[present]),
+        "rollouts": data["counts"].values[present].sum(-1).tolist(),
+        **{name: packed(shares[name].values[present]) for name in _STATISTICS},
+        "effect": packed(others[["effect", "effect_low", "effect_high"]]),
         "decisive": [found.row(each) for each in found.decisive_alternatives["position"]],
     }
 
 
-def _examples(found: Findings) -> dict[str, list[tuple[int, str]]]:
-    """Each one's outcome and text, under "ROW,SLOT"."""
-    examples: dict[str, list[tuple[int, str]]] = {}
-    for position, slot, outcome, text in found.examples[
-        ["position", "branch", "outcome", "text"]
-    ].values:
-        examples.setdefault(f"{found.row(position)},{slot}", []).append(
-            (found.outcomes.index(outcome), text)
-        )
+def _examples(found: Findings) -> dict[str, list[tuple[int, str, str]]]:
+    """Each one's outcome by index (−1 for a number) and by name, and its text, under "ROW,SLOT"."""
+    examples: dict[str, list[tuple[int, str, str]]] = {}
+    named = looks(found)
+    for each in found.examples.to_dict("records"):
+        look = named.get(each["outcome"])
+        outcome = (look.index, look.short) if look else (-1, visible(each["outcome"]))
+        key = f"{found.row(each['position'])},{each['branch']}"
+        examples.setdefault(key, []).append((*outcome, each["text"]))
     return examples

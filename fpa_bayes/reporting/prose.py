@@ -1,69 +1,153 @@
 """The findings in plain words, for the terminal and the page alike."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import pandas as pd
 
 from fpa_bayes.analysis.comparison import Analysis
 from fpa_bayes.analysis.findings import Findings
+from fpa_bayes.data.named_outcomes import ANSWER, outcome_name
+from fpa_bayes.data.schema import CUT_OFF_LABEL, NOT_ANSWERS, OTHER, RARE
+from fpa_bayes.reporting.scale import Scale
 from fpa_bayes.reporting.text import (
     counted,
+    interval,
     level_name,
     percent,
-    percent_between,
     quoted,
     span,
+    told_apart,
     visible,
 )
 
-_LONGEST_OUTCOME = 40
-_CONTEXT = 40
+type Row = Mapping[Any, Any]
+
+_LONGEST_OUTCOME = 60
+_NOTABLE_MASS = 0.05
+_LONGEST_SENTENCE = 600
 _STOPS = {
     "budget": "Sampling stopped when the budget was spent.",
     "precision": "Sampling stopped when the precision was reached.",
     "cap": "Sampling stopped at the cap on tokens, before the precision was reached.",
     "rollouts": "Sampling stopped early, when the recorded rollouts ran out.",
 }
+# The kinds of jump that are no fork of the answer: the label that jumps, and whose share it is.
+OTHER_JUMPS = {
+    "cut off": (CUT_OFF_LABEL, "rollouts that hit the token limit before they answered"),
+    "unreadable": (OTHER, "rollouts from which no answer could be read"),
+    "rare answers": (RARE, "rollouts with one of many rare answers"),
+}
+
+
+def true_forks(found: Findings) -> pd.DataFrame:
+    return found.forks[~found.forks["kind"].isin(OTHER_JUMPS)]
+
+
+def subject(found: Findings) -> str:
+    name = outcome_name(found.data)
+    if found.is_numeric:
+        return f"the mean {visible(name)}"
+    return "the answer" if name == ANSWER else f"the outcome {quoted(name)}"
+
+
+def counting(found: Findings) -> str:
+    """What a reader counts along the response: nobody counts characters."""
+    return "token" if found.unit == "token" else "sentence"
+
+
+def numbered(found: Findings, position: int) -> int:
+    """A position, in the unit of `counting`."""
+    if found.unit == "token":
+        return position
+    return int(found.positions[found.sentences].searchsorted(position, side="right"))
+
+
+def place(found: Findings, fork: Row) -> str:
+    """Such as "token 26", "tokens 20–29" or "sentence 4"."""
+    first, last = fork["span_start"], fork["span_end"]
+    if found.unit == "character":
+        is_one = fork["text"].strip() == fork["sentence_text"].strip()
+        return f"sentence {fork['sentence']}" + ("" if is_one else " or near it")
+    return f"{found.unit}{'s' * (first < last)} {span(first, last)}"
 
 
 def headline(found: Findings) -> str:
-    if found.forks.empty:
-        return "No fork was found."
-    fork = found.forks.iloc[0]
-    first, last = fork["span_start"], fork["span_end"]
-    where = f"within tokens {span(first, last)}"
-    if first == last:
-        where = f"at token {first}" + (f", {quoted(fork['text'])}" if fork["text"] else "")
-    if len(found.forks) == 1:
-        return f"The answer forks {where}."
-    return f"The answer forks in {len(found.forks):,} places, most of all {where}."
+    forks = true_forks(found)
+    part = "" if found.coverage.is_whole else " in the part that was measured"
+    if forks.empty:
+        return f"No fork was found{part}."
+    fork = _first(forks)
+    is_span = fork["span_start"] < fork["span_end"]
+    where = f"{'within' if is_span and found.unit == 'token' else 'at'} {place(found, fork)}"
+    if not is_span and fork["text"]:
+        where += f", {quoted(fork['text'])}"
+    if len(forks) > 1:
+        where = f"in {len(forks):,} places, most of all {where}"
+    return _capital(f"{part.strip()}{', ' * bool(part)}{subject(found)} forks {where}.")
 
 
 def explanation(found: Findings) -> list[str]:
     """Short paragraphs: the largest fork or what was missed, the final answer, and the cost."""
     paragraphs = (
-        _no_fork(found) if found.forks.empty else _largest_fork(found),
+        _no_fork(found) if true_forks(found).empty else _largest_fork(found),
+        _other_jumps(found),
         _final_answer(found),
         _cost(found),
     )
-    return [" ".join(sentences) for sentences in paragraphs]
+    return [paragraph for sentences in paragraphs if (paragraph := " ".join(sentences))]
+
+
+def glossary(found: Findings) -> str:
+    """What the labels that are no answer mean."""
+    meanings = dict(OTHER_JUMPS.values())
+    attrs = found.data.attrs
+    if "closed_outcomes" in attrs or ("pooled_outcomes" in attrs and RARE not in found.outcomes):
+        meanings[OTHER] = "rollouts that were cut off, or gave none of the listed answers"
+    labels = [label for label in NOT_ANSWERS if label in found.outcomes]
+    return " ".join(f"“{label}” is no answer: it counts {meanings[label]}." for label in labels)
+
+
+def jump(found: Findings, fork: Row) -> str:
+    """What the page says of a fork when it is selected."""
+    what = "A fork"
+    if fork["kind"] in OTHER_JUMPS:
+        what = f"No fork, but a change in “{OTHER_JUMPS[fork['kind']][0]}”,"
+    size = Scale.of(found).cell(fork, "size", "size_low", "size_high")
+    is_wider = found.row(fork["span_start"]) < found.row(fork["span_end"])
+    where = f"within {found.unit}s {span(fork['span_start'], fork['span_end'])}"
+    return (
+        f"{what} lies {where if is_wider else 'here'}: a jump of {size}, which exceeds "
+        f"{found.min_size:g} with probability {percent(fork['probability'])}."
+    )
+
+
+def followed(found: Findings, outcome: str) -> str:
+    """What an effect is a change in."""
+    return subject(found) if found.is_numeric else f"the chance of {_name(found, outcome)}"
 
 
 def accuracy(analysis: Analysis) -> str:
     """What the table of scores means or, without a reference, the model's own estimate."""
+    found = analysis.main
+    if found.is_numeric:
+        return (
+            f"By the model’s own account, its curve is off by "
+            f"{Scale.of(found).size(analysis.expected_tvd)} at an average measured position."
+        )
     if analysis.reference_curve is None:
         return (
             f"By the model’s own account, its curve is off by a TVD of {analysis.expected_tvd:.3f} "
-            "at an average position. To measure TVD and coverage, give a reference."
+            "at an average measured position. To measure TVD and coverage, give a reference."
         )
     noise = analysis.reference_noise
-    known, total = len(analysis.reference_curve.dropna("position")), len(analysis.main.positions)
+    known, total = len(analysis.reference_curve.dropna("position")), len(found.positions)
     where = "" if known == total else f" at {known:,} of {total:,} positions"
     return (
         f"Scored{where} against {analysis.reference_name}"
         + (f", whose own noise alone gives a TVD of about {noise:.3f}. " if noise else ". ")
         + "A draw adds its own error to the mean’s, so its TVD is larger. Coverage and width are "
-        f"of the {level_name(analysis.main.level)} credible intervals, at the "
+        f"of the {level_name(found.level)} credible intervals, at the "
         f"{counted(int(analysis.scores[0]['undecided']), 'reference value')} between 0.05 and 0.95."
     )
 
@@ -78,96 +162,168 @@ def tuning(found: Findings) -> str:
     )
 
 
-def _name(outcome: str) -> str:
-    is_letter = len(outcome) == 1 and outcome.isalpha()
-    return outcome if is_letter else f"“{visible(outcome, _LONGEST_OUTCOME)}”"
+def _first(table: pd.DataFrame) -> Row:
+    return table.head(1).to_dict("records")[0]
+
+
+def _capital(sentence: str) -> str:
+    return sentence[:1].upper() + sentence[1:]
+
+
+def _name(found: Findings, outcome: str) -> str:
+    if len(outcome) == 1 and outcome.isalpha():
+        return outcome
+    labels = list(dict.fromkeys([outcome, *found.outcomes]))
+    return f"“{told_apart(labels, _LONGEST_OUTCOME)[0]}”"
+
+
+def _towards(found: Findings, outcome: str) -> str:
+    return f"to {outcome} values" if found.is_numeric else f"towards {_name(found, outcome)}"
+
+
+def _change(found: Findings, fork: Row, outcome: str) -> str:
+    before, after = (each[outcome] for each in found.before_and_after(fork))
+    value = Scale.of(found).value
+    return f"{'rises' if after > before else 'falls'} from {value(before)} to {value(after)}"
+
+
+def _context(found: Findings, fork: Row) -> str:
+    sentence = fork["sentence_text"].strip()
+    if sentence and sentence == fork["text"].strip():
+        return f"Sentence {fork['sentence']} reads {quoted(sentence, _LONGEST_SENTENCE)}"
+    if sentence:
+        lies = "It lies in" if fork["text"].strip() in sentence else "Its likeliest place is"
+        return f"{lies} sentence {fork['sentence']}, {quoted(sentence, _LONGEST_SENTENCE)}"
+    return ""
 
 
 def _largest_fork(found: Findings) -> Iterator[str]:
-    fork = found.forks.iloc[0]
-
-    def change(outcome: str) -> str:
-        before, after = (side[outcome] for side in found.before_and_after(fork))
-        return f"from {percent(before)} to {percent(after)}"
-
-    if fork["span_start"] < fork["span_end"] and fork["text"]:
-        yield f"They read {quoted(fork['text'], 2 * _CONTEXT)}."
-    elif before := "".join(found.pieces[: found.row(fork["span_start"])]).strip():
-        if len(before) > _CONTEXT:
-            before = "…" + before[-_CONTEXT:].split(maxsplit=1)[-1]
-        yield f"It follows “{visible(before)}”."
+    fork, scale = _first(true_forks(found)), Scale.of(found)
+    if context := _context(found, fork):
+        yield context if context.endswith((".”", "?”", "!”")) else f"{context}."
+    if found.is_numeric:
+        yield f"There the curve {_change(found, fork, found.outcomes[0])}."
+    else:
+        gains, loses = (
+            f"{_name(found, fork[side])} {_change(found, fork, fork[side])}"
+            for side in ("to_outcome", "from_outcome")
+        )
+        yield f"There the curve of {gains}, and that of {loses}."
+    ends = interval(fork["size_low"], fork["size_high"], scale.digits)
+    measure = " (" if found.is_numeric else " in total variation distance (TVD; "
     yield (
-        f"There {_name(fork['to_outcome'])} rises {change(fork['to_outcome'])}, and "
-        f"{_name(fork['from_outcome'])} falls {change(fork['from_outcome'])}. The jump is "
-        f"{fork['size']:.2f} in total variation distance (TVD; {level_name(found.level)} credible "
-        f"interval {fork['size_low']:.2f}–{fork['size_high']:.2f}), and exceeds "
-        f"{found.min_size:g} with probability {percent(fork['probability'])}."
+        f"The jump is {scale.size(fork['size'])}{measure}{level_name(found.level)} credible "
+        f"interval {ends}), and exceeds {found.min_size:g} with probability "
+        f"{percent(fork['probability'])}."
     )
     if pd.notna(fork["alternative"]):
-        at = fork["alternative_position"]
         other = _alternative(fork["alternative"], fork["alternative_prob"])
-        where = "" if fork["span_start"] == fork["span_end"] else f" at token {at}"
-        yield f"{other}{where} would have led towards {_name(fork['alternative_outcome'])}."
+        is_span = fork["span_start"] < fork["span_end"]
+        where = f" at {found.unit} {fork['alternative_position']}" * is_span
+        yield f"{other}{where} would have led {_towards(found, fork['alternative_outcome'])}."
 
 
 def _alternative(token: str, probability: float) -> str:
     chance = "" if pd.isna(probability) else f" (probability {percent(probability)})"
+    if quoted(token).startswith("("):
+        return f"One of the unlikely tokens{chance}"
     return f"The alternative {quoted(token) or 'token'}{chance}"
 
 
 def _no_fork(found: Findings) -> Iterator[str]:
-    if len(found.positions) == 1:
-        yield "There is only one position, and a fork is a jump between two."
+    scale, measured = Scale.of(found), found.coverage.measured
+    if not (measured[1:] & measured[:-1]).any():
+        yield "A fork is a jump from one position to the next, and no such pair was measured."
     else:
+        measure = "" if found.is_numeric else " in total variation distance (TVD)"
         yield (
-            f"Nowhere is it {level_name(found.min_probability)} sure that the curve jumps by more "
-            f"than {found.min_size:g} in total variation distance (TVD). A jump of up to "
-            f"{found.largest_jump_bound:.2f} could have been missed "
-            f"({level_name(found.level)} upper bound)."
+            f"Nowhere{'' if found.coverage.is_whole else ' in that part'} is it "
+            f"{level_name(found.min_probability)} sure that {subject(found)} jumps by more than "
+            f"{found.min_size:g}{measure}. A jump of up to {scale.size(found.largest_jump_bound)} "
+            f"could have been missed ({level_name(found.level)} upper bound)."
         )
-        if found.movement > found.min_size:
-            yield f"From start to end the curve does move, by {found.movement:.2f}."
-    if len(found.decisive_alternatives):
-        best = found.decisive_alternatives.iloc[0]
+        position, mass = found.missing_mass
+        if mass > _NOTABLE_MASS:
+            yield (
+                f"That allows for tokens which were never sampled: at {found.unit} {position} they "
+                f"hold {percent(mass)} of the probability."
+            )
+        if found.movement:
+            yield (
+                "From the first measured position to the last, the curve does move, by "
+                f"{scale.size(found.movement)}."
+            )
+    decisive = found.decisive_alternatives
+    for best in decisive[~decisive["kind"].isin(OTHER_JUMPS)].head(1).to_dict("records"):
         yield (
-            f"{_alternative(best['token'], best['token_prob'])} at token {best['position']} would "
-            f"have moved the answer towards {_name(best['to_outcome'])}, by {best['effect']:.2f}."
+            f"{_alternative(best['token'], best['token_prob'])} at {found.unit} {best['position']} "
+            f"would have led {_towards(found, best['to_outcome'])}, by "
+            f"{scale.size(best['effect'])}."
         )
+
+
+def _other_jumps(found: Findings) -> Iterator[str]:
+    for kind, (label, whose) in OTHER_JUMPS.items():
+        jumps = found.forks[found.forks["kind"] == kind]
+        if len(jumps):
+            fork = _first(jumps)
+            label = label if label in found.outcomes else OTHER
+            more = f", and it jumps in {counted(len(jumps) - 1, 'other place')}" * (len(jumps) > 1)
+            yield (
+                f"At {place(found, fork)} the share of {whose} {_change(found, fork, label)}"
+                f"{more}. That is no fork of the answer."
+            )
 
 
 def _final_answer(found: Findings) -> Iterator[str]:
-    end = found.settled
-    answer, keeps = _name(end.outcome), level_name(end.threshold)
-    if end.position is None:
-        yield f"The answer is not settled by the last position, where {answer} is under {keeps}."
-    else:
-        level, latest = level_name(found.level), "never" if end.high is None else end.high
-        doubt = (
-            f"at least {level} sure"
-            if end.low == latest
-            else f"{level} interval {end.low} to {latest}"
-        )
+    if (end := found.settled) is None:
+        yield f"{_capital(subject(found))} is {_first_and_last(found, found.outcomes[0])}."
+        return
+    if end.outcome is None:
+        yield "No rollout gave an answer that could be read."
+    elif not end.measured:
+        yield "The end of the response was not measured, so where the answer settles is unknown."
+    elif end.position is None:
         yield (
-            f"The final answer, {answer}, is settled from token {end.position} on "
-            f"({doubt}): it stays above {keeps}."
+            f"The answer is not settled by the last position, where {_name(found, end.outcome)} "
+            f"is under {level_name(end.threshold)}."
+        )
+    else:
+        at, low, high = (
+            each if each is None else numbered(found, each)
+            for each in (end.position, end.low, end.high)
+        )
+        doubt = f"{level_name(found.level)} interval {low} to {high}"
+        if low == high:
+            doubt = f"at least {level_name(found.level)} sure"
+        elif high is None:
+            doubt = (
+                f"perhaps as early as {low}, but with a {percent(1 - end.probability)} chance that "
+                "it does not settle at all"
+            )
+        yield (
+            f"The final answer, {_name(found, end.outcome)}, is settled from {counting(found)} "
+            f"{at} on ({doubt}): it stays above {level_name(end.threshold)}."
         )
     correct = found.data.attrs.get("correct_answer")
     if correct in found.outcomes:
-        curve = found.curve[["mean", "low", "high"]].sel(outcome=correct).to_dataarray()
-        first, last = (percent_between(*ends) for ends in curve.to_numpy().T[[0, -1]])
-        yield (
-            f"The correct answer, {_name(correct)}, has probability {first} at the first position "
-            f"and {last} at the last."
-        )
+        chances = _first_and_last(found, correct)
+        yield f"The correct answer, {_name(found, correct)}, has probability {chances}."
     elif correct is not None:
-        yield f"No rollout ended in the correct answer, {_name(str(correct))}."
+        yield f"No rollout ended in the correct answer, {_name(found, str(correct))}."
+
+
+def _first_and_last(found: Findings, outcome: str) -> str:
+    curve = found.curve[["mean", "low", "high"]].sel(outcome=outcome).to_dataarray().to_numpy()
+    ends = curve.T[found.coverage.measured][[0, -1]]
+    first, last = (Scale.of(found).estimate(*end) for end in ends)
+    which = "" if found.coverage.is_whole else "measured "
+    return f"{first} at the first {which}position and {last} at the last"
 
 
 def _cost(found: Findings) -> Iterator[str]:
-    rollouts, tokens = (
-        found.curve["rollouts"].to_numpy(),
-        int(found.curve["generated_tokens"].sum()),
-    )
+    rollouts = found.curve["rollouts"].to_numpy()
+    tokens = int(found.curve["generated_tokens"].sum())
     sampled, total = int((rollouts > 0).sum()), len(rollouts)
     where = counted(total, "position")
     yield (

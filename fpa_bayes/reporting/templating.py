@@ -10,8 +10,10 @@ from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictU
 from markupsafe import Markup
 
 from fpa_bayes.errors import FpaError
-from fpa_bayes.io.files import atomic_path
+from fpa_bayes.io.files import atomic_path, require_replaceable
+from fpa_bayes.io.results import looks_like_a_result
 from fpa_bayes.reporting import text
+from fpa_bayes.reporting.outcomes import on_dark
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,13 @@ def is_page(path: Path) -> bool:
     return path.suffix.lower() in (".html", ".htm")
 
 
-def written(html: str, path: Path | None) -> Report:
+def written(html: str, path: str | Path | None) -> Report:
+    path = None if path is None else Path(path).expanduser()
     if path is not None:
         if not is_page(path):
             raise FpaError(f"{path}: the report is a web page, so its name must end in .html")
+        problem = "exists and is not a report; move it, or choose another name"
+        require_replaceable(path, looks_like_a_result, problem)
         with atomic_path(path) as scratch:
             scratch.write_text(html, encoding="utf-8")
     return Report(html, path)
@@ -52,7 +57,8 @@ def environment(*loaders: BaseLoader) -> Environment:
         lstrip_blocks=True,
     )
     jinja.globals |= {"asset": _asset, "version": version("fpa-bayes")}
-    jinja.filters |= {"counted": text.counted, "decimal": text.decimal, "visible": text.visible}
+    filters = (text.abridged, text.counted, text.decimal, text.quoted, text.visible, on_dark)
+    jinja.filters |= {each.__name__: each for each in filters}
     jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return jinja
 

@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections.abc import Sequence
 
+from fpa_bayes.analysis.branches import REST_NAME
 from fpa_bayes.errors import printable
 
 _SYMBOLS = str.maketrans({"\n": "↵", "\u2028": "↵", "\u2029": "↵", "\t": "⇥"})
@@ -14,11 +16,43 @@ def visible(text: object, longest: int | None = None) -> str:
     return line if longest is None or len(line) <= longest else f"{line[: longest - 1]}…"
 
 
-def quoted(token: str, longest: int = 40) -> str:
+def quoted(token: str, longest: int | None = 40) -> str:
     """A token in quotes, which show its spaces. One known only by its id stays `#8187`."""
-    if not token or re.fullmatch(r"#\d+", token):
+    if not token or re.fullmatch(r"#\d+", token) or token == REST_NAME:
         return token
     return f"“{visible(token, longest)}”"
+
+
+def abridged(text: str, longest: int = 480) -> str:
+    """The start and the end of a long text."""
+    half = longest // 2
+    return text if len(text) <= longest + 10 else f"{text[:half]} […] {text[-half:]}"
+
+
+def told_apart(texts: Sequence[str], longest: int) -> list[str]:
+    """The texts cut to about `longest` characters, each keeping the place where it differs."""
+    lines = [visible(text) for text in texts]
+    ordered, short = sorted(lines), []
+    for line in lines:
+        at = ordered.index(line)
+        others = ordered[max(at - 1, 0) : at] + ordered[at + 1 : at + 2]
+        shared = max((_shared_start(line, other) for other in others), default=0)
+        if len(line) > longest and shared > longest // 2:
+            opening = longest // 3
+            start = max(line.rfind(" ", 0, shared) + 1, shared - longest // 4)
+            start = min(start, len(line) - (longest - opening - 1))
+            line = f"{line[:opening]}…{line[start:]}"
+        short.append(visible(line, longest))
+    return [
+        f"{name} ({short[: k + 1].count(name)})" if short.count(name) > 1 else name
+        for k, name in enumerate(short)
+    ]
+
+
+def _shared_start(a: str, b: str) -> int:
+    return next(
+        (k for k, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b))
+    )
 
 
 def percent(share: float) -> str:
@@ -30,16 +64,27 @@ def percent(share: float) -> str:
 
 def percent_between(share: float, low: float, high: float) -> str:
     """With its interval, unless all of that lies under 1% or over 99%."""
-    is_extreme = high < 0.005 or low > 0.995
+    is_extreme = high < 0.005 or low > 0.995 or math.isnan(low)
     return percent(share) + ("" if is_extreme else f" ({100 * low:.0f}–{high:.0%})")
 
 
-def decimal(value: float, digits: int = 2) -> str:
-    return "–" if math.isnan(value) else f"{value:.{digits}f}"
+def decimal(value: float, digits: int = 2, signed: bool = False) -> str:
+    if math.isnan(value):
+        return "–"
+    return f"{value:{'+' if signed else ''}z,.{digits}f}".replace("-", "−")
 
 
-def with_interval(value: float, low: float, high: float, digits: int = 2) -> str:
-    return f"{value:.{digits}f} ({low:.{digits}f}–{high:.{digits}f})"
+def interval(low: float, high: float, digits: int = 2, signed: bool = False) -> str:
+    ends = (decimal(end, digits, signed) for end in (low, high))
+    return (" to " if signed or low < 0 else "–").join(ends)
+
+
+def with_interval(
+    value: float, low: float, high: float, digits: int = 2, signed: bool = False
+) -> str:
+    if math.isnan(value):
+        return "–"
+    return f"{decimal(value, digits, signed)} ({interval(low, high, digits, signed)})"
 
 
 def level_name(level: float) -> str:

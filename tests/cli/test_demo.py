@@ -2,10 +2,12 @@ import subprocess
 import sys
 
 import pandas as pd
+import pytest
 
 import fpa_bayes as fpa
 
 
+@pytest.mark.slow
 def test_the_demo_analyses_the_shipped_example(run_fpa, tmp_path):
     result = run_fpa("demo")
     assert result.code == 0

@@ -8,10 +8,11 @@ import pytest
 import fpa_bayes as fpa
 from fpa_bayes.data.building import build_tree
 from fpa_bayes.io.results import RECORD
-from fpa_bayes.reporting.folder import QUESTION_FILES
 from tests.reporting.support import OUTCOMES, hostile_data
 
 FORK = 12
+WRITTEN = ["report.html", "curve.png", "fit.nc"]
+WRITTEN += [f"{name}.csv" for name in ("curve", "forks", "alternatives", "importance")]
 OWN_MODEL = """
 import numpy as np
 import pymc as pm
@@ -50,10 +51,11 @@ def unwrapped(text):
     return " ".join(text.split())
 
 
+@pytest.mark.slow
 def test_it_prints_and_writes_what_the_library_finds(run_fpa, data):
     result = run_fpa("fit", "rollouts.nc", "--samples", 20, "--seed", 3, "--level", 0.8)
     assert result.code == 0
-    assert {path.name for path in Path("results").iterdir()} == {RECORD, *QUESTION_FILES}
+    assert {path.name for path in Path("results").iterdir()} == {RECORD, *WRITTEN}
     kept, rest = fpa.split(data, 20, seed=3)
     fit, pooled = (fpa.fit(kept, model, seed=3, level=0.8) for model in ("branching", "pooled"))
     assert fpa.load_fit("results/fit.nc")["posterior"].equals(fit["posterior"])
@@ -71,17 +73,20 @@ def test_it_prints_and_writes_what_the_library_finds(run_fpa, data):
     assert max(map(len, result.out.splitlines())) <= 80
 
 
+@pytest.mark.slow
 def test_row_39(run_fpa, row39):
     result = run_fpa("fit", row39, "--samples", 20, "--out", "results/")
-    assert "at token 271" in result.out and "cut-off rollouts: warning" in result.out
+    assert "at token 271" in result.out and "cut-off rollouts:" in result.out
     assert Path("results/report.html").stat().st_size < 6e6
 
 
+@pytest.mark.slow
 def test_a_2024_table(run_fpa, shared, no_pictures):
     result = run_fpa("fit", shared / "data/forking-paths-2024/AQuA-116.csv.gz")
     assert "5,670 rollouts at 102 positions" in unwrapped(result.out)
 
 
+@pytest.mark.slow
 def test_options_reach_the_fit(run_fpa, data, no_pictures):
     fpa.to_table(data).rename(columns={"position": "step"}).to_csv("table.csv", index=False)
     options = "--model pooled --cost l2 --penalty 64 --bandwidth 3 --draws 30 --min-size 0.8"
@@ -96,6 +101,7 @@ def test_options_reach_the_fit(run_fpa, data, no_pictures):
     assert f"a reference of {int(data['counts'].sum()):,} rollouts" in unwrapped(result.out)
 
 
+@pytest.mark.slow
 def test_a_budget_is_replayed(run_fpa, data, no_pictures):
     result = run_fpa("fit", "rollouts.nc", "--budget", 6000)
     counts = fpa.load_fit("results/fit.nc")["observed_data"]["branch_counts"]
@@ -103,6 +109,7 @@ def test_a_budget_is_replayed(run_fpa, data, no_pictures):
     assert "the budget was spent" in unwrapped(result.out) and "left out" in result.out
 
 
+@pytest.mark.slow
 def test_too_few_left_out_are_not_scored_against(run_fpa, no_pictures):
     fpa.save(fpa.simulate(positions=10, samples=20)[0], "rollouts.nc")
     result = run_fpa("fit", "rollouts.nc", "--samples", 18)
@@ -110,7 +117,8 @@ def test_too_few_left_out_are_not_scored_against(run_fpa, no_pictures):
     assert "Coverage" not in result.out
 
 
-def test_your_own_model(run_fpa, data):
+@pytest.mark.slow
+def test_your_own_model(run_fpa, data, no_pictures):
     Path("constant.py").write_text(OWN_MODEL)
     assert run_fpa("fit", "rollouts.nc", "--model", "constant.py", "--draws", 50).code == 0
     fit = fpa.load_fit("results/fit.nc")
@@ -118,7 +126,8 @@ def test_your_own_model(run_fpa, data):
     assert "constant.py</button>" in Path("results/report.html").read_text("utf-8")
 
 
-def test_text_stays_text(run_fpa):
+@pytest.mark.slow
+def test_text_stays_text(run_fpa, no_pictures):
     fpa.save(hostile_data(), "rollouts.nc")
     result = run_fpa("fit", "rollouts.nc")
     assert "\x1b" not in result.out
@@ -130,6 +139,7 @@ def test_text_stays_text(run_fpa):
         assert not [cell for cell in cells if cell.lstrip().startswith(("=", "+", "@"))]
 
 
+@pytest.mark.slow
 def test_a_failed_checks_advice_is_given_once(run_fpa, no_pictures):
     Path("table.csv").write_text("position,outcome,count\n0,A,5\n0,Other,5\n")
     result = run_fpa("fit", "table.csv")
@@ -183,6 +193,7 @@ def test_bad_input_gets_one_message_and_changes_nothing(run_fpa, data, arguments
     assert contents() == before
 
 
+@pytest.mark.slow
 def test_a_bad_file_does_not_stop_the_rest_of_a_folder(run_fpa, data):
     fpa.save(data, "in/good.nc")
     fpa.save(build_tree({"..": data, "few": fpa.thin(data, 3)}), "in/pair.nc")
@@ -197,6 +208,7 @@ def test_a_bad_file_does_not_stop_the_rest_of_a_folder(run_fpa, data):
     assert "pair_few could not be fitted" in Path("results/index.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_a_budget_is_shared_by_the_files_that_can_use_it(run_fpa, data, no_pictures):
     fpa.save(build_tree({"a": data, "b": data}), "in/many.nc")
     Path("in/bare.csv").write_text("position,outcome\n0,A\n1,B\n")
@@ -207,6 +219,7 @@ def test_a_budget_is_shared_by_the_files_that_can_use_it(run_fpa, data, no_pictu
     assert spent == pytest.approx(9000, rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_rerun_replaces_only_its_own_unchanged_results(run_fpa, no_pictures):
     for seed, name in enumerate(["one/a.nc", "two/b.nc", "c.nc", "d.nc"]):
         fpa.save(fpa.simulate(positions=8, seed=seed)[0], name)

@@ -1,11 +1,10 @@
 import shutil
-import warnings
 
 import matplotlib.pyplot as plt
 import pytest
 
 import fpa_bayes as fpa
-from tests.reporting.support import FORKS, hostile_data
+from tests.reporting.support import FORKS, hostile_data, quick_fit, trace_data
 
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-gpu"]
 
@@ -39,8 +38,18 @@ def flat():
 
 @pytest.fixture(scope="session")
 def hostile():
-    with warnings.catch_warnings(action="ignore", category=fpa.FpaWarning):
-        return fpa.fit(hostile_data())
+    return quick_fit(hostile_data())
+
+
+@pytest.fixture(scope="session")
+def trace():
+    return quick_fit(trace_data())
+
+
+@pytest.fixture(scope="session")
+def unfinished():
+    """Its fork lies in the two thirds that were not measured."""
+    return quick_fit(trace_data(measured=20))
 
 
 @pytest.fixture(scope="module")
@@ -59,15 +68,16 @@ def visit(browser):
     """Open a file. The test fails if the page logs an error or asks for anything but a file."""
     context, faults = browser.new_context(), []
 
-    def open_page(path, width=1100):
+    def open_page(path, width=1280, fragment="", **media):
         page = context.new_page()
-        page.set_viewport_size({"width": width, "height": 1000})
+        page.set_viewport_size({"width": width, "height": 800})
+        page.emulate_media(**media)
         page.on("pageerror", faults.append)
         page.on("dialog", faults.append)
         page.on("console", lambda line: line.type == "error" and faults.append(line.text))
         local = ("file:", "data:", "blob:")
         page.on("request", lambda asked: asked.url.startswith(local) or faults.append(asked.url))
-        page.goto(path.as_uri())
+        page.goto(path.as_uri() + fragment)
         return page
 
     yield open_page

@@ -7,13 +7,30 @@ import fpa_bayes as fpa
 from fpa_bayes.data.building import build_tree
 from fpa_bayes.io.files import csv_text
 from fpa_bayes.reporting.outcomes import outcome_colours
-from tests.reporting.support import FORKS, OUTCOMES, PROMPT, TOKENS
+from tests.reporting.support import (
+    FORKS,
+    LONG_ANSWERS,
+    OUTCOMES,
+    PROMPT,
+    TOKENS,
+    TRACE_FORK,
+    quick_fit,
+    quick_report,
+    sentence,
+)
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
 def report(fit, pooled, simulated, tmp_path_factory):
     path = tmp_path_factory.mktemp("page") / "report.html"
-    return fpa.report(fit, path, reference=simulated[1], beside=pooled).path
+    return quick_report(fit, path, reference=simulated[1], beside=pooled).path
+
+
+@pytest.fixture(scope="module")
+def long_report(trace, tmp_path_factory):
+    return quick_report(trace, tmp_path_factory.mktemp("trace") / "report.html").path
 
 
 def numbers(text):
@@ -30,6 +47,12 @@ def estimate(fit, position):
     return 100 * np.transpose([curve["mean"], curve["low"], curve["high"]])
 
 
+def by_label(page, number):
+    """A column of the curve's values, in the order of the outcomes' labels."""
+    labels = page.locator("#values tbody td:first-child").all_inner_texts()
+    return column(page, "values", number)[np.argsort(labels)]
+
+
 def selected(page):
     (piece,) = page.locator("#response .selected").all()
     assert numbers(page.inner_text("#selected"))[0] == int(piece.get_attribute("data-row"))
@@ -37,7 +60,7 @@ def selected(page):
 
 
 def view(page):
-    return numbers(page.get_attribute("#chart", "data-view"))
+    return numbers(page.get_attribute("#chart", "data-shown"))
 
 
 def x_of(page, token):
@@ -51,31 +74,31 @@ def test_a_token_shows_the_numbers_of_the_fit(visit, report, fit, simulated):
     page.click('#response [data-row="37"]')
     assert selected(page) == 37
     raw = fpa.outcome_curve(simulated[0]).sel(position=37)
-    assert column(page, "values", 2)[:, 0] == pytest.approx(100 * raw.values, abs=0.51)
+    assert by_label(page, 4)[:, 0] == pytest.approx(100 * raw.values, abs=0.51)
     truth = simulated[1].sel(position=37)
-    assert column(page, "values", 3)[:, 0] == pytest.approx(100 * truth.values, abs=0.51)
-    assert column(page, "values", 4) == pytest.approx(estimate(fit, 37), abs=0.51)
-    assert column(page, "values", 5) == pytest.approx(estimate(fit, 38), abs=0.51)
+    assert by_label(page, 5)[:, 0] == pytest.approx(100 * truth.values, abs=0.51)
+    assert by_label(page, 2) == pytest.approx(estimate(fit, 37), abs=0.51)
+    assert by_label(page, 3) == pytest.approx(estimate(fit, 38), abs=0.51)
 
 
 def test_a_fork_shows_its_size_and_its_alternative(visit, report, fit):
     page, fork = visit(report), fpa.forks(fit).iloc[1]
     assert selected(page) == fpa.forks(fit)["position"][0]
-    page.click(f'#forks button[data-token="{fork.position}"]')
+    page.click(f'#forks button[data-position="{fork.position}"]')
     assert selected(page) == fork.position
     size = fork[["size", "size_low", "size_high"]].tolist()
     assert numbers(page.inner_text("#verdict"))[:3] == pytest.approx(size, abs=0.0051)
 
     other = fpa.alternatives(fit).set_index("position").loc[fork.position]
     cells = page.locator("#branches tbody tr").nth(1).locator("td").all_inner_texts()
-    assert cells[0] == "“ instead”"
-    assert numbers(cells[1] + cells[2]) == [round(100 * other.token_prob), other.rollouts]
+    assert cells[0].startswith("“ instead”")
+    assert numbers(cells[0] + cells[1]) == [round(100 * other.token_prob), other.rollouts]
     effect = other[["effect", "effect_low", "effect_high"]].tolist()
-    assert numbers(cells[4]) == pytest.approx(effect, abs=0.0051)
+    assert numbers(cells[3]) == pytest.approx(effect, abs=0.0051)
     shares = fpa.branch_outcomes(fit).sel(position=fork.position, branch=1)
     leader = shares.isel(outcome=shares["mean"].values.argmax())
-    assert cells[3].strip().startswith(leader["outcome"].item())
-    assert numbers(cells[3])[:3] == pytest.approx(100 * leader.to_dataarray().values, abs=0.51)
+    assert cells[2].strip().startswith(leader["outcome"].item())
+    assert numbers(cells[2])[:3] == pytest.approx(100 * leader.to_dataarray().values, abs=0.51)
 
 
 def test_forks_are_marked_in_the_colour_of_the_outcome_that_gains(visit, report, fit, simulated):
@@ -92,14 +115,12 @@ def test_the_curve_is_painted_where_the_fit_has_it(visit, report, fit, simulated
     for layer in ("raw", "reference"):
         page.click(f'[data-layer="{layer}"]')
     read = (
-        "x => [...document.getElementById('plot').getContext('2d').getImageData(x, 0, 1, 420).data]"
+        "x => [...document.getElementById('plot').getContext('2d').getImageData(x, 0, 1, 380).data]"
     )
     pixels = np.reshape(page.evaluate(read, round(x_of(page, 37))), (-1, 4))
     for outcome, colour in outcome_colours(simulated[0]).items():
-        is_line = (abs(pixels[:, :3] - list(bytes.fromhex(colour[1:]))).max(1) < 12) & (
-            pixels[:, 3] > 200
-        )
-        share = (318 - np.flatnonzero(is_line).mean() - 0.5) / (318 - 30)
+        is_line = abs(pixels[:, :3] - list(bytes.fromhex(colour[1:]))).max(1) < 12
+        share = (278 - np.flatnonzero(is_line).mean() - 0.5) / (278 - 30)
         mean = fpa.curve_summary(fit)["mean"].sel(position=37, outcome=outcome)
         assert share == pytest.approx(float(mean), abs=0.006)
 
@@ -116,7 +137,7 @@ def test_the_curve_selects_in_the_text_and_zooms(visit, report):
     assert view(page)[0] < 70 < view(page)[1]
     page.hover('#response [data-row="71"]')
     assert page.inner_text("#tip").startswith("Token 71")
-    page.click('[data-view="all"]')
+    page.click('[data-zoom="all"]')
     assert view(page) == [0, 80]
 
 
@@ -124,14 +145,14 @@ def test_the_switch_shows_the_papers_model(visit, report, fit, pooled):
     page = visit(report)
     page.click('#response [data-row="18"]')
     page.get_by_role("button", name="pooled").click()
-    assert column(page, "values", 4) == pytest.approx(estimate(pooled, 18), abs=0.51)
+    assert by_label(page, 2) == pytest.approx(estimate(pooled, 18), abs=0.51)
     assert abs(estimate(pooled, 18) - estimate(fit, 18)).max() > 1.1
     assert page.is_visible("#cut-key")
 
 
 def test_it_works_by_keyboard(visit, report):
     page = visit(report)
-    for _ in range(4):
+    for _ in range(8):
         if page.evaluate("document.activeElement.id") != "response":
             page.keyboard.press("Tab")
     keys = {"Home": 0, "ArrowRight": 1, "n": FORKS[0], "ArrowLeft": FORKS[0] - 1, "p": FORKS[1]}
@@ -144,10 +165,78 @@ def test_it_works_by_keyboard(visit, report):
     assert view(page) == [0, 80]
 
 
-def test_it_fits_a_phone(visit, report):
-    page = visit(report, width=360)
+@pytest.mark.parametrize("which", ["report", "long_report"])
+def test_every_number_is_on_a_phones_screen(visit, which, request):
+    page = visit(request.getfixturevalue(which), width=360)
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     assert page.locator("#chart").bounding_box()["width"] > 320
+    edges = "cells => cells.map(cell => cell.getBoundingClientRect().right)"
+    assert 200 < max(page.locator("td").evaluate_all(edges)) <= 360
+
+
+def test_a_selection_is_shown_whole_above_the_fold(visit, long_report):
+    page = visit(long_report)
+    page.click('#response [data-row="26"]')
+    assert page.inner_text("#piece") == sentence(27).strip()
+    assert page.inner_text("#importance").startswith("Sentence 27 changes the chance of")
+    for part in ("#selected", "#values", ".selected"):
+        box = page.locator(part).bounding_box()
+        assert 0 <= box["y"] < box["y"] + box["height"] <= 800
+    assert page.locator("[data-outcome]").all_inner_texts()[1] == LONG_ANSWERS[1]
+    assert "no answer could be read" in page.inner_text("#glossary")
+
+
+def test_search_the_overview_and_links_find_a_sentence(visit, long_report):
+    page = visit(long_report, fragment="#sentence=55")
+    assert page.inner_text("#selected") == "Sentence 55"
+    page.keyboard.press("n")
+    assert page.inner_text("#selected") == f"Sentence {TRACE_FORK}"
+    page.keyboard.press("/")
+    page.keyboard.type("sum.  STEP 4")
+    assert (page.inner_text("#selected"), page.inner_text("#matches")) == ("Sentence 39", "2 of 11")
+    page.keyboard.press("Enter")
+    assert page.get_attribute("#link", "href") == "#sentence=40"
+    page.locator("#overview").click(position={"x": 1, "y": 10})
+    assert page.inner_text("#selected") == "Sentence 1"
+
+
+def test_a_reload_keeps_the_selection_the_zoom_and_the_model(visit, report):
+    page = visit(report)
+    page.click('#response [data-row="37"]')
+    page.keyboard.press("+")
+    page.get_by_role("button", name="pooled").click()
+    before = view(page)
+    page.reload()
+    assert selected(page) == 37 and view(page) == pytest.approx(before, abs=0.5)
+    assert page.is_visible("#cut-key")
+
+
+def test_the_curve_is_dark_on_a_dark_screen_and_light_on_paper(visit, report):
+    page = visit(report, color_scheme="dark")
+    corner = "document.getElementById('plot').getContext('2d').getImageData(0, 0, 1, 1).data[0]"
+    paper = "getComputedStyle(document.body).backgroundColor"
+    assert page.evaluate(corner) == numbers(page.evaluate(paper))[0] < 40
+    page.emulate_media(media="print")
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    assert page.is_visible("#plot")
+    assert page.evaluate(corner) == numbers(page.evaluate(paper))[0] == 255
+
+
+def test_a_fork_leads_to_its_two_sides(visit, long_report):
+    page = visit(long_report)
+    page.click("#to-why")
+    written, resampled = page.locator("#why .sides > div").all()
+    assert written.bounding_box()["y"] == resampled.bounding_box()["y"] < 800
+    leaders = [side.locator("h4").first.inner_text() for side in (written, resampled)]
+    assert "maid" in leaders[0] and "cook" in leaders[1]
+
+
+def test_an_unfinished_run_shows_what_was_not_measured(visit, unfinished, tmp_path):
+    page = visit(quick_report(unfinished, tmp_path / "report.html").path, fragment="#sentence=40")
+    assert "Nothing is known of characters" in page.inner_text("#coverage")
+    assert page.locator("#response [data-row].unmeasured").count() == 40
+    assert "not measured" in page.inner_text("#verdict") and not page.is_visible("#values")
+    assert not re.search("NaN|nan|undefined", page.inner_text("main"))
 
 
 def test_the_download_is_the_curve(visit, report, fit):
@@ -158,10 +247,12 @@ def test_the_download_is_the_curve(visit, report, fit):
 
 
 def test_text_stays_text(visit, hostile, tmp_path):
-    page = visit(fpa.report(hostile, tmp_path / "report.html").path, width=360)
+    page = visit(quick_report(hostile, tmp_path / "report.html").path, width=360)
     assert page.text_content("#question") == PROMPT
     assert page.locator("#response [data-row]").all_text_contents() == TOKENS
-    assert [text.strip() for text in page.locator("[data-outcome]").all_inner_texts()] == OUTCOMES
+    assert {text.strip() for text in page.locator("[data-outcome]").all_inner_texts()} == set(
+        OUTCOMES
+    )
     assert page.locator("#examples p").first.text_content().endswith(PROMPT)
     assert "<u>model</u>" in page.inner_text(".kicker")
     assert page.locator("main i, main u, main script, img[src=x]").count() == 0
@@ -189,8 +280,7 @@ def test_it_works_inside_a_notebook(visit, fit, tmp_path):
     ids=["one position", "one outcome", "sentences", "unsampled", "70 outcomes"],
 )
 def test_every_shape_of_data_can_be_explored(visit, tmp_path, make, title):
-    fit = fpa.fit(make(), draws=50)
-    page = visit(fpa.report(fit, tmp_path / "report.html").path)
+    page = visit(quick_report(quick_fit(make()), tmp_path / "report.html", beside=True).path)
     for key in ("End", "n", "+", "ArrowLeft", "Home"):
         page.press("#chart", key)
     page.get_by_role("button", name="pooled").click()
@@ -235,3 +325,11 @@ def test_the_index_sorts_and_links(visit, fit, flat, tmp_path):
     assert "forks in 2 places" in page.inner_text("h1")
     page.get_by_role("link", name="All questions").click()
     assert page.inner_text("h1") == "Found a fork in 1 of 3 questions."
+    page.go_back()
+    page.go_back()
+    page.reload()
+    assert names()[0] == "failing"
+    page.fill("#filter", "FLAT")
+    assert page.locator("#questions tbody a:visible").all_inner_texts() == ["flat"]
+    alone = (tmp_path / "questions/flat/report.html").rename(tmp_path / "alone.html")
+    assert visit(alone).locator("a[href*=index]").count() == 0

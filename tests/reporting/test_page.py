@@ -10,16 +10,14 @@ import pytest
 import fpa_bayes as fpa
 from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.data.building import build_tree
-
-
-def quick(fit, path=None, **options):
-    return fpa.report(fit, path, **{"beside": False, "diagnostic_plots": False} | options)
+from tests.reporting.support import quick_report as quick
 
 
 def payload_of(report):
     return json.loads(re.search(r'id="payload">(.*?)</script>', report.html)[1])
 
 
+@pytest.mark.slow
 def test_a_stored_fit_gives_the_same_page(tmp_path):
     fit = fpa.fit(fpa.datasets.example())
     fpa.save_fit(fit, tmp_path / "fit.nc")
@@ -31,13 +29,14 @@ def test_a_stored_fit_gives_the_same_page(tmp_path):
     assert not plt.get_fignums() and len(repr(report)) < 300
 
 
+@pytest.mark.slow
 def test_one_level_reaches_the_whole_page(fit, simulated):
     html = fpa.report(fit, level=0.66, reference=simulated[1]).html
     assert set(re.findall(r"(\d+)% (?:credible|interval|predictive)", html)) == {"66"}
     assert set(re.findall(r"<th[^>]*>[^<]*\((\d+)%\)", html)) == {"66"}
     fork, score = fpa.forks(fit, level=0.66).iloc[0], fpa.score(fit, simulated[1], level=0.66)
     assert f"{fork.size_low:.2f}–{fork.size_high:.2f}" in html
-    assert f"<td>{score.tvd:.3f}</td>" in html and f"<td>{score.coverage:.0%}</td>" in html
+    assert f'"TVD">{score.tvd:.3f}<' in html and f'"Coverage">{score.coverage:.0%}<' in html
 
 
 def test_the_papers_model_has_ours_beside_it(pooled):
@@ -68,7 +67,7 @@ def test_forced_branches_are_marked():
     report = quick(fit)
     branches = payload_of(report)["branches"]
     assert [branches["token"][index] for index in branches["forced"]] == ["“Wait”"]
-    assert "<td>forced</td>" in report.html
+    assert ">forced</td>" in report.html
     assert "forced" in fpa.plot_branches(fit).get_xticklabels()[1].get_text()
 
 
@@ -81,6 +80,7 @@ def test_the_predictive_plot_compares_like_with_like(fit, simulated):
     assert np.abs(replicated - mean).max() < 0.03
 
 
+@pytest.mark.slow
 def test_a_tree_gets_an_index_reports_and_the_token_table(tmp_path):
     data = build_tree({name: fpa.simulate(positions=12)[0] for name in ("a b", "A?b", "..", "nul")})
     report = quick(fpa.fit(data, "raw"), tmp_path / "out", reference=data)
@@ -95,9 +95,11 @@ def test_a_tree_gets_an_index_reports_and_the_token_table(tmp_path):
 def test_mistakes_are_named_and_overwrite_nothing(fit, flat, simulated, tmp_path):
     rollouts, fits = tmp_path / "tokens.csv", build_tree({})
     rollouts.write_text("position,outcome\n0,A\n")
+    (page := tmp_path / "mine.html").write_text("<p>mine")
     fits["q"] = fit
     for call, message in [
         (lambda: quick(fit, rollouts), "must end in .html"),
+        (lambda: quick(fit, page), "is not a report"),
         (lambda: quick(fits, tmp_path), "not an earlier result"),
         (lambda: quick(fits), "give report a folder"),
         (lambda: quick(fits, tmp_path / "out", reference=simulated[0]), "lacks 'q'"),
@@ -106,10 +108,11 @@ def test_mistakes_are_named_and_overwrite_nothing(fit, flat, simulated, tmp_path
     ]:
         with pytest.raises(fpa.FpaError, match=message):
             call()
-    assert list(tmp_path.iterdir()) == [rollouts]
+    assert set(tmp_path.iterdir()) == {rollouts, page} and page.read_text() == "<p>mine"
     assert rollouts.read_text() == "position,outcome\n0,A\n"
 
 
+@pytest.mark.slow
 def test_deepseeks_text_reads_normally(shared):
     data = fpa.load(shared / "data/forking-fast/deepseek/row004.json.gz")
     text = "".join(payload_of(quick(fpa.fit(data, "raw")))["pieces"])

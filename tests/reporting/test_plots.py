@@ -4,8 +4,9 @@ import pytest
 from matplotlib.colors import to_hex
 
 import fpa_bayes as fpa
+from fpa_bayes.reporting import fonts
 from fpa_bayes.reporting.outcomes import OTHER_COLOUR, PALETTE, RARE_COLOUR, outcome_colours
-from tests.reporting.support import FORKS, HOSTILE_FORK, OUTCOMES, TOKENS
+from tests.reporting.support import FORKS, HOSTILE_FORK, OUTCOMES, TOKENS, quick_fit
 
 PLOTS = [fpa.plot, fpa.plot_stacked, fpa.plot_forks, fpa.plot_branches, fpa.plot_tokens]
 
@@ -33,7 +34,7 @@ def test_bands_are_the_intervals_and_keep_jumps_sharp(fit, level):
         ends = [curve[name].sel(position=position).item() for name in ("low", "high")]
         assert band_at(ax, "A", position - 0.49) == pytest.approx(ends)
         assert band_at(ax, "A", position + 0.49) == pytest.approx(ends)
-    assert drawn(ax, "mean A")[0].get_ydata()[:-1] == pytest.approx(curve["mean"].values)
+    assert drawn(ax, "mean A")[0].get_ydata()[::2] == pytest.approx(curve["mean"].values)
     assert drawn(ax, "raw A")[0].get_ydata() == pytest.approx(curve["raw"].values)
     assert f"{level or 0.8:.0%} interval" in legend(ax)
     shades = sorted(
@@ -136,6 +137,46 @@ def test_text_stays_text(plot, hostile):
         assert set(OUTCOMES) <= set(legend(ax))
 
 
+@pytest.mark.parametrize("plot", [fpa.plot, fpa.plot_stacked, fpa.plot_forks, fpa.plot_tokens])
+def test_the_part_that_was_not_measured_is_marked(plot, unfinished):
+    ax, positions = plot(unfinished), unfinished["constant_data"]["position"].values
+    (stripes,) = drawn(ax, "unmeasured")[0].get_paths()
+    assert stripes.get_extents().intervalx.tolist() == [positions[19] + 0.5, ax.get_xlim()[1]]
+    assert "not measured" in [text.get_text() for text in ax.texts]
+    assert "characters" in ax.get_xlabel()
+
+
+def test_no_curve_is_drawn_where_nothing_was_measured(unfinished):
+    line = drawn(fpa.plot(unfinished), "mean Other")[0].get_ydata()
+    assert np.isfinite(line).tolist() == [True] * 40 + [False] * 80
+
+
+def test_the_leading_answers_come_first_and_the_rest_are_explained(trace):
+    names = legend(fpa.plot(trace))
+    assert all(word in name for word, name in zip(("maid", "cook", "aunt"), names, strict=False))
+    assert names[3:5] == ["Other (no answer read)", "Cut off (token limit)"]
+
+
+def test_forced_answers_are_drawn(trace):
+    table = fpa.forced_answers(trace)
+    (line,) = drawn(fpa.plot(trace), f"forced {table['outcome'][0]}")
+    assert line.get_ydata() == pytest.approx(table["mean"].values)
+
+
+@pytest.mark.filterwarnings("error:Glyph")
+def test_chinese_and_japanese_are_never_boxes(monkeypatch):
+    fit = quick_fit(fpa.load([[5, 6]], outcomes=["这是", "いいえ"]), "raw")
+    with monkeypatch.context() as patch:
+        patch.setattr(fonts, "_family_with", lambda letter: None)
+        with pytest.warns(fpa.FpaWarning, match="install Noto"):
+            assert "\\u8fd9\\u662f" in legend(fpa.plot(fit))
+    if fonts._family_with("这") is None:
+        pytest.skip("needs a Chinese font, such as Debian's fonts-noto-cjk")
+    ax = fpa.plot(fit)
+    ax.figure.canvas.draw()
+    assert legend(ax)[:2] == ["いいえ", "这是"]
+
+
 def test_mistakes_are_named_and_leave_no_figure(fit, simulated):
     for call, message in [
         (lambda: fpa.plot(simulated[0]), "result from fpa.fit"),
@@ -147,3 +188,10 @@ def test_mistakes_are_named_and_leave_no_figure(fit, simulated):
         with pytest.raises(fpa.FpaError, match=message):
             call()
     assert not plt.get_fignums()
+
+
+def test_sentences_are_ranked_with_their_intervals(trace):
+    ax, table = fpa.plot_importance(trace, top=3), fpa.importance(trace).nsmallest(3, "rank")
+    assert ax.get_yticklabels()[0].get_text().startswith("30. Step 30 checks")
+    ends = np.array(drawn(ax, "interval")[0].get_segments())[..., 0]
+    assert ends == pytest.approx(table[["low", "high"]].values)

@@ -2,12 +2,15 @@ import re
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import fpa_bayes as fpa
 from fpa_bayes.analysis.comparison import Analysis
 from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.reporting import prose
-from fpa_bayes.reporting.text import percent, percent_between, quoted, visible
+from fpa_bayes.reporting.text import percent, percent_between, quoted, told_apart, visible
+from tests.reporting.support import LONG_ANSWERS, TRACE_FORK, quick_fit, sentence
 
 
 def words(fit, **options):
@@ -18,7 +21,7 @@ def words(fit, **options):
 def test_a_fork_is_told_with_its_size_its_alternative_and_the_cost(fit, simulated):
     text, fork = words(fit), fpa.forks(fit).iloc[0]
     assert f"2 places, most of all at token {fork.position}, “ word{fork.position}”." in text
-    assert f"word{fork.position - 1}”." in text
+    assert f"entence {fork.sentence} reads “{fork.sentence_text.strip()}”" in text
     gainer = fpa.curve_summary(fit)["mean"].sel(outcome=fork.to_outcome).values
     before, after = gainer[fork.position : fork.position + 2]
     assert f"{fork.to_outcome} rises from {before:.0%} to {after:.0%}" in text
@@ -31,7 +34,7 @@ def test_a_fork_is_told_with_its_size_its_alternative_and_the_cost(fit, simulate
 
 def test_a_sparse_grid_gives_the_span():
     data, _ = fpa.simulate(positions=[0, 10, 20, 30, 40], forks=[20], jump=0.6, samples=100)
-    assert words(fpa.fit(data)).startswith("The answer forks within tokens 20–29. They read")
+    assert words(fpa.fit(data)).startswith("The answer forks within tokens 20–29.")
 
 
 def test_no_fork_says_how_large_one_could_have_been_missed(flat):
@@ -55,6 +58,48 @@ def test_the_references_noise_is_what_the_truth_would_score(fit, simulated):
     actual = float(abs(fpa.outcome_curve(data) - truth).sum("outcome").mean() / 2)
     noise = Analysis(Findings.of(fit), reference=data).reference_noise
     assert noise == pytest.approx(actual, rel=0.15)
+
+
+def test_a_fork_of_a_trace_names_its_whole_sentence(trace):
+    whole = sentence(TRACE_FORK).strip()
+    assert words(trace).startswith(
+        f"The answer forks at sentence {TRACE_FORK}. Sentence {TRACE_FORK} reads “{whole}”"
+    )
+
+
+def test_nothing_is_claimed_of_what_was_not_measured(unfinished):
+    text = words(unfinished)
+    assert text.startswith("No fork was found in the part that was measured.")
+    assert "where the answer settles is unknown" in text and "nan" not in text
+
+
+@pytest.mark.parametrize(
+    ("label", "meaning"),
+    [("Cut off", "hit the token limit"), ("Other", "no answer could"), ("Rare answers", "rare")],
+)
+def test_what_is_no_answer_neither_forks_nor_settles(label, meaning):
+    fit = quick_fit(fpa.load([[90, 10]] * 5 + [[0, 100]] * 5, outcomes=["yes", label]))
+    text = words(fit)
+    assert text.startswith("No fork was found.") and "is settled" not in text
+    assert re.search(f"At token 4 the share of rollouts [^.]*{meaning}[^.]* rises from", text)
+    assert prose.glossary(Findings.of(fit)).startswith(f"“{label}” is no answer")
+
+
+def test_an_answer_that_may_never_settle_is_told_in_words():
+    text = words(quick_fit(fpa.load([[92, 8]] * 2, outcomes=["yes", "no"])))
+    assert re.search(r"with a \d+% chance that it does not settle at all", text)
+
+
+@given(st.lists(st.text("ab \n", max_size=60), unique=True, max_size=6), st.integers(12, 40))
+def test_shortened_texts_stay_apart(texts, longest):
+    short = told_apart(texts, longest)
+    assert len(set(short)) == len(texts)
+    assert all(len(each) <= longest + len(" (1)") for each in short)
+
+
+def test_long_answers_keep_the_word_that_differs():
+    for short, word in zip(told_apart(LONG_ANSWERS, 24), ("aunt", "cook", "maid"), strict=True):
+        assert word in short
 
 
 def test_text_and_shares_as_shown():

@@ -7,18 +7,18 @@ const SNAP_TO_FORK = 5;
 let box;
 let drag = null;
 
-function cleared(id) {
-  const [canvas, ratio] = [byId(id), window.devicePixelRatio];
-  [canvas.width, canvas.height] = [Math.round(box.width * ratio), Math.round(box.height * ratio)];
+function cleared(canvas, width, height) {
+  const ratio = window.devicePixelRatio;
+  [canvas.width, canvas.height] = [Math.round(width * ratio), Math.round(height * ratio)];
   const pen = canvas.getContext("2d");
   pen.scale(ratio, ratio);
   return pen;
 }
 
 function paintCursor() {
-  const pen = cleared("cursor");
+  const pen = cleared(byId("cursor"), box.width, box.height);
   const height = box.floor - box.top;
-  for (const [row, colour] of [[state.hovered, `${MUTED}80`], [state.selected, INK]]) {
+  for (const [row, colour] of [[state.hovered, `${theme.muted}80`], [state.selected, theme.ink]]) {
     if (row === null || row < box.first || row > box.last) continue;
     const from = Math.max(box.x(edges[row]), box.left);
     const to = Math.min(box.x(edges[row + 1]), box.right);
@@ -27,35 +27,35 @@ function paintCursor() {
     stroke(pen, colour, 0.7);
   }
   if (drag?.moved) {
-    pen.fillStyle = `${MUTED}30`;
+    pen.fillStyle = `${theme.muted}30`;
     pen.fillRect(drag.from, box.top, drag.to - drag.from, height);
   }
 }
 
 function paint() {
   box = layOut(chart.clientWidth, chart.clientHeight);
-  drawChart(cleared("plot"), box);
+  drawChart(cleared(byId("plot"), box.width, box.height), box);
   paintCursor();
-  chart.dataset.view = state.view;
+  chart.dataset.shown = state.view;
 }
 
 function showTip() {
   const [tip, row, { mean, low, high }] = [byId("tip"), state.hovered, state.model];
   tip.hidden = row === null || row < box.first || row > box.last;
   if (tip.hidden) return;
-  const lines = notable(mean, row).map((k) => {
+  const lines = (isMeasured(row) ? notable(mean, row) : []).map((k) => {
     const i = row * K + k;
-    const figures = `  ${percent(mean[i])} ${range(low[i], high[i])}`;
-    return element("div", {}, swatch(k), oneLine(outcomes[k].label, 20), figures);
+    const figures = `  ${estimated(mean[i])} ${range(low[i], high[i])}`;
+    return element("div", {}, swatch(k), outcomes[k].label, figures);
   });
-  tip.replaceChildren(element("b", {}, rowTitle(row, 20)), ...lines);
+  tip.replaceChildren(element("b", {}, rowTitle(row, 20)), ...(lines.length ? lines : ["\nnot measured"]));
   const x = clamp(box.x(edges[row] + 0.5), box.left, box.right);
   const onLeft = x > box.width / 2;
   tip.style.left = onLeft ? "" : `${x + 18}px`;
   tip.style.right = onLeft ? `${box.width - x + 18}px` : "";
 }
 
-watch(["model", "view", "hidden"], paint);
+watch(["model", "view", "hidden", "theme"], paint);
 watch(["selected", "hovered"], paintCursor);
 watch(["hovered", "view"], showTip);
 new ResizeObserver(paint).observe(chart);
@@ -67,7 +67,7 @@ function rowUnder(x) {
   const distance = (fork) => Math.abs(box.x(edges[fork.row] + 0.5) - x);
   const near = state.model.forks.filter((fork) => distance(fork) < SNAP_TO_FORK);
   if (box.scale < SNAP_TO_FORK && near.length) return near.sort((a, b) => distance(a) - distance(b))[0].row;
-  return clamp(rowAt(box.token(x)), box.first, box.last);
+  return clamp(rowAt(box.position(x)), box.first, box.last);
 }
 
 chart.addEventListener("pointerdown", (event) => {
@@ -86,8 +86,9 @@ chart.addEventListener("pointerup", () => {
   if (!drag) return;
   const { from, to, moved } = drag;
   drag = null;
-  if (moved) showTokens(box.token(Math.min(from, to)), Math.abs(to - from) / box.scale);
-  else select(rowUnder(to));
+  if (moved) return showSpan(box.position(Math.min(from, to)), Math.abs(to - from) / box.scale);
+  select(rowUnder(to));
+  reveal();
 });
 for (const name of ["pointerleave", "pointercancel"]) {
   chart.addEventListener(name, () => {
@@ -100,7 +101,7 @@ chart.addEventListener("dblclick", () => zoom(Infinity));
 // A plain turn of the wheel still scrolls the page.
 function onWheel(event) {
   if (event.ctrlKey || event.metaKey) {
-    zoom(Math.exp(clamp(event.deltaY, -40, 40) / 100), box.token(pointerX(event)));
+    zoom(Math.exp(clamp(event.deltaY, -40, 40) / 100), box.position(pointerX(event)));
   } else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) pan(event.deltaX / box.width);
   else return;
   event.preventDefault();

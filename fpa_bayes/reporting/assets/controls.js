@@ -28,20 +28,23 @@ const views = {
   all: () => zoom(Infinity),
 };
 const move = (rows) => select(state.selected + rows);
+const selectFork = (direction) => selectNext(state.model.forks.map((fork) => fork.row), direction);
 
-onPress("view", (name) => views[name]());
+onPress("zoom", (name) => views[name]());
 onPress("move", (rows) => move(Number(rows)));
+onPress("fork", (direction) => selectFork(Number(direction)));
 onPress("outcome", (k, button) => toggle(Number(k), button));
 onPress("layer", toggle);
 onPress("download", download);
 onPress("model", (index) => update({ model: data.models[index] }));
-onPress("token", (token) => {
-  select(rowAt(Number(token)));
+onPress("position", (position) => {
+  select(rowAt(Number(position)));
   response.focus({ preventScroll: true });
   byId("explorer").scrollIntoView();
 });
 
 watch(["model"], () => {
+  byId("fork-buttons").hidden = !state.model.forks.length;
   byId("cut-key").hidden = !state.model.cuts.length;
   for (const button of document.querySelectorAll("button[data-model]")) {
     button.setAttribute("aria-pressed", data.models[button.dataset.model] === state.model);
@@ -53,17 +56,23 @@ const keys = {
   ArrowRight: (event) => move(event.shiftKey ? 10 : 1),
   Home: () => select(0),
   End: () => select(ROWS - 1),
-  n: () => selectFork(1),
-  p: () => selectFork(-1),
   "+": views.in,
   "=": views.in,
   "-": views.out,
   0: views.all,
 };
-for (const part of [response, chart]) {
-  part.addEventListener("keydown", (event) => {
-    if (event.ctrlKey || event.metaKey || event.altKey || !(event.key in keys)) return;
-    event.preventDefault();
-    keys[event.key](event);
-  });
-}
+// These work wherever the focus is. The others would take the keys that scroll the page.
+const pageKeys = { n: () => selectFork(1), p: () => selectFork(-1), "/": () => query.focus() };
+
+document.addEventListener("keydown", (event) => {
+  const isInside = event.target === response || event.target === chart;
+  const act = pageKeys[event.key] ?? (isInside && keys[event.key]);
+  if (!act || event.ctrlKey || event.metaKey || event.altKey || event.target === query) return;
+  event.preventDefault();
+  act(event);
+  if (event.key !== "/") reveal();
+});
+
+addEventListener("beforeprint", () => {
+  for (const details of document.querySelectorAll("#why details")) details.open = true;
+});

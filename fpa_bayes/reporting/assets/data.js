@@ -3,14 +3,14 @@
 const byId = (id) => document.getElementById(id);
 const bytesOf = (base64) => Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0));
 
-function unpack(base64) {
+function unpack([low, high, base64]) {
   const text = atob(base64);
-  const shares = new Float32Array(text.length / 2);
-  for (let i = 0; i < shares.length; i++) {
+  const values = new Float64Array(text.length / 2);
+  for (let i = 0; i < values.length; i++) {
     const code = text.charCodeAt(2 * i) | (text.charCodeAt(2 * i + 1) << 8);
-    shares[i] = code === 65535 ? NaN : code / 65534;
+    values[i] = code === 65535 ? NaN : low + ((high - low) * code) / 65534;
   }
-  return shares;
+  return values;
 }
 
 function unpackFields(owner, names) {
@@ -19,31 +19,42 @@ function unpackFields(owner, names) {
 
 const data = JSON.parse(byId("payload").textContent);
 unpackFields(data, ["raw", "reference"]);
+if (data.forced) unpackFields(data.forced, ["mean", "low", "high"]);
 unpackFields(data.branches, ["mean", "low", "high", "probability", "effect"]);
 for (const model of data.models) {
   unpackFields(model, ["mean", "low", "high", "step", "forkProbability"]);
 }
 
-// Row r stands for the tokens from edges[r] up to edges[r + 1].
-const { edges, outcomes } = data;
+// Row r stands for the tokens, or characters, from edges[r] up to edges[r + 1].
+const { edges, outcomes, scale, sentences } = data;
 const ROWS = edges.length - 1;
 const K = outcomes.length;
 
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
-function rowAt(token) {
-  let [low, high] = [0, ROWS - 1];
+/** The last of `count` indices that passes `test`, or the first if none does. */
+function lastWhere(count, test) {
+  let [low, high] = [0, count - 1];
   while (low < high) {
     const middle = (low + high + 1) >> 1;
-    if (edges[middle] <= token) low = middle;
+    if (test(middle)) low = middle;
     else high = middle - 1;
   }
   return low;
 }
 
-/** The outcomes worth listing at entry `index` of `means`: the coloured ones, and any over 2%. */
+const rowAt = (position) => lastWhere(ROWS, (row) => edges[row] <= position);
+const isMeasured = (row) => row < ROWS && !Number.isNaN(data.models[0].mean[row * K]);
+
+function sentenceOf(row) {
+  const sentence = sentences[lastWhere(sentences.length, (i) => sentences[i].start <= edges[row])];
+  return sentence?.start <= edges[row] ? sentence : undefined;
+}
+
+/** The outcomes worth listing at entry `index` of `means`, the likeliest first. */
 function notable(means, index) {
-  return [...outcomes.keys()].filter((k) => !outcomes[k].rare || means[index * K + k] > 0.02);
+  const mean = (k) => means[index * K + k];
+  return [...outcomes.keys()].filter((k) => !outcomes[k].rare || mean(k) > 0.02).sort((a, b) => mean(b) - mean(a));
 }
 
 function percent(share) {
@@ -52,20 +63,32 @@ function percent(share) {
 }
 
 const whole = (share) => (Number.isNaN(share) ? "–" : `${Math.round(100 * share)}%`);
-const range = (low, high) => (high < 0.005 || low > 0.995 ? "" : `(${Math.round(100 * low)}–${whole(high)})`);
-const sized = ([size, low, high]) => `${size.toFixed(2)} (${low.toFixed(2)}–${high.toFixed(2)})`;
-const span = (first, last) => (first === last ? `${first}` : `${first}–${last}`);
+const digits = { minimumFractionDigits: scale.digits, maximumFractionDigits: scale.digits };
+const decimal = (value) => (Number.isNaN(value) ? "–" : value.toLocaleString("en", digits).replace("-", "−"));
+const estimated = scale.isNumeric ? decimal : percent;
+const observed = scale.isNumeric ? decimal : whole;
+const between = (low, high) => `(${decimal(low)}${low < 0 ? " to " : "–"}${decimal(high)})`;
+
+function range(low, high) {
+  if (Number.isNaN(low)) return "";
+  if (scale.isNumeric) return between(low, high);
+  return high < 0.005 || low > 0.995 ? "" : `(${Math.round(100 * low)}–${whole(high)})`;
+}
 
 function oneLine(text, longest) {
   const letters = [...text.replaceAll("\n", "↵").replaceAll("\t", "⇥")];
   return letters.length > longest ? `${letters.slice(0, longest - 1).join("")}…` : letters.join("");
 }
 
-function rowTitle(row, longest) {
+function rowName(row) {
   const [first, last] = [edges[row], edges[row + 1] - 1];
-  const text = data.pieces[row] && ` “${oneLine(data.pieces[row], longest)}”`;
-  return `${first === last ? "Token" : "Tokens"} ${span(first, last)}${text}`;
+  const unit = data.unit === "token" ? "Token" : "Character";
+  const sentence = sentenceOf(row);
+  if (unit === "Character" && sentence?.start === first && sentence.end === last + 1) return `Sentence ${sentence.number}`;
+  return first === last ? `${unit} ${first}` : `${unit}s ${first}–${last}`;
 }
+
+const rowTitle = (row, longest) => rowName(row) + (data.pieces[row] && ` “${oneLine(data.pieces[row], longest)}”`);
 
 /** An element. Strings among its children become text, never markup. */
 function element(tag, properties, ...children) {
@@ -74,4 +97,5 @@ function element(tag, properties, ...children) {
   return made;
 }
 
-const swatch = (k) => element("span", { className: "swatch", style: `background:${outcomes[k].colour}` });
+const cssColour = (k) => `light-dark(${outcomes[k].colour}, ${outcomes[k].onDark})`;
+const swatch = (k) => element("span", { className: "swatch", style: `background:${cssColour(k)}` });

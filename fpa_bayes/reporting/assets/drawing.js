@@ -1,25 +1,22 @@
 // Paints the curve on a canvas. A row's value is held over its tokens, so jumps are vertical.
 
-const INK = "#1d2129";
-const MUTED = "#5a6270";
-const GRID = "#e9ebef";
 const FONT = `12px ${getComputedStyle(document.body).fontFamily}`;
 const WIDE_ENOUGH_FOR_TEXT = 13;
 
 /** Where everything goes in a chart of this size, for the tokens in view. */
 function layOut(width, height) {
   const [start, end] = state.view;
-  const [left, right] = [width < 480 ? 38 : 56, width - 8];
-  const scale = (right - left) / (end - start);
+  const [left, right] = [(width < 480 ? 38 : 56) + (scale.isNumeric ? 12 : 0), width - 8];
+  const pixels = (right - left) / (end - start);
   const [first, last] = [rowAt(start), rowAt(end - 1e-9)];
-  const named = hasText && scale >= WIDE_ENOUGH_FOR_TEXT;
+  const named = hasText && data.unit === "token" && pixels >= WIDE_ENOUGH_FOR_TEXT;
   const floor = height - (named ? 92 : 42);
   const [top, bottom, stripTop] = [30, floor - 60, floor - 32];
   return {
-    width, height, left, right, top, bottom, stripTop, floor, first, last, scale, named,
-    x: (token) => left + (token - start) * scale,
-    token: (x) => start + (x - left) / scale,
-    y: (share) => bottom - share * (bottom - top),
+    width, height, left, right, top, bottom, stripTop, floor, first, last, named, scale: pixels,
+    x: (position) => left + (position - start) * pixels,
+    position: (x) => start + (x - left) / pixels,
+    y: (value) => bottom - ((value - scale.low) / (scale.high - scale.low)) * (bottom - top),
   };
 }
 
@@ -62,7 +59,7 @@ function rule(pen, x1, y1, x2, y2, colour, dashes) {
   stroke(pen, colour, 1, dashes);
 }
 
-function write(pen, text, x, y, { align = "center", colour = MUTED, turn = 0 } = {}) {
+function write(pen, text, x, y, { align = "center", colour = theme.muted, turn = 0 } = {}) {
   pen.save();
   Object.assign(pen, { fillStyle: colour, textAlign: align, textBaseline: "middle" });
   pen.translate(x, y);
@@ -71,15 +68,41 @@ function write(pen, text, x, y, { align = "center", colour = MUTED, turn = 0 } =
   pen.restore();
 }
 
-function drawSteps(pen, box, runs, values, k, colour, width) {
+/** Stripes, for a part that was not measured. */
+function hatch(pen, left, right, top, bottom) {
+  pen.save();
   pen.beginPath();
+  pen.rect(left, top, right - left, bottom - top);
+  pen.clip();
+  pen.beginPath();
+  for (let x = left - (bottom - top); x < right; x += 9) {
+    pen.moveTo(x, bottom);
+    pen.lineTo(x + bottom - top, top);
+  }
+  stroke(pen, `${theme.muted}40`, 1);
+  pen.restore();
+}
+
+function pointAt(pen, x, y) {
+  pen.fillStyle = theme.ink;
+  pen.fill(new Path2D(`M${x} ${y} l-4 -6 h8 z`));
+}
+
+/** A line joins the known values, but never across a part that was not measured. */
+function drawSteps(pen, box, runs, values, k, colour, width, dashes) {
+  pen.beginPath();
+  let isBroken = true;
   for (const run of runs) {
     const { mean } = summarise(run, (row) => values[row * K + k]);
-    if (Number.isNaN(mean)) continue;
-    pen.lineTo(run.left, box.y(mean));
+    if (Number.isNaN(mean)) {
+      isBroken ||= !isMeasured(run.from);
+      continue;
+    }
+    pen[isBroken ? "moveTo" : "lineTo"](run.left, box.y(mean));
     pen.lineTo(run.right, box.y(mean));
+    isBroken = false;
   }
-  stroke(pen, colour, width);
+  stroke(pen, colour, width, dashes);
 }
 
 function drawBand(pen, box, runs, k) {
@@ -90,7 +113,7 @@ function drawBand(pen, box, runs, k) {
     const bottom = box.y(summarise(run, (row) => low[row * K + k]).low);
     pen.rect(run.left, top, run.right - run.left, bottom - top);
   }
-  pen.fillStyle = `${outcomes[k].colour}38`;
+  pen.fillStyle = `${colourOf(k)}38`;
   pen.fill();
 }
 
@@ -100,7 +123,8 @@ function drawRaw(pen, box, runs, k) {
   for (const run of runs) {
     let row = run.from;
     while (row < run.to && Number.isNaN(data.raw[row * K + k])) row++;
-    if (row < run.to) dots.push([box.x(edges[row] + 0.5), box.y(data.raw[row * K + k])]);
+    const value = clamp(data.raw[row * K + k], scale.low, scale.high);
+    if (row < run.to) dots.push([box.x(edges[row] + 0.5), box.y(value)]);
   }
   const room = (box.right - box.left) / dots.length;
   const radius = clamp(room / 3, 1.2, 2.6);
@@ -109,19 +133,19 @@ function drawRaw(pen, box, runs, k) {
     pen.moveTo(x + radius, y);
     pen.arc(x, y, radius, 0, 2 * Math.PI);
   }
-  pen.fillStyle = outcomes[k].colour + (room > 8 ? "90" : room > 2 ? "68" : "38");
+  pen.fillStyle = colourOf(k) + (room > 8 ? "90" : room > 2 ? "68" : "38");
   pen.fill();
 }
 
 function drawAxes(pen, box) {
   const { left, right, floor, stripTop } = box;
-  for (const share of [0, 0.25, 0.5, 0.75, 1]) {
-    rule(pen, left, box.y(share), right, box.y(share), GRID);
-    write(pen, whole(share), left - 6, box.y(share), { align: "right" });
+  for (const [value, label] of scale.ticks) {
+    rule(pen, left, box.y(value), right, box.y(value), theme.grid);
+    write(pen, label, left - 6, box.y(value), { align: "right" });
   }
-  if (left > 40) write(pen, "Probability of the final answer", 7, box.y(0.5), { turn: -Math.PI / 2 });
-  rule(pen, left, stripTop, right, stripTop, GRID);
-  rule(pen, left, floor, right, floor, MUTED);
+  if (box.width >= 480) write(pen, scale.label, 7, (box.top + box.bottom) / 2, { turn: -Math.PI / 2 });
+  rule(pen, left, stripTop, right, stripTop, theme.grid);
+  rule(pen, left, floor, right, floor, theme.muted);
   write(pen, "1", left - 6, stripTop, { align: "right" });
   write(pen, "0", left - 6, floor, { align: "right" });
   write(pen, `Probability of a jump over ${data.minSize}`, left + 4, stripTop - 8, { align: "left" });
@@ -131,15 +155,15 @@ function drawAxes(pen, box) {
   const every = power * [1, 2, 5, 10].find((factor) => power * factor >= least);
   const [start, end] = state.view;
   const numbersAt = box.named ? box.height - 26 : floor + 13;
-  for (let token = Math.ceil((start - 0.5) / every) * every; token + 0.5 <= end; token += every) {
-    const x = box.x(token + 0.5);
-    rule(pen, x, floor, x, floor + 4, MUTED);
-    write(pen, `${Math.abs(token)}`, Math.min(x, box.width - 4 * `${token}`.length), numbersAt);
+  for (let tick = Math.ceil((start - 0.5) / every) * every; tick + 0.5 <= end; tick += every) {
+    const x = box.x(tick + 0.5);
+    rule(pen, x, floor, x, floor + 4, theme.muted);
+    write(pen, `${Math.abs(tick)}`, Math.min(x, box.width - 4 * `${tick}`.length), numbersAt);
   }
-  write(pen, "Position in the response (tokens)", (left + right) / 2, box.height - 7);
+  write(pen, `Position in the response (${data.unit}s)`, (left + right) / 2, box.height - 7);
   for (let row = box.first; box.named && row <= box.last; row++) {
     const x = box.x(edges[row] + 0.5);
-    const style = { align: "right", colour: INK, turn: -0.9 };
+    const style = { align: "right", colour: theme.ink, turn: -0.9 };
     if (x >= left && x <= right) write(pen, oneLine(data.pieces[row], 9), x + 2, floor + 8, style);
   }
 }
@@ -152,24 +176,24 @@ function drawForks(pen, box) {
     const to = Math.min(box.x(fork.last + 1), box.right);
     if (to <= from) continue;
     const [middle, width] = [(from + to) / 2, Math.max(to - from, 2)];
-    pen.fillStyle = `${INK}1a`;
+    pen.fillStyle = `${theme.ink}1a`;
     pen.fillRect(middle - width / 2, box.top, width, box.floor - box.top);
-    pen.fillStyle = INK;
-    pen.fill(new Path2D(`M${middle} ${box.top - 3} l-4 -6 h8 z`));
+    pointAt(pen, middle, box.top - 3);
 
-    const label = `${span(fork.first, fork.last)} ${fork.text}`;
+    const { label } = fork;
     const half = pen.measureText(label).width / 2;
     const x = clamp(middle, half, box.width - half);
     if (taken.every(([other, its]) => Math.abs(x - other) > half + its + 8)) {
       taken.push([x, half]);
-      write(pen, label, x, box.top - 18, { colour: INK });
+      write(pen, label, x, box.top - 18, { colour: theme.ink });
     }
   }
 }
 
 function drawChart(pen, box) {
   const { model, hidden } = state;
-  pen.font = FONT;
+  Object.assign(pen, { font: FONT, fillStyle: theme.paper });
+  pen.fillRect(0, 0, box.width, box.height);
   drawAxes(pen, box);
   drawForks(pen, box);
   pen.save();
@@ -177,18 +201,26 @@ function drawChart(pen, box) {
   pen.rect(box.left, 0, box.right - box.left, box.floor);
   pen.clip();
 
+  for (const gap of data.gaps) {
+    const [left, right] = gap.map((position) => clamp(box.x(position), box.left, box.right));
+    hatch(pen, left, right, box.top, box.floor);
+    if (right - left > 90) write(pen, "not measured", (left + right) / 2, (box.top + box.bottom) / 2, { colour: theme.ink });
+  }
   const runs = columns(box);
   const shown = [...outcomes.keys()].filter((k) => !hidden.has(k) && !outcomes[k].rare);
-  outcomes.forEach(({ rare, colour }, k) => rare && drawSteps(pen, box, runs, model.mean, k, colour, 1));
+  outcomes.forEach(({ rare }, k) => rare && drawSteps(pen, box, runs, model.mean, k, colourOf(k), 1));
   for (const k of shown) drawBand(pen, box, runs, k);
   for (const k of shown) if (!hidden.has("raw")) drawRaw(pen, box, runs, k);
   if (data.reference && !hidden.has("reference")) {
-    for (const k of shown) drawSteps(pen, box, runs, data.reference, k, `${outcomes[k].colour}c0`, 0.7);
+    for (const k of shown) drawSteps(pen, box, runs, data.reference, k, `${colourOf(k)}c0`, 0.7);
   }
-  for (const k of shown) drawSteps(pen, box, runs, model.mean, k, outcomes[k].colour, 1.8);
-  for (const cut of model.cuts) rule(pen, box.x(cut), box.top, box.x(cut), box.bottom, MUTED, [4, 3]);
+  if (data.forced && !hidden.has("forced")) {
+    for (const k of shown) drawSteps(pen, box, runs, data.forced.mean, k, colourOf(k), 1.2, [2, 3]);
+  }
+  for (const k of shown) drawSteps(pen, box, runs, model.mean, k, colourOf(k), 1.8);
+  for (const cut of model.cuts) rule(pen, box.x(cut), box.top, box.x(cut), box.bottom, theme.muted, [4, 3]);
 
-  pen.fillStyle = INK;
+  pen.fillStyle = theme.ink;
   for (const run of runs) {
     const chance = Math.max(summarise(run, (row) => model.forkProbability[row]).high, 0);
     const height = chance * (box.floor - box.stripTop);

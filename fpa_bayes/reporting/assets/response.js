@@ -1,7 +1,8 @@
 // The response as text, each piece coloured by the step that the curve takes after it.
 
-const FAINTEST_STEP = 0.01;
-const STRONGEST_STEP = 0.3;
+// In units of the least jump that counts as a fork.
+const FAINTEST_STEP = 0.1;
+const STRONGEST_STEP = 3;
 const LONG_PIECE = 30; // a whole sentence needs less ink than a token to stand out
 const BLOCK = 300;
 
@@ -20,6 +21,7 @@ const pieces = data.pieces.map((text, row) => {
   if (!hasText) piece.className = "numbered";
   else if (!text) piece.className = "blank";
   else if (/^\s*\n/.test(text) && !text.trim()) piece.className = "break";
+  piece.classList.toggle("unmeasured", !isMeasured(row));
   piece.classList.toggle("long", text.length > LONG_PIECE);
   return piece;
 });
@@ -27,7 +29,7 @@ for (const row of data.branches.decisive) pieces[row].classList.add("decisive");
 
 // A browser repaints a whole block when one piece changes, so a long response is made of several.
 // Each ends at a line's end if there is one, and else after a sentence.
-let block = response.appendChild(element("div", {}, data.textBefore));
+let block = response.appendChild(element("div", {}, element("span", { className: "unmeasured" }, data.textBefore)));
 let inBlock = 0;
 data.pieces.forEach((text, row) => {
   block.append(pieces[row]);
@@ -38,16 +40,22 @@ data.pieces.forEach((text, row) => {
   }
 });
 
-function tint(model, row) {
-  if (!(model.step[row] >= FAINTEST_STEP)) return "";
-  const gain = (k) => model.mean[(row + 1) * K + k] - model.mean[row * K + k];
+/** How strongly to show the step after a row, from 0 to 1, and the outcome that gains by it. */
+function stepAfter(model, row) {
+  const size = model.step[row] / data.minSize;
+  if (!(size >= FAINTEST_STEP)) return { strength: 0 };
+  const gain = (k) => model.mean[model.standing[row + 1] * K + k] - model.mean[model.standing[row] * K + k];
   const gainer = outcomes.reduce((best, _, k) => (gain(k) > gain(best) ? k : best), 0);
-  const strength = Math.min(model.step[row] / STRONGEST_STEP, 1) ** 0.8;
-  const most = data.pieces[row].length > LONG_PIECE ? 90 : 150;
-  return outcomes[gainer].colour + Math.round(most * strength).toString(16).padStart(2, "0");
+  return { strength: Math.min(size / STRONGEST_STEP, 1) ** 0.8, gainer: gain(gainer) < 0 ? FALL : gainer };
 }
 
-watch(["model"], () => {
+function tint(model, row) {
+  const { strength, gainer } = stepAfter(model, row);
+  const most = data.pieces[row].length > LONG_PIECE ? 110 : 150;
+  return strength ? colourOf(gainer) + Math.round(most * strength).toString(16).padStart(2, "0") : "";
+}
+
+watch(["model", "theme"], () => {
   const inFork = new Uint8Array(ROWS);
   for (const fork of state.model.forks) inFork.fill(1, rowAt(fork.first), rowAt(fork.last) + 1);
   pieces.forEach((piece, row) => {
@@ -67,11 +75,16 @@ for (const key of ["selected", "hovered"]) {
 
 // Only the box scrolls, so that the page stays where the reader has it.
 watch(["selected"], () => {
-  const top = pieces[state.selected].offsetTop - response.scrollTop;
-  if (top < 0 || top > response.clientHeight - 28) response.scrollTop += top - response.clientHeight / 2;
+  const { offsetTop, offsetHeight } = pieces[state.selected];
+  const [top, room] = [offsetTop - response.scrollTop, Math.max(response.clientHeight - offsetHeight, 0)];
+  if (top < 0 || top > room) response.scrollTop += top - room / 2;
 });
 
 const rowOf = (event) => ("row" in event.target.dataset ? Number(event.target.dataset.row) : null);
-response.addEventListener("click", (event) => rowOf(event) !== null && select(rowOf(event)));
+response.addEventListener("click", (event) => {
+  if (rowOf(event) === null) return;
+  select(rowOf(event));
+  reveal();
+});
 response.addEventListener("mouseover", (event) => update({ hovered: rowOf(event) }));
 response.addEventListener("mouseleave", () => update({ hovered: null }));

@@ -1,7 +1,7 @@
-// The panel about the selected token: the curve there, its branches, and example rollouts.
+// The panel about the selected text: the curve there, its branches, and example rollouts.
 
 const { branches } = data;
-const forced = new Set(branches.forced);
+const forcedBranches = new Set(branches.forced);
 const LEAST_LISTED_SHARE = 0.05;
 
 const small = (text) => element("small", {}, text);
@@ -13,33 +13,31 @@ function fillTable(id, headings, rows) {
   byId(id).replaceChildren(element("thead", {}, head), element("tbody", {}, ...body));
 }
 
+const forkAt = (row) => state.model.forks.find(({ first, last }) => first <= edges[row] && edges[row] <= last);
+
 function verdict(row) {
-  const { forks, step, forkProbability } = state.model;
+  const { step, forkProbability } = state.model;
   const count = data.rollouts[row];
   const sampled = `${count ? count.toLocaleString("en") : "No"} rollout${count === 1 ? "" : "s"} started here.`;
-  if (row === ROWS - 1) return `The last position. ${sampled}`;
-  const over = `exceeds ${data.minSize} with probability`;
-  const fork = forks.find(({ first, last }) => first <= edges[row] && edges[row] <= last);
-  if (!fork) {
-    return `The curve moves by ${step[row].toFixed(2)}; the jump ${over} ${percent(forkProbability[row])}. ${sampled}`;
-  }
-  const where = fork.first === fork.last ? "A fork" : `A fork lies within tokens ${span(fork.first, fork.last)}`;
-  return `${where}: a jump of ${sized(fork.size)}, which ${over} ${percent(fork.probability)}. ${sampled}`;
+  if (!isMeasured(row)) return `This part was not measured. ${sampled}`;
+  if (!isMeasured(row + 1)) return `The last ${row + 1 < ROWS ? "measured " : ""}position. ${sampled}`;
+  const chance = `exceeds ${data.minSize} with probability ${percent(forkProbability[row])}`;
+  return `${forkAt(row)?.told ?? `The curve moves by ${decimal(step[row])}; the jump ${chance}.`} ${sampled}`;
 }
 
 function showValues(row) {
-  const { mean, low, high } = state.model;
-  const rows = row < ROWS - 1 ? [row, row + 1] : [row];
+  const { mean, low, high, standing } = state.model;
+  const rows = isMeasured(row + 1) ? [standing[row], standing[row + 1]] : [row];
   const listed = [...new Set(rows.flatMap((each) => notable(mean, each)))];
-  const estimate = (i) => cell(`${percent(mean[i])} `, small(range(low[i], high[i])));
-  const observed = { "Raw": data.raw, ...(data.reference && { "Reference": data.reference }) };
+  const estimate = (i) => cell(`${estimated(mean[i])} `, small(range(low[i], high[i])));
+  const seen = Object.entries({ Raw: data.raw, Reference: data.reference }).filter(([, values]) => values);
   fillTable(
     "values",
-    ["Outcome", ...Object.keys(observed), ...(rows.length > 1 ? ["Before", "After"] : ["Estimate"])],
+    ["Outcome", ...(rows.length > 1 ? ["Before", "After"] : ["Estimate"]), ...seen.map(([name]) => name)],
     listed.map((k) => [
-      cell(swatch(k), oneLine(outcomes[k].label, 22)),
-      ...Object.values(observed).map((shares) => cell(whole(shares[row * K + k]))),
+      element("td", { title: outcomes[k].whole }, swatch(k), outcomes[k].label),
       ...rows.map((each) => estimate(each * K + k)),
+      ...seen.map(([, values]) => cell(observed(values[row * K + k]))),
     ]),
   );
 }
@@ -47,12 +45,11 @@ function showValues(row) {
 /** A branch's outcomes as a bar, with the larger ones spelled out under it. */
 function leads(branch) {
   const share = (k) => branches.mean[branch * K + k];
-  const bar = outcomes.map(({ colour }, k) => element("span", { style: `flex:${share(k)} 0 0;background:${colour}` }));
-  const larger = [...outcomes.keys()].filter((k) => share(k) >= LEAST_LISTED_SHARE);
-  const words = larger.sort((a, b) => share(b) - share(a)).map((k) => {
-    const interval = range(branches.low[branch * K + k], branches.high[branch * K + k]);
-    return small(`${oneLine(outcomes[k].label, 22)}: ${percent(share(k))} ${interval}`);
-  });
+  const figures = (k) => `${estimated(share(k))} ${range(branches.low[branch * K + k], branches.high[branch * K + k])}`;
+  if (scale.isNumeric) return cell(figures(0));
+  const bar = [...outcomes.keys()].map((k) => element("span", { style: `flex:${share(k)} 0 0;background:${cssColour(k)}` }));
+  const larger = notable(branches.mean, branch).filter((k) => share(k) >= LEAST_LISTED_SHARE);
+  const words = larger.map((k) => small(`${outcomes[k].label}: ${figures(k)}`));
   return element("td", { className: "leads" }, element("div", { className: "stack" }, ...bar), ...words);
 }
 
@@ -62,18 +59,22 @@ function branchesOf(row) {
 }
 
 function showBranches(row) {
+  // A position's only branch is the curve itself.
+  byId("branching").hidden = branchesOf(row).length < 2;
+  byId("longer").hidden = edges[row + 1] - edges[row] === 1;
   fillTable(
     "branches",
-    ["Token", "Chance", "Rollouts", "Leads to", "Effect"],
+    ["Begins with", "Rollouts", scale.isNumeric ? "Their mean" : "They end in", "Effect"],
     branchesOf(row).map((branch) => {
       const written = branches.slot[branch] === branches.baseSlot[row];
       const [effect, low, high] = branches.effect.subarray(3 * branch, 3 * branch + 3);
+      const chance = forcedBranches.has(branch) ? "forced" : `chance ${percent(branches.probability[branch])}`;
+      const facts = [written && "written", !chance.endsWith("–") && chance].filter(Boolean);
       return [
-        cell(oneLine(branches.token[branch], 24) || "–", small(written ? "\nwritten" : "")),
-        cell(forced.has(branch) ? "forced" : percent(branches.probability[branch])),
+        cell(branches.token[branch] || "–", small(`\n${facts.join(", ")}`)),
         cell(branches.rollouts[branch].toLocaleString("en")),
         leads(branch),
-        written ? cell("–") : cell(effect.toFixed(2), small(`\n(${low.toFixed(2)}–${high.toFixed(2)})`)),
+        Number.isNaN(effect) ? cell("–") : cell(decimal(effect), small(`\n${between(low, high)}`)),
       ];
     }),
   );
@@ -82,11 +83,11 @@ function showBranches(row) {
 function showExamples(row) {
   const parts = branchesOf(row).flatMap((branch) => {
     const examples = data.examples[`${row},${branches.slot[branch]}`] ?? [];
-    const lines = examples.map(([k, text]) =>
+    const lines = examples.map(([k, label, text]) =>
       element(
         "p",
-        { style: `border-color:${outcomes[k].colour}` },
-        element("b", {}, oneLine(outcomes[k].label, 40)),
+        { className: "rollout", style: `border-color:${k < 0 ? "" : cssColour(k)}` },
+        element("b", {}, label),
         text || small("(the response ends here)"),
       ),
     );
@@ -98,9 +99,34 @@ function showExamples(row) {
 
 watch(["selected", "model"], () => {
   const row = state.selected;
-  byId("selected").textContent = rowTitle(row, 70);
+  byId("selection").scrollTop = 0;
+  const isLong = data.pieces[row].length > LONG_PIECE;
+  byId("selected").textContent = isLong ? rowName(row) : rowTitle(row, Infinity);
+  byId("piece").textContent = isLong ? data.pieces[row].trim() : "";
   byId("verdict").textContent = verdict(row);
+  byId("importance").textContent = sentenceOf(row)?.told ?? "";
+  byId("to-why").hidden = !byId(`why-${edges[forkAt(row)?.row]}`);
+  byId("curve-here").hidden = !isMeasured(row);
+  const k = outcomes.findIndex((_, each) => data.forced?.mean[row * K + each] >= -Infinity);
+  const [mean, low, high] = ["mean", "low", "high"].map((name) => data.forced?.[name][row * K + k]);
+  byId("forced").textContent = k < 0 ? "" : `Made to answer before this text, the model gives ${outcomes[k].label}: ${estimated(mean)} ${range(low, high)}.`;
   showValues(row);
   showBranches(row);
   showExamples(row);
+});
+
+/** Scroll as little as shows the selection's values, after the reader has chosen it. */
+function reveal() {
+  const [panel, text] = [byId("selection"), response.getBoundingClientRect()];
+  const { top, left } = panel.getBoundingClientRect();
+  // Below the text, the panel's branches would push the text out of view.
+  const parts = ["verdict", "values", ...(left >= text.right ? ["branches"] : [])];
+  const bottom = Math.max(...parts.map((id) => byId(id).getBoundingClientRect().bottom));
+  scrollBy(0, Math.min(Math.max(bottom + 12 - innerHeight, 0), top - 8));
+}
+
+byId("to-why").addEventListener("click", () => {
+  const why = byId(`why-${edges[forkAt(state.selected).row]}`);
+  why.open = true;
+  why.scrollIntoView();
 });

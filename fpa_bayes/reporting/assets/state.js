@@ -5,6 +5,7 @@ const state = {
   selected: data.focus,
   hovered: null,
   view: [edges[0], edges[ROWS]],
+  matches: [], // the rows where the search's words begin
   hidden: new Set(), // outcomes by index, and layers by name
 };
 const watchers = [];
@@ -22,8 +23,8 @@ function update(changes) {
 const NARROWEST_VIEW = 8;
 const fitting = (width) => clamp(width, NARROWEST_VIEW, edges[ROWS] - edges[0]);
 
-/** Show `width` tokens from `start` on, as far as the response has them. */
-function showTokens(start, width) {
+/** Show `width` positions from `start` on, as far as the response has them. */
+function showSpan(start, width) {
   width = fitting(width);
   start = clamp(start, edges[0], edges[ROWS] - width);
   update({ view: [start, start + width] });
@@ -33,25 +34,44 @@ function zoom(factor, around = edges[state.selected] + 0.5) {
   const [start, end] = state.view;
   const centre = around >= start && around <= end ? around : (start + end) / 2;
   const width = fitting((end - start) * factor);
-  showTokens(centre - ((centre - start) / (end - start)) * width, width);
+  showSpan(centre - ((centre - start) / (end - start)) * width, width);
 }
 
 function pan(share) {
   const [start, end] = state.view;
-  showTokens(start + share * (end - start), end - start);
+  showSpan(start + share * (end - start), end - start);
 }
 
 function select(row) {
   row = clamp(row, 0, ROWS - 1);
   const [start, end] = state.view;
   if (edges[row + 1] <= start || edges[row] >= end) {
-    showTokens(edges[row] + 0.5 - (end - start) / 2, end - start);
+    showSpan(edges[row] + 0.5 - (end - start) / 2, end - start);
   }
   update({ selected: row });
 }
 
-/** Select the next fork in this direction, going round at the end. */
-function selectFork(direction) {
-  const rows = state.model.forks.map((fork) => fork.row).sort((a, b) => direction * (a - b));
-  if (rows.length) select(rows.find((row) => direction * (row - state.selected) > 0) ?? rows[0]);
+/** Select the next of `rows` in this direction, going round at the end. */
+function selectNext(rows, direction) {
+  const ordered = rows.toSorted((a, b) => direction * (a - b));
+  if (rows.length) select(ordered.find((row) => direction * (row - state.selected) > 0) ?? ordered[0]);
 }
+
+// A canvas knows nothing of the style sheet, so it is handed the colours of the theme in force.
+const prefersDark = matchMedia("screen and (prefers-color-scheme: dark)");
+const THEMES = {
+  light: { paper: "#ffffff", ink: "#1d2129", muted: "#5a6270", grid: "#e9ebef", match: "#d9a400" },
+  dark: { paper: "#15181d", ink: "#e4e7ec", muted: "#a0a8b5", grid: "#2b303a", match: "#f0c648" },
+};
+let theme;
+const FALL = -1; // in place of an outcome, where a number's mean falls
+const colourOf = (k) => (k === FALL ? scale.fall : outcomes[k])[theme === THEMES.dark ? "onDark" : "colour"];
+
+function useTheme(isDark = prefersDark.matches) {
+  theme = isDark ? THEMES.dark : THEMES.light;
+  update({ theme });
+}
+useTheme();
+prefersDark.addEventListener("change", () => useTheme());
+addEventListener("beforeprint", () => useTheme(false));
+addEventListener("afterprint", () => useTheme());

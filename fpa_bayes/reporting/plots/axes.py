@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from fpa_bayes.analysis.findings import Findings
-from fpa_bayes.data.response import unit_of
+from fpa_bayes.reporting.fonts import make_legible
 
 type Style = dict[str, Any]
 
@@ -32,20 +32,44 @@ def edges(found: Findings) -> np.ndarray:
 
 
 def held(values: Any) -> np.ndarray:
-    """`values` with the last one again, to draw as steps between `edges`."""
-    values = np.asarray(values)
-    return np.concatenate([values, values[-1:]])
+    """Each value twice, to draw over `corners` as steps that a NaN can break."""
+    return np.repeat(np.asarray(values), 2, axis=0)
+
+
+def corners(edges: np.ndarray) -> np.ndarray:
+    return np.repeat(edges, 2)[1:-1]
 
 
 def frame(ax: Axes, found: Findings, ylabel: str) -> None:
     """The response's tokens along x."""
+    limits = [
+        min([found.positions[0], *(start for start, _ in found.coverage.gaps)]) - 0.5,
+        edges(found)[-1],
+    ]
     ax.set(
-        xlim=edges(found)[[0, -1]],
-        xlabel=f"Position in the response ({unit_of(found.data)}s)",
+        xlim=limits,
+        xlabel=f"Position in the response ({found.unit}s)",
         ylabel=ylabel,
     )
     ax.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     ax.spines[["top", "right"]].set_visible(False)
+    hatch(ax, found.coverage.gaps)
+
+
+def hatch(ax: Axes, gaps: Sequence[tuple[int, int]]) -> None:
+    """Mark the parts of the response that were not measured, and name the widest."""
+    if not gaps:
+        return
+    upright, (left, right) = ax.get_xaxis_transform(), ax.get_xlim()
+    stripes: Style = {"facecolor": "none", "edgecolor": "#c9c9c9", "hatch": "///", "lw": 0}
+    spans = [(start - 0.5, stop - start) for start, stop in gaps]
+    ax.broken_barh(spans, (0, 1), transform=upright, gid="unmeasured", **stripes)
+    start, stop = max(np.clip(gaps, left, right).tolist(), key=np.ptp)
+    if stop > start:
+        box: Style = {"facecolor": "white", "edgecolor": "none", "pad": 1}
+        turn = 90 * (stop - start < 0.2 * (right - left))
+        where: Style = {"ha": "center", "va": "center", "rotation": turn, "transform": upright}
+        ax.text((start + stop) / 2, 0.5, "not measured", fontsize="x-small", bbox=box, **where)
 
 
 def legend(ax: Axes, entries: Sequence[tuple[Artist, str]]) -> None:
@@ -64,3 +88,4 @@ def legend(ax: Axes, entries: Sequence[tuple[Artist, str]]) -> None:
     )
     for text, (_, label) in zip(box.get_texts(), entries, strict=True):
         text.set(text=label, **LITERAL)
+    make_legible(box)

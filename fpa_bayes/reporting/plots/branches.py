@@ -7,9 +7,11 @@ from matplotlib.axes import Axes
 from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.data.schema import base_slots, has_branch_probs
 from fpa_bayes.errors import FpaError
-from fpa_bayes.reporting.outcomes import INK, outcome_colours
+from fpa_bayes.reporting.fonts import legible, make_legible
+from fpa_bayes.reporting.outcomes import INK, looks
 from fpa_bayes.reporting.plots.axes import LITERAL, axes_or_new, legend
 from fpa_bayes.reporting.plots.marks import outcome_entries
+from fpa_bayes.reporting.scale import Scale
 from fpa_bayes.reporting.text import counted, level_name, percent, quoted
 
 _GROUP_WIDTH = 0.75
@@ -45,35 +47,40 @@ def plot_branches(
         nearest = found.positions[np.abs(found.positions - position).argmin()]
         raise FpaError(f"the fit has no position {position}; the nearest is {nearest}")
     row = found.focus if position is None else found.row(position)
-    slots = np.flatnonzero(found.data["is_branch"][row])
+    others = found.alternatives[found.alternatives["position"] == found.positions[row]]
+    base = base_slots(found.data)[row]
+    tokens = {base: found.data["branch_token"].values[row, base]}
+    tokens |= dict(sorted(zip(others["branch"], others["token"], strict=True)))
+    slots, scale = sorted(tokens), Scale.of(found)
     shares = found.branch_outcomes.isel(position=row, branch=slots)
+    if not found.coverage.measured[row]:
+        raise FpaError(f"position {found.positions[row]} was not measured")
     largest = shares["mean"].max("branch").to_series().nlargest(_MOST_BARS).index
-    colours = {
-        label: colour for label, colour in outcome_colours(found.data).items() if label in largest
-    }
+    shown = [look for label, look in looks(found).items() if label in largest]
 
-    ax, width = axes_or_new(ax, 2.9), _GROUP_WIDTH / len(colours)
-    for index, (label, colour) in enumerate(colours.items()):
+    ax, width = axes_or_new(ax, 2.9), _GROUP_WIDTH / len(shown)
+    for index, look in enumerate(shown):
         x = np.arange(len(slots)) + (index + 0.5) * width - _GROUP_WIDTH / 2
-        share = shares.sel(outcome=label)
-        ax.bar(x, share["mean"], 0.9 * width, color=colour, gid=f"mean {label}")
-        ax.vlines(x, share["low"], share["high"], colors=INK, lw=1, gid=f"interval {label}")
-    labels = [_described(found.data, row, slot) for slot in slots]
+        share = shares.sel(outcome=look.label)
+        ax.bar(x, share["mean"], 0.9 * width, color=look.colour, gid=f"mean {look.label}")
+        ax.vlines(x, share["low"], share["high"], colors=INK, lw=1, gid=f"interval {look.label}")
+    labels = [legible(_described(found.data, row, slot, tokens[slot]))[0] for slot in slots]
     ax.set_xticks(range(len(slots)), labels, fontsize="small", **LITERAL)
     ax.tick_params(axis="x", length=0)
     ax.set(
         xlim=(-0.6, len(slots) - 0.4),
-        ylim=(0, 1.02),
+        ylim=None if scale.is_numeric else (0, 1.02),
         xlabel=f"Branches at position {found.positions[row]}",
-        ylabel="Probability of the outcome",
+        ylabel=scale.label,
     )
     ax.spines[["top", "right"]].set_visible(False)
     key = (ax.collections[-1], f"{level_name(found.level)} interval")
-    legend(ax, [*outcome_entries(found, colours), key])
+    legend(ax, [*outcome_entries([] if scale.is_numeric else shown), key])
+    make_legible(ax)
     return ax
 
 
-def _described(data: xr.Dataset, row: int, slot: int) -> str:
+def _described(data: xr.Dataset, row: int, slot: int, token: str) -> str:
     branch = data.isel(position=row, branch=slot)
     facts = ["written"] if slot == base_slots(data)[row] else []
     if branch["is_forced"]:
@@ -81,7 +88,7 @@ def _described(data: xr.Dataset, row: int, slot: int) -> str:
     elif has_branch_probs(data):
         facts.append(percent(float(branch["branch_prob"])))
     lines = (
-        quoted(branch["branch_token"].item(), 14),
+        quoted(token, 14),
         ", ".join(facts),
         counted(int(branch["counts"].sum()), "rollout"),
     )

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -14,10 +13,11 @@ from fpa_bayes.analysis.comparison import Analysis
 from fpa_bayes.analysis.curve import MIN_PROBABILITY
 from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.analysis.scoring import Reference
-from fpa_bayes.errors import require_choice
-from fpa_bayes.reporting.outcomes import INK, RARE_COLOUR, outcome_colours
-from fpa_bayes.reporting.plots.axes import Style, axes_or_new, edges, frame, held, legend
-from fpa_bayes.reporting.plots.marks import mark_forks, outcome_entries
+from fpa_bayes.errors import FpaError, require_choice
+from fpa_bayes.reporting.outcomes import INK, looks
+from fpa_bayes.reporting.plots.axes import Style, axes_or_new, corners, edges, frame, held, legend
+from fpa_bayes.reporting.plots.marks import forced_answers, mark_forks, outcome_entries
+from fpa_bayes.reporting.scale import Scale
 from fpa_bayes.reporting.text import level_name
 
 _BAND_ALPHA = 0.22
@@ -79,8 +79,8 @@ def draw_curve(
     outcomes: Sequence[str] | None = None,
     raw: bool = True,
 ) -> None:
-    every = outcome_colours(found.data)
-    colours, x = {label: every[label] for label in outcomes or every}, edges(found)
+    every, scale, x = looks(found), Scale.of(found), corners(edges(found))
+    shown, forced = [every[label] for label in outcomes or every], forced_answers(found)
     points = int((found.curve["rollouts"] > 0).sum())
     dots = {
         "ms": np.clip(30 / np.sqrt(points), 0.8, 3.5),
@@ -88,21 +88,29 @@ def draw_curve(
         "mew": 0,
         "rasterized": points > _MOST_VECTOR_POINTS,
     }
-    for label, colour in colours.items():
+    for look in shown:
+        label, colour = look.label, look.colour
         curve = found.curve.sel(outcome=label)
-        is_rare = colour == RARE_COLOUR and not outcomes
+        is_rare = look.is_rare and not outcomes
         line: Style = {"lw": 0.6, "zorder": 1} if is_rare else {"lw": 1.3, "zorder": 3}
-        ax.step(x, held(curve["mean"]), where="post", color=colour, gid=f"mean {label}", **line)
+        ax.plot(x, held(curve["mean"]), color=colour, gid=f"mean {label}", **line)
         if is_rare:
             continue
         band: Style = {"color": colour, "alpha": _BAND_ALPHA, "lw": 0, "gid": f"band {label}"}
-        ax.fill_between(x, held(curve["low"]), held(curve["high"]), step="post", **band)
+        ax.fill_between(x, held(curve["low"]), held(curve["high"]), **band)
         if raw:
             ax.plot(found.positions, curve["raw"], "o", color=colour, gid=f"raw {label}", **dots)
+        if forced is not None:
+            known = forced.sel(outcome=label).dropna("position")
+            dotted: Style = {"color": colour, "lw": 0.9, "ls": ":", "gid": f"forced {label}"}
+            at = known["position"].to_numpy() - 0.5
+            ax.step(at, known["mean"], where="post", **dotted)
+            faint: Style = {"color": colour, "alpha": _BAND_ALPHA / 3, "lw": 0, "step": "post"}
+            ax.fill_between(at, known["low"], known["high"], **faint)
         if reference is not None:
-            known = reference.sel(outcome=label).dropna("position")
+            truth = reference.sel(outcome=label).dropna("position")
             thin: Style = {"color": colour, "lw": 0.45, "alpha": 0.8, "gid": f"reference {label}"}
-            ax.step(known["position"], known, where="mid", zorder=2.5, **thin)
+            ax.step(truth["position"], truth, where="mid", zorder=2.5, **thin)
 
     band_key = Patch(color=INK, alpha=_BAND_ALPHA, lw=0)
     keys: list[tuple[Artist, str]] = [
@@ -110,16 +118,23 @@ def draw_curve(
         (band_key, f"{level_name(found.level)} interval"),
     ]
     if raw:
-        keys.append((Line2D([], [], color=INK, marker="o", ms=3, mew=0, lw=0), "raw share"))
+        keys.append(
+            (
+                Line2D([], [], color=INK, marker="o", ms=3, mew=0, lw=0),
+                "raw mean" if scale.is_numeric else "raw share",
+            )
+        )
+    if forced is not None:
+        keys.append((Line2D([], [], color=INK, lw=0.9, ls=":"), "forced answer"))
     if reference is not None:
         keys.append((Line2D([], [], color=INK, lw=0.5), "reference"))
     if len(found.cuts):
         cut: Style = {"colors": INK, "lw": 0.7, "linestyles": "--", "alpha": 0.6, "gid": "cuts"}
         lines = ax.vlines(found.cuts - 0.5, 0, 1, transform=ax.get_xaxis_transform(), **cut)
         keys.append((lines, "PELT’s cut"))
-    frame(ax, found, "Probability of the outcome")
-    ax.set_ylim(-0.02, 1.02)
-    legend(ax, outcome_entries(found, colours) + keys)
+    frame(ax, found, scale.label)
+    ax.set_ylim((scale.low, scale.high) if scale.is_numeric else (-0.02, 1.02))
+    legend(ax, outcome_entries([] if scale.is_numeric else shown) + keys)
 
 
 def plot_stacked(
@@ -149,17 +164,17 @@ def plot_stacked(
     >>> fpa.plot_stacked(fpa.fit(fpa.simulate(positions=20)[0]))
     """
     found = Findings.of(fit, None, min_size, min_probability)
-    ax, colours = axes_or_new(ax, 2.8), outcome_colours(found.data)
-    curve = pd.DataFrame(
-        found.curve["raw" if raw else "mean"].values, columns=list(colours)
-    ).ffill()
+    if found.is_numeric:
+        raise FpaError("a number has no shares to stack; draw its mean with fpa.plot")
+    ax, shown = axes_or_new(ax, 2.8), looks(found).values()
+    curve = found.curve["raw" if raw else "mean"].to_pandas().ffill()
     # The rare outcomes share a colour, so they lie together, on top.
-    order = sorted(colours, key=lambda label: colours[label] == RARE_COLOUR)
-    areas = curve.T.groupby(colours).sum().loc[list(dict.fromkeys(map(colours.get, order)))]
-    ax.stackplot(edges(found), held(areas.T).T, colors=areas.index, step="post", lw=0, alpha=0.9)
+    colours = {look.label: look.colour for look in sorted(shown, key=lambda look: look.is_rare)}
+    areas = curve[list(colours)].T.groupby(colours, sort=False).sum() * found.coverage.measured
+    ax.stackplot(corners(edges(found)), held(areas.T).T, colors=areas.index, lw=0, alpha=0.9)
     frame(ax, found, "Share of rollouts" if raw else "Probability of the outcome")
     ax.set_ylim(0, 1)
-    legend(ax, outcome_entries(found, colours)[::-1])
+    legend(ax, outcome_entries(shown)[::-1])
     if forks:
         mark_forks(ax, found)
     return ax

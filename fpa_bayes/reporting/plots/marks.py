@@ -1,23 +1,29 @@
 """Marks that several plots share: forks, and the outcomes' legend."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 
+import xarray as xr
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
+from rich.cells import cell_len
 
 from fpa_bayes.analysis.findings import Findings
-from fpa_bayes.reporting.outcomes import INK, RARE_COLOUR, outcome_names
+from fpa_bayes.data.schema import CUT_OFF_LABEL, OTHER
+from fpa_bayes.reporting import prose
+from fpa_bayes.reporting.fonts import legible, make_legible
+from fpa_bayes.reporting.outcomes import INK, RARE_COLOUR, Look
 from fpa_bayes.reporting.plots.axes import LITERAL, Style
 from fpa_bayes.reporting.text import quoted, span
 
 # As shares of the plot's width: about a character of a label, and the least gap between two.
 _CHARACTER, _GAP = 0.0145, 0.02
+_GLOSSES = {OTHER: "Other (no answer read)", CUT_OFF_LABEL: "Cut off (token limit)"}
 
 
 def mark_forks(ax: Axes, found: Findings) -> None:
     """Shade each fork's tokens, and name the largest ones as far as there is room."""
-    start, length = found.positions[0], found.ends[-1] - found.positions[0]
+    start, end = ax.get_xlim()
     if found.forks.empty:
         return
     firsts, lasts = found.forks[["span_start", "span_end"]].to_numpy().T
@@ -28,24 +34,42 @@ def mark_forks(ax: Axes, found: Findings) -> None:
     ax.plot(middles, [1.02] * len(spans), "v", color=INK, ms=4, transform=upright, clip_on=False)
 
     taken: list[tuple[float, float]] = []
-    for first, last, middle, text in zip(firsts, lasts, middles, found.forks["text"], strict=True):
-        label = f"{span(first, last)} {quoted(text, 16)}".strip()
-        width = _CHARACTER * len(label)
-        left = min(max((middle + 0.5 - start) / length - width / 2, 0), 1 - width)
+    for fork, middle in zip(found.forks.to_dict("records"), middles, strict=True):
+        label = fork_label(found, fork)
+        width = _CHARACTER * cell_len(legible(label)[0])
+        left = min(max((middle - start) / (end - start) - width / 2, 0), 1 - width)
         if all(left > high + _GAP or left + width < low - _GAP for low, high in taken):
             taken.append((left, left + width))
             where: Style = {"transform": ax.transAxes, "ha": "center", "va": "bottom"}
-            ax.text(left + width / 2, 1.05, label, fontsize="small", **where, **LITERAL)
+            make_legible(
+                ax.text(left + width / 2, 1.05, label, fontsize="small", **where, **LITERAL)
+            )
 
 
-def outcome_entries(found: Findings, colours: Mapping[str, str]) -> list[tuple[Artist, str]]:
-    """A legend entry for each outcome in `colours`, and one for all the rare ones."""
-    names = outcome_names(found.data)
+def fork_label(found: Findings, fork: prose.Row) -> str:
+    where = span(fork["span_start"], fork["span_end"])
+    if found.unit == "character":
+        where = prose.place(found, fork).removesuffix(" or near it")
+    what = f"({fork['kind']})" if fork["kind"] in prose.OTHER_JUMPS else quoted(fork["text"], 16)
+    return f"{where} {what}".strip()
+
+
+def outcome_entries(shown: Iterable[Look]) -> list[tuple[Artist, str]]:
+    """A legend entry for each outcome, and one for all the rare ones."""
+    shown = list(shown)
     entries: list[tuple[Artist, str]] = [
-        (Patch(color=colour), names[label])
-        for label, colour in colours.items()
-        if colour != RARE_COLOUR
+        (Patch(color=look.colour), _GLOSSES.get(look.label, look.legend))
+        for look in shown
+        if not look.is_rare
     ]
-    if rare := len(colours) - len(entries):
+    if rare := len(shown) - len(entries):
         entries.append((Patch(color=RARE_COLOUR), f"{rare} rarer"))
     return entries
+
+
+def forced_answers(found: Findings) -> xr.Dataset | None:
+    """Their table, laid out as the curve is."""
+    if found.forced_answers is None:
+        return None
+    table = found.forced_answers.set_index(["position", "outcome"])[["mean", "low", "high"]]
+    return table.to_xarray().reindex_like(found.curve)
