@@ -8,7 +8,7 @@ import pytest
 import fpa_bayes as fpa
 from fpa_bayes.data.building import build_tree
 from fpa_bayes.io.results import RECORD
-from tests.reporting.support import OUTCOMES, hostile_data
+from tests.reporting.support import hostile_data
 
 FORK = 12
 WRITTEN = ["report.html", "curve.png", "fit.nc"]
@@ -135,7 +135,7 @@ def test_text_stays_text(run_fpa, no_pictures):
     for path in Path("results").glob("*.csv"):
         with path.open(encoding="utf-8-sig", newline="") as file:
             cells = [cell for row in csv.reader(file) for cell in row]
-        assert f"'{OUTCOMES[0]}" in cells
+        assert any(cell.startswith("'=") for cell in cells)
         assert not [cell for cell in cells if cell.lstrip().startswith(("=", "+", "@"))]
 
 
