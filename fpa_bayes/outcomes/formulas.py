@@ -219,7 +219,7 @@ def _compared(difference: sympy.Expr, sign: str) -> Formula:
     constant, varying = difference.as_independent(*symbols, as_Add=True)
     terms = [term.as_independent(*symbols, as_Add=False) for term in sympy.Add.make_args(varying)]
     first = sympy.Add(*(shape for _, shape in terms)).as_ordered_terms()[0].as_coeff_Mul()[1]
-    lead = sum(size for size, shape in terms if shape == first)
+    lead = sympy.Add(*(size for size, shape in terms if shape == first))
     if not symbols or not lead.is_real:
         raise Unparsed
     left, right = sympy.expand(varying / lead), sympy.expand(-constant / lead)

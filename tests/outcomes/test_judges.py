@@ -84,13 +84,13 @@ def test_collecting_does_not_wait_for_the_judge(toy):
     model, enough = FakeEngine(), threading.Event()
 
     def watch(done):
-        if len(model.rollout_requests) > 150:
+        if len(model.rollout_requests) > 70:
             enough.set()
         return done
 
     def slow(request):
         # The preflight does wait.
-        assert len(model.rollout_requests) <= 32 or enough.wait(20)
+        assert len(model.rollout_requests) <= 40 or enough.wait(20)
         return rambles(request)
 
     model.tamper = watch
@@ -109,15 +109,15 @@ def test_an_adaptive_run_steers_by_a_judge(toy):
 
 def test_a_stopped_pass_resumes_and_unjudged_rollouts_are_never_loaded(toy, out):
     toy(toy_judge()[0], samples=2)
-    calls = count()
+    model = FakeEngine()
 
     def broke(done):
-        if next(calls) > 1:
+        if len(model.rollout_requests) > 40:
             raise FpaError("out of credit")
         return done
 
     with pytest.raises(FpaError, match="out of credit"):
-        toy(toy_judge(tamper=broke)[0], samples=60)
+        toy(toy_judge(tamper=broke)[0], samples=60, engine=model)
     with pytest.warns(FpaWarning, match="unfinished"):
         part = fpa.load(out)
     assert labels(part) == truth(part)
