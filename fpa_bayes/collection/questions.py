@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -42,6 +43,7 @@ _SPELLINGS = {
     "answer": ("correct_answer", "answerkey"),
 }
 _ALONE = "the question"
+_MISSING = ("na", "n/a", "nan", "null", "#n/a")
 _MOST_CHOICES = 702
 
 
@@ -199,14 +201,18 @@ def _facts(rows: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
             warnings.warn(note, FpaWarning, stacklevel=3)
         column = {w: row[name] for w, row in rows.items() if isinstance(row.get(name), str | Real)}
         with suppress(ValueError):
-            column = {w: _typed(v) if isinstance(v, Written) else v for w, v in column.items()}
+            column = {
+                where: _typed(cell) if isinstance(cell, Written) else cell
+                for where, cell in column.items()
+                if not (isinstance(cell, Written) and cell.lower() in _MISSING)
+            }
         for where, value in column.items():
             facts[where][name] = value
     return facts
 
 
 def _typed(cell: str) -> bool | float:
-    value = json.loads(cell.lower())
+    value = json.loads(re.sub(r"^(-?\d+),(\d\d?)$", r"\1.\2", cell.lower()))
     if not isinstance(value, Real) or not math.isfinite(value):
         raise ValueError(cell)
     return value if isinstance(value, bool) else float(value)

@@ -207,3 +207,11 @@ def test_a_fault_in_a_csv_is_named(tmp_path, content, message):
     (tmp_path / "q.csv").write_text(content)
     with pytest.raises(FpaError, match=message):
         load_questions(None, tmp_path / "q.csv", {})
+
+
+def test_a_spreadsheets_facts_keep_their_types(tmp_path):
+    (tmp_path / "q.csv").write_text(
+        "My set\nPrompt;level;hard;code\nx;1,5;TRUE;07\ny;n/a;false;b\n"
+    )
+    facts = [each.facts for each in load_questions(None, tmp_path / "q.csv", {})]
+    assert facts == [{"level": 1.5, "hard": True, "code": "07"}, {"hard": False, "code": "b"}]
