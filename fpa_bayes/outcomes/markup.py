@@ -43,7 +43,8 @@ def plain(text: str) -> str:
 
 def marks_as_statements(text: str) -> str:
     """Rewrite `<answer>x</answer>` and `#### x` as "Final answer: x", and drop special tokens."""
-    text = _HASHES.sub("\nFinal answer: ", _FRAME.sub("\n", text))
+    text = _FRAME.sub("\n", text)
+    text = _HASHES.sub("\nFinal answer: ", text) if "####" in text else text
     return _TAGGED.sub(lambda tagged: f"\nFinal answer: {tagged[2].strip()}\n", text)
 
 

@@ -17,6 +17,8 @@ _OPENS = (
 _OPENING = re.compile(rf"(?=[<\[◁]){_OPENS}", re.IGNORECASE)
 _CLOSING = re.compile(rf"(?=[<\[◁])(?:{_CLOSES})", re.IGNORECASE)
 _LAST_OPENING = re.compile(rf"(?:{_OPENS})\s*\Z", re.IGNORECASE)
+_TAG = re.compile(r"[<\[◁][|/A-Za-z]")
+_TAIL = 4000
 _CLOSED_BY = {
     "<|channel|>analysis": "<|end|><|start|>assistant<|channel|>final<|message|>",
     "<|channel>thought": "<channel|>",
@@ -26,7 +28,12 @@ _CLOSED_BY = {
 
 def visible_answer(response: str) -> str:
     """What follows the last block of reasoning, or else what the model said before that block."""
-    *closed, last = _CLOSING.split(response)
+    # Both shortcuts only save time on long responses.
+    *closed, last = _CLOSING.split(response[-_TAIL:])
+    if not (closed and last.strip()):
+        if not _TAG.search(response):
+            return response
+        *closed, last = _CLOSING.split(response)
     if closed and not last.strip() and _OPENING.search(closed[-1]):
         last = closed[-1]
     return _OPENING.split(last, maxsplit=1)[0]

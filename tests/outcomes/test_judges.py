@@ -61,7 +61,7 @@ def out(tmp_path):
 def toy(out):
     def run(outcome, **changes):
         options = {"choices": CHOICES, "samples": 8, "out": out, "engine": FakeEngine()} | changes
-        return fpa.collect("Which way?", outcome=outcome, check=False, **options)
+        return fpa.collect("Which way?", outcome=outcome, **options)
 
     return run
 
