@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from itertools import islice, takewhile
 from typing import Any
 
@@ -15,6 +15,10 @@ STOPPED = "stop"
 CUT_OFF = "length"
 FAILED = "failed"
 
+_CONTEXT_TOKENS = 4
+# A rollout stopped for looping was cut off. Sampling it again would favour those that don't loop.
+_REASONS = dict.fromkeys(["stop", "eos", "word", "end_turn", "stop_sequence"], STOPPED)
+_REASONS |= dict.fromkeys(["length", "limit", "max_tokens", "repetition"], CUT_OFF)
 _OPEN_REASONING = re.compile(
     r"(<(\w+:)?(think|thinking|thought|reasoning)>|\[THINK]|<\|channel\|>analysis)\s*\Z", re.I
 )
@@ -46,9 +50,9 @@ class Prompt:
 class Request:
     """One continuation of a reply that begins with `prefix`; greedy at temperature 0.
 
-    A token engine reads `prefix_ids` in place of `prefix` if they are given, and never samples
-    the `banned` ids, which are removed after `top_p`. Where an engine can, it says one of
-    `choices` and nothing else. `tag` is for the caller.
+    A token engine reads `prefix_ids` in place of `prefix` if they are given, and does not begin
+    with one of the `banned` ids, which are removed after `top_p`. Where an engine can, it says one
+    of `choices` and nothing else. `tag` is for the caller.
     """
 
     prompt: Prompt
@@ -64,6 +68,10 @@ class Request:
     banned: Tokens = ()
     tag: Any = None
 
+    @classmethod
+    def of_tokens(cls, tokens: Tokens, **sampling: Any) -> "Request":
+        return cls(Prompt("", token_ids=tokens), prefix_ids=(), **sampling)
+
 
 @dataclass(frozen=True, slots=True)
 class Completion:
@@ -71,7 +79,7 @@ class Completion:
 
     `length` and `prompt_length` count the tokens generated and read, prefix included. Where known,
     `token_ids` include an end token or stop string, which `text` leaves out, and `logprob` is
-    theirs after temperature.
+    theirs after temperature and top-p.
     """
 
     request: Request
@@ -86,6 +94,13 @@ class Completion:
     def is_capped(self) -> bool:
         """Whether a server cut it off sooner than asked, so that another request can go on."""
         return self.finish_reason == CUT_OFF and 0 < self.length < self.request.max_tokens
+
+    def cut_at_stop(self) -> "Completion":
+        """Ended before the first of the request's stop strings that the text still has."""
+        places = [self.text.index(stop) for stop in self.request.stop if stop in self.text]
+        return (
+            replace(self, text=self.text[: min(places)], finish_reason=STOPPED) if places else self
+        )
 
 
 @dataclass(frozen=True)
@@ -149,6 +164,14 @@ class Tokenizer(ABC):
                 return both[len(start) :]
         return self.encode(text)
 
+    def continuation(self, prefix: Tokens, token_ids: Sequence[int]) -> str:
+        """The text that `token_ids` add. Decoded alone, they could lose a leading space."""
+        context = prefix[-_CONTEXT_TOKENS:]
+        before, after = self.decode([context, (*context, *token_ids)])
+        if not after.startswith(before):
+            return self.decode([token_ids])[0]
+        return after[len(before) :]
+
 
 class TokenEngine(Engine):
     """An engine that takes and gives token ids, and knows their probabilities."""
@@ -189,6 +212,11 @@ class TokenEngine(Engine):
 def ready[T](waiting: Iterator[T | None], most: int) -> Iterator[T]:
     """Up to `most` of what is waiting, as far as the first None."""
     return takewhile(lambda each: each is not None, islice(waiting, most))  # type: ignore[arg-type]
+
+
+def finish_reason(reported: str | None) -> str:
+    """Only a reason that is known to mean "ended" or "too long" makes a rollout."""
+    return _REASONS.get(reported or "", FAILED)
 
 
 def opening_of(text: str) -> str:

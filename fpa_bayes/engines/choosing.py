@@ -1,22 +1,33 @@
 """Pick an engine, and import it only when it starts."""
 
+import os
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fpa_bayes.engines.base import Engine
+from fpa_bayes.engines.servers.providers import PROVIDERS
+from fpa_bayes.engines.vllm_contract import check_temperature
 from fpa_bayes.errors import FpaError, require_choice, require_whole
 
+if TYPE_CHECKING:
+    from fpa_bayes.engines.servers.discovery import Servers
+
 _NEEDS = {"vllm": ("vllm",), "torch": ("torch", "transformers")}
+ENGINE_NAMES = (*_NEEDS, *PROVIDERS)
 # Of an engine's options, only these change what the model says. No other is stored.
-_MODEL_OPTIONS = ("dtype", "kv_cache_dtype", "quantization", "revision", "tokenizer")
+_MODEL_OPTIONS = ("dtype", "kv_cache_dtype", "provider", "quantization", "revision", "tokenizer")
+_LISTING_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
 class EngineChoice:
-    """`engine` is "vllm", "torch", an engine that is running already, or None for the best."""
+    """`engine` is one of `ENGINE_NAMES`, an engine that is running already, or None.
+
+    None asks the `servers` what they are, and without servers takes the best that is installed.
+    """
 
     engine: str | Engine | None = None
     servers: tuple[str, ...] = field(default=(), repr=False)
@@ -29,10 +40,21 @@ class EngineChoice:
             require_whole("in_flight", self.in_flight)
         if not self.timeout > 0:
             raise FpaError(f"timeout is {self.timeout!r}; it must be a number of seconds above 0")
-        if self.servers and (self.engine not in (None, "server") or self.options):
-            raise FpaError("a server has its own engine and options; give them where it starts")
-        if isinstance(self.engine, str) and not self.servers:
-            require_choice("engine", self.engine, _NEEDS)
+        if isinstance(self.engine, str):
+            if ":" in self.engine:
+                raise FpaError("an engine is a name; give a URL with --server")
+            require_choice("engine", self.engine, ENGINE_NAMES)
+        if self.servers and self.engine not in (None, *PROVIDERS):
+            raise FpaError("a server has its own engine; leave out --engine, and it is asked which")
+        options = self.options
+        if options.get("data_parallel_size", 1) != 1:
+            raise FpaError(
+                "vLLM takes data_parallel_size only as a server. Use every GPU with "
+                "--engine-option gpus=all, or start `vllm serve --data-parallel-size N` and give "
+                "its --server"
+            )
+        if options.get("gpus", "all") != "all":
+            require_whole("gpus", options["gpus"])
 
     def model_options(self) -> dict[str, str]:
         return {name: str(self.options[name]) for name in _MODEL_OPTIONS if name in self.options}
@@ -43,30 +65,46 @@ class EngineChoice:
             return self.engine.model
         if stored:
             return stored
-        if self.servers:
-            from fpa_bayes.engines.server import only_model
-
-            return only_model(self.servers)
+        if servers := self._servers():
+            return servers.only_model(_LISTING_SECONDS)
         raise FpaError("name a --model, on Hugging Face or in a folder, or give a --server")
 
-    def start(self, model: str, resources: ExitStack, context: int | None = None) -> Engine:
-        """The engine, to be closed with `resources` unless it was running already."""
+    def start(
+        self, model: str, resources: ExitStack, context: int | None = None, temperature: float = 1.0
+    ) -> Engine:
+        """The engine, to be closed with `resources` unless it was running already.
+
+        `context` is about how many tokens a prompt and its reply can have. An engine that cannot
+        sample at `temperature` is refused before it loads.
+        """
         if self.engine is not None and not isinstance(self.engine, str):
             return self.engine
-        return resources.enter_context(closing(self._start(model, self.engine)))
+        if servers := self._servers():
+            from fpa_bayes.engines.servers.vllm import VllmServer
 
-    def _start(self, model: str, name: str | None) -> Engine:
-        if self.servers:
-            from fpa_bayes.engines.server import ServerEngine
-
-            return ServerEngine(self.servers, model, self.in_flight, self.timeout)
-        if _installed(name) == "vllm":
+            engine = servers.start(model, self.in_flight, self.timeout, context)
+            resources.callback(engine.close)
+            if isinstance(engine, VllmServer):
+                check_temperature(temperature)
+            return engine
+        if _installed(self.engine) == "vllm":
+            check_temperature(temperature)
             from fpa_bayes.engines.vllm_engine import VllmEngine
 
-            return VllmEngine.load(model, self.options, self.in_flight)
-        from fpa_bayes.engines.torch_engine import TorchEngine
+            engine = VllmEngine.load(model, self.options, self.in_flight)
+        else:
+            from fpa_bayes.engines.torch_engine import TorchEngine
 
-        return TorchEngine.load(model, self.options, self.in_flight)
+            engine = TorchEngine.load(model, self.options, self.in_flight)
+        return resources.enter_context(closing(engine))
+
+    def _servers(self) -> "Servers | None":
+        named = self.engine if isinstance(self.engine, str) else None
+        if not self.servers and named not in PROVIDERS:
+            return None
+        from fpa_bayes.engines.servers.discovery import Servers
+
+        return Servers(named, self.servers, self.options)
 
 
 def _installed(name: str | None) -> str:
@@ -84,6 +122,9 @@ def _installed(name: str | None) -> str:
 
 
 def _has_gpu() -> bool:
+    # Otherwise asking initialises CUDA. vLLM would then have to spawn its workers, which breaks a
+    # script that has no __main__ guard.
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
     import torch
 
     return bool(torch.cuda.is_available())

@@ -1,169 +1,193 @@
-"""HTTP to one or more servers: retries, failing over, and requests side by side."""
+"""JSON over HTTP to one or more servers, with retries and failover."""
 
-import os
-import queue
+import json
+import random
+import re
 import threading
-from collections.abc import Callable, Generator, Iterable, Sequence
-from itertools import count
+import time
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from functools import partial
 from typing import Any
 
-import httpx
-import tenacity
+import openai
 
-from fpa_bayes.engines.base import ready
-from fpa_bayes.errors import FpaError
+from fpa_bayes.engines.address import Address
+from fpa_bayes.errors import FpaError, FpaWarning
 
-KEY_VARIABLE = "VLLM_API_KEY"
 ATTEMPTS = 9
 FIRST_WAIT_SECONDS = 0.5
-_LONGEST_WAIT_SECONDS = 30.0
+# Half an hour of the longest waits, which outlasts a large server's restart.
+_ATTEMPTS_WHILE_AWAY = 66
+_ATTEMPTS_AT_THE_START = 4
+_PATIENCE_SECONDS = 1800
 _CONNECT_SECONDS = 10.0
-_TRANSIENT_STATUS = (408, 409, 425, 429)
+_SHUNNED_SECONDS = 5.0
+# The pool searches its idle connections at every request.
+_IDLE_CONNECTIONS = 32
+_AWAY_STATUS = (429, 502, 503, 504, 529)
+_NO_CREDIT = re.compile(
+    r"insufficient.{0,12}(quota|credit|balance|funds)|not.enough.balance|balance is too low", re.I
+)
+_PLAIN_HEADERS = re.compile(r"host|accept(-encoding)?|connection|user-agent|content-.*")
+_RESUME = "run the same command; it resumes where it stopped"
 
 
+class RefusalError(FpaError):
+    """A request that no retry would mend. `said` is the server's reason, for code to read."""
+
+    def __init__(self, message: str, status: int = 0, said: str = "") -> None:
+        super().__init__(message)
+        self.status, self.said = status, said
+
+
+@dataclass
 class _TransientError(Exception):
-    pass
+    """`is_away` means that the server is busy or down, and did not fail on this very request."""
+
+    message: str
+    is_away: bool = False
+    retry_after: float = 0.0
 
 
-class Server:
-    """An address. Its `name` is safe to print: no user, password, path or query."""
+class _Server:
+    def __init__(self, address: Address, timeout: float) -> None:
+        self.address, self.busy, self.shunned_until, self.has_answered = address, 0, 0.0, False
+        limits = type(openai.DEFAULT_CONNECTION_LIMITS)(max_keepalive_connections=_IDLE_CONNECTIONS)
+        self.client = openai.OpenAI(
+            api_key="set by _sign",
+            base_url=address.base,
+            default_query=address.query,
+            max_retries=0,
+            timeout=openai.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)),
+            http_client=openai.DefaultHttpxClient(
+                limits=limits, follow_redirects=False, event_hooks={"request": [self._sign]}
+            ),
+        )
 
-    def __init__(self, address: str) -> None:
+    def _sign(self, request: Any) -> None:
+        """The client adds what it finds in OPENAI_* variables, which is for OpenAI alone."""
+        if self.address.name != "https://api.openai.com":
+            for name in [name for name in request.headers if not _PLAIN_HEADERS.fullmatch(name)]:
+                del request.headers[name]
+        if self.address.authorization:
+            request.headers["authorization"] = self.address.authorization
+
+    def exchange(self, route: str, body: Any) -> dict[str, Any]:
+        name, quote = self.address.name, self.address.quote
+        url = self.address.root + route if route.startswith("/") else f"{self.address.base}/{route}"
+        send = self.client.get if body is None else partial(self.client.post, body=body)
         try:
-            self._url = httpx.URL(address.strip() if "://" in address else f"http://{address}")
-            usable = self._url.scheme in ("http", "https") and self._url.host
-        except httpx.InvalidURL:
-            usable = False
-        if not usable:
-            raise FpaError("a server's address is not a URL such as http://localhost:8000")
-        self.name = f"{self._url.scheme}://{self._url.netloc.decode()}"
-        key = os.environ.get(KEY_VARIABLE, "").strip()
-        if not (key.isascii() and key.isprintable()):
-            raise FpaError(f"{KEY_VARIABLE} has a character that a key cannot have")
-        self.headers = {"Authorization": f"Bearer {key}"} if key else {}
-        self._secrets = [key, self._url.password, self._url.username, *self._url.params.values()]
+            text = send(url, cast_to=bytes).decode(errors="replace")
+        except openai.APIConnectionError as error:
+            cause = error.__cause__ or error
+            message = f"{name} did not answer ({type(cause).__name__}: {quote(str(cause))})"
+            self.shunned_until = time.monotonic() + _SHUNNED_SECONDS
+            raise _TransientError(message, type(cause).__name__ != "ReadTimeout") from None
+        except openai.APIStatusError as error:
+            wait = _retry_after(error.response.headers.get("retry-after", ""))
+            raise self._failure(route, error.status_code, error.response.text, wait) from None
+        try:
+            reply = json.loads(text)
+            error_inside = reply.get("error")
+        except (ValueError, AttributeError):
+            kind = RefusalError if body is None else _TransientError
+            raise kind(f"{name} answered {route} with no JSON") from None
+        if error_inside:
+            code = str(error_inside.get("code") if isinstance(error_inside, dict) else "")
+            raise self._failure(route, int(code) if re.fullmatch(r"[45]\d\d", code) else 500, text)
+        return reply
 
-    def url(self, route: str) -> httpx.URL:
-        root = self._url.path.rstrip("/").removesuffix("/completions").removesuffix("/v1")
-        return self._url.copy_with(path=root + route)
-
-    def quote(self, text: str) -> str:
-        """A server's words, which may echo a secret, made safe to print."""
-        for secret in filter(None, self._secrets):
-            text = text.replace(secret, "…")
-        return repr(text[:300])
+    def _failure(self, route: str, status: int, said: str, wait: float = 0.0) -> Exception:
+        name = self.address.name
+        message = f"{name} answered {route} with {status}: {self.address.quote(said)}"
+        if status == 402 or _NO_CREDIT.search(said):
+            return FpaError(f"the account at {name} is out of credit. Add some and {_RESUME}")
+        if status == 401 or (status == 403 and "key" in said.lower()):
+            variable = self.address.key_variable
+            return FpaError(f"{name} refused the key; set {variable} to the server's key")
+        # llama.cpp gives this for output that is not UTF-8, and the same seed would repeat it.
+        if (status >= 500 and status != 501 and "Failed to parse input" not in said) or status in (
+            408,
+            409,
+            425,
+            429,
+        ):
+            return _TransientError(message, status in _AWAY_STATUS, wait)
+        if "chat template" in said:
+            message += "; for a model without one, pass --plain (chat=False in Python)"
+        return RefusalError(message, status, said)
 
 
 class Connection:
-    def __init__(self, addresses: Sequence[str], timeout: float) -> None:
-        self.servers = [Server(address) for address in addresses]
-        self._timeout = httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS))
-        self._tls = httpx.create_ssl_context()
-        # A client for each request under way: one pool of hundreds is slow to search.
-        self._idle: list[queue.SimpleQueue[httpx.Client]] = [queue.SimpleQueue() for _ in addresses]
-        self._busy = [0] * len(addresses)
-        self._turn = count()
+    """A route that starts with "/" is the server's own, and any other is an OpenAI route."""
+
+    def __init__(self, addresses: Sequence[Address], timeout: float) -> None:
+        self.addresses = addresses
+        self._servers = [_Server(address, timeout) for address in addresses]
         self._lock = threading.Lock()
         self._closed = threading.Event()
 
-    def call(self, route: str, body: Any = None, *, only: int | None = None) -> Any:
-        """The JSON reply to a POST of `body`, or to a GET. A retry goes to another server.
-
-        With `only`, that one server is asked, and given up on sooner.
-        """
-        tried: list[int] = []
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(_TransientError),
-            stop=tenacity.stop_after_attempt(ATTEMPTS if only is None else 4)
-            | tenacity.stop_when_event_set(self._closed),
-            wait=tenacity.wait_exponential(FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS)
-            + tenacity.wait_random(0, FIRST_WAIT_SECONDS),
-            reraise=True,
-        )
-        try:
-            return retrying(self._call_once, route, body, tried, only)
-        except _TransientError as error:
-            raise FpaError(
-                f"{error}, after {len(tried)} tries. When the server is well, run the same "
-                "command; it resumes where it stopped"
-            ) from None
+    def call(self, route: str, body: Any = None, *, only: int | None = None) -> dict[str, Any]:
+        """The reply to a POST of `body`, or to a GET. A retry goes to another server, if any."""
+        servers = self._servers if only is None else [self._servers[only]]
+        tried: list[_Server] = []
+        failures = 0
+        while True:
+            try:
+                return self._call_once(route, body, servers, tried)
+            except _TransientError as error:
+                failure = error
+            failures += not failure.is_away
+            # A server that has never answered is more likely mistyped than restarting.
+            was_up = any(server.has_answered for server in servers)
+            most = _ATTEMPTS_WHILE_AWAY if was_up else _ATTEMPTS_AT_THE_START
+            if failures == ATTEMPTS or len(tried) >= most:
+                raise FpaError(
+                    f"{failure.message}, after {len(tried)} tries. When the server is well, "
+                    + _RESUME
+                )
+            if failure.retry_after > _PATIENCE_SECONDS:
+                minutes = failure.retry_after / 60
+                raise FpaError(f"{failure.message}. Wait {minutes:.0f} minutes and {_RESUME}")
+            if len(tried) == ATTEMPTS:
+                name = tried[-1].address.name
+                warnings.warn(f"{name} is down or busy; trying for 30 minutes", FpaWarning, 1)
+            backoff = min(FIRST_WAIT_SECONDS * 2 ** (len(tried) - 1), 60 * FIRST_WAIT_SECONDS)
+            self._wait(max(backoff, failure.retry_after) + random.uniform(0, FIRST_WAIT_SECONDS))
 
     def close(self) -> None:
         self._closed.set()
-        for idle in self._idle:
-            while not idle.empty():
-                idle.get().close()
+        for server in self._servers:
+            server.client.close()
 
-    def _call_once(self, route: str, body: Any, tried: list[int], only: int | None) -> Any:
+    def _wait(self, seconds: float) -> None:
+        if self._closed.wait(seconds):
+            raise FpaError("the connection was closed")
+
+    def _call_once(
+        self, route: str, body: Any, servers: list[_Server], tried: list[_Server]
+    ) -> dict[str, Any]:
+        now = time.monotonic()
         with self._lock:
-            first = next(self._turn)
-            numbers = [(first + step) % len(self.servers) for step in range(len(self.servers))]
-            best = min(numbers, key=lambda each: (tried.count(each), self._busy[each]))
-            number = best if only is None else only
-            self._busy[number] += 1
-            idle = self._idle[number]
-            client = None if idle.empty() else idle.get()
-        tried.append(number)
-        client = client or httpx.Client(timeout=self._timeout, verify=self._tls)
+            server = min(servers, key=lambda s: (tried.count(s), s.shunned_until > now, s.busy))
+            server.busy += 1
+        tried.append(server)
         try:
-            return _exchange(client, self.servers[number], route, body)
+            return server.exchange(route, body)
         finally:
             with self._lock:
-                self._busy[number] -= 1
-            client.close() if self._closed.is_set() else idle.put(client)
+                server.busy -= 1
+                server.has_answered |= server.shunned_until <= now
 
 
-def _exchange(client: httpx.Client, server: Server, route: str, body: Any) -> Any:
-    method = "GET" if body is None else "POST"
-    try:
-        reply = client.request(method, server.url(route), json=body, headers=server.headers)
-    except httpx.RequestError as error:
-        cause = f"{type(error).__name__} {server.quote(str(error))}"
-        raise _TransientError(f"{server.name} did not answer ({cause})") from None
-    if reply.is_success:
-        try:
-            return reply.json()
-        except ValueError:
-            raise _TransientError(f"{server.name} answered {route} with no JSON") from None
-    complaint = (
-        f"{server.name} answered {route} with {reply.status_code} {server.quote(reply.text)}"
-    )
-    if reply.is_server_error or reply.status_code in _TRANSIENT_STATUS:
-        raise _TransientError(complaint)
-    if reply.status_code in (401, 403):
-        raise FpaError(f"{server.name} refused the key; set {KEY_VARIABLE} to the server's key")
-    if "chat template" in reply.text:
-        complaint += "; for a model without one, pass --plain (chat=False in Python)"
-    raise FpaError(complaint)
-
-
-def side_by_side[A, B](
-    work: Callable[[A], B], items: Iterable[A | None], most: int
-) -> Generator[B]:
-    """Results as they finish, with at most `most` under way.
-
-    After a failure nothing new starts, and what is under way is delivered before it is raised.
-    The threads are daemons, so Ctrl-C does not wait for a long rollout as an executor would.
-    """
-    results: queue.SimpleQueue[tuple[Any, Exception | None]] = queue.SimpleQueue()
-
-    def run(item: A) -> None:
-        try:
-            results.put((work(item), None))
-        except Exception as error:
-            results.put((None, error))
-
-    waiting, running, failure = iter(items), 0, None
-    while True:
-        for item in ready(waiting, 0 if failure else most - running):
-            threading.Thread(target=run, args=(item,), daemon=True).start()
-            running += 1
-        if not running:
-            break
-        result, error = results.get()
-        running -= 1
-        failure = failure or error
-        if not error:
-            yield result
-    if failure:
-        raise failure
+def _retry_after(header: str) -> float:
+    """The seconds that a Retry-After header asks for, as a number or as a date."""
+    with suppress(ValueError):
+        return max(0.0, float(header))
+    with suppress(ValueError):
+        return parsedate_to_datetime(header).timestamp() - time.time()
+    return 0.0

@@ -6,8 +6,6 @@ from typing import Any
 from fpa_bayes.engines.base import Messages, Tokenizer, Tokens, template_switches
 from fpa_bayes.errors import FpaError
 
-_CONTEXT_TOKENS = 4
-
 
 class LocalTokenizer(Tokenizer):
     def __init__(self, tokenizer: Any) -> None:
@@ -31,14 +29,6 @@ class LocalTokenizer(Tokenizer):
 
     def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
         return [self._tokenizer.decode(list(ids), skip_special_tokens=False) for ids in sequences]
-
-    def continuation(self, prefix: Tokens, token_ids: Sequence[int]) -> str:
-        """The text that `token_ids` add. Decoded alone, they could lose a leading space."""
-        context = prefix[-_CONTEXT_TOKENS:]
-        before, after = self.decode([context, (*context, *token_ids)])
-        if not after.startswith(before):
-            return self.decode([token_ids])[0]
-        return after[len(before) :]
 
 
 def end_token_ids(*settings: int | Sequence[int] | None) -> frozenset[int]:

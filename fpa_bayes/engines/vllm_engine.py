@@ -1,41 +1,41 @@
 """vLLM in this process."""
 
+import math
 import sys
-from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from itertools import count
+from itertools import batched, count
 from typing import Any
 
 from vllm import LLM, SamplingParams
 from vllm.exceptions import VLLMValidationError
-from vllm.sampling_params import RequestOutputKind
+from vllm.platforms import current_platform
+from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
+from vllm.transformers_utils.config import get_config
+from vllm.v1.engine.exceptions import EngineDeadError
 
+from fpa_bayes.engines.banning import bias_against, redraw
 from fpa_bayes.engines.base import (
     FAILED,
     Completion,
     NextTokens,
-    Prompt,
     Request,
     Requests,
     TokenEngine,
     Tokens,
+    finish_reason,
     ready,
 )
 from fpa_bayes.engines.local_tokenizer import LocalTokenizer, end_token_ids
-from fpa_bayes.engines.vllm_contract import (
-    TOP_TOKENS,
-    after_temperature,
-    finish_reason,
-    sampling_fields,
-)
+from fpa_bayes.engines.probabilities import rounding_error
+from fpa_bayes.engines.vllm_contract import TOP_TOKENS, sampling_fields
 from fpa_bayes.errors import FpaError
 
-_DEFAULTS = {"generation_config": "vllm", "disable_log_stats": True}
-# In this mode log-probabilities are after temperature, so branch probabilities are exact.
+# A max_model_len of -1 is the model's whole context, or as much of it as the GPU has room for.
+_DEFAULTS = {"generation_config": "vllm", "disable_log_stats": True, "max_model_len": -1}
+# In this mode log-probabilities are after temperature and top-p.
 _REQUIRED = {"logprobs_mode": "processed_logprobs"}
-
-type _Submission = tuple[Request, Mapping[str, Any]]
 
 
 @contextmanager
@@ -50,6 +50,12 @@ def _numba_unseen() -> Iterator[None]:
             sys.modules[name] = module
 
 
+def spread_over(gpus: int, heads: int) -> dict[str, int]:
+    """Split each layer as far as its attention heads divide, and the layers over the rest."""
+    split = math.gcd(gpus, heads)
+    return {"tensor_parallel_size": split, "pipeline_parallel_size": gpus // split}
+
+
 class VllmEngine(TokenEngine):
     """Steps vLLM's own engine, since `LLM.generate` returns nothing until all has finished."""
 
@@ -60,8 +66,7 @@ class VllmEngine(TokenEngine):
         self.dtype = str(config.model_config.dtype).removeprefix("torch.")
         self.tokenizer = LocalTokenizer(llm.get_tokenizer())
         # Twice what can run at once, so that a request is always waiting.
-        capacity = config.scheduler_config.max_num_seqs * config.parallel_config.data_parallel_size
-        self.slots = in_flight or 2 * capacity
+        self.slots = in_flight or 2 * config.scheduler_config.max_num_seqs
         self._ends = end_token_ids(
             llm.get_tokenizer().eos_token_id,
             config.model_config.try_get_generation_config().get("eos_token_id"),
@@ -70,8 +75,15 @@ class VllmEngine(TokenEngine):
 
     @classmethod
     def load(cls, name: str, options: Mapping[str, Any], in_flight: int | None) -> "VllmEngine":
-        """`options` go to `vllm.LLM`: tensor_parallel_size, max_model_len and so on."""
+        """`options` go to `vllm.LLM`, except `gpus`: a number of them, or "all"."""
+        options = dict(options)
         try:
+            if gpus := options.pop("gpus", None):
+                trusted = options.get("trust_remote_code", False)
+                config = get_config(name, trusted, options.get("revision")).get_text_config()
+                if gpus == "all":
+                    gpus = 1 if current_platform.is_cpu() else current_platform.device_count()
+                options = spread_over(gpus, config.num_attention_heads) | options
             with _numba_unseen():
                 llm = LLM(model=name, **{**_DEFAULTS, **options, **_REQUIRED})
         except (OSError, ValueError, TypeError, RuntimeError, VLLMValidationError) as error:
@@ -79,34 +91,29 @@ class VllmEngine(TokenEngine):
         return cls(name, llm, in_flight)
 
     def generate(self, requests: Requests) -> Generator[Completion]:
-        for request, result in self._run(each and (each, {"logprobs": 0}) for each in requests):
-            [output] = result.outputs
-            reason = finish_reason(output.finish_reason)
-            if reason == FAILED:
-                yield Completion(request, FAILED)
-            else:
-                ids, read = list(output.token_ids), len(result.prompt_token_ids)
-                logprob = output.cumulative_logprob
-                yield Completion(request, reason, output.text, len(ids), read, ids, logprob)
+        return (done for done, _ in self._run(requests))
 
     def next_tokens(
         self, tokens: Tokens, indices: Sequence[int], temperature: float, top_p: float = 1.0
     ) -> list[NextTokens]:
-        logprobs: dict[int, dict[int, float]] = {index: {} for index in indices}
+        probs: dict[int, dict[int, float]] = {index: {} for index in indices}
+        sampling: Any = {"max_tokens": 1, "temperature": temperature, "top_p": top_p}
 
-        def look_up(asks: Iterable[tuple[int, dict[str, Any]]]) -> None:
-            first = Request(Prompt(""), max_tokens=1, temperature=temperature, top_p=top_p)
-            submissions = ((replace(first, prefix_ids=tokens[:i], tag=i), ask) for i, ask in asks)
-            for request, result in self._run(submissions):
-                [output] = result.outputs
-                if not output.logprobs:
+        def look_up(places: Sequence[int], **fields: Any) -> None:
+            requests = (Request.of_tokens(tokens[:at], tag=at, **sampling) for at in places)
+            for done, logprobs in self._run(requests, **fields):
+                if not logprobs:
                     raise FpaError("vLLM failed to give a position's probabilities; see its log")
-                logprobs[request.tag] |= {k: v.logprob for k, v in output.logprobs[0].items()}
+                probs[done.request.tag] |= {k: math.exp(v.logprob) for k, v in logprobs[0].items()}
 
-        look_up((index, {"logprobs": TOP_TOKENS}) for index in indices)
-        unlisted = [index for index in indices if tokens[index] not in logprobs[index]]
-        look_up((i, {"logprobs": 1, "logprob_token_ids": [tokens[i]]}) for i in unlisted)
-        return [after_temperature(logprobs[index], 1.0) for index in indices]
+        look_up(indices, logprobs=TOP_TOKENS)
+        # These wait for the others, whose top tokens they would overwrite in a shared batch.
+        unlisted = [at for at in indices if tokens[at] not in probs[at]]
+        for part in batched(unlisted, TOP_TOKENS):
+            wanted = sorted({tokens[at] for at in part})
+            look_up(part, logprobs=len(wanted), logprob_token_ids=wanted)
+        error = rounding_error(self.dtype, temperature)
+        return [NextTokens(probs[index], error) for index in indices]
 
     def end_tokens(self, candidates: Collection[int]) -> set[int]:
         return set(self._ends.intersection(candidates))
@@ -115,32 +122,59 @@ class VllmEngine(TokenEngine):
         self.llm.llm_engine.engine_core.shutdown()
         del self.llm
 
-    def _run(self, submissions: Iterable[_Submission | None]) -> Generator[tuple[Request, Any]]:
-        engine, waiting = self.llm.llm_engine, iter(submissions)
-        running: dict[str, Request] = {}
+    def _run(self, requests: Requests, **fields: Any) -> Generator[tuple[Completion, Any]]:
+        engine, waiting = self.llm.llm_engine, iter(requests)
+        # By vLLM's name for it: the caller's request, that last sent, and how many have been.
+        running: dict[str, tuple[Request, Request, int]] = {}
+        may_be_more = True
         try:
             while True:
-                for request, fields in ready(waiting, self.slots - len(running)):
-                    running[self._submit(request, fields)] = request
+                for request in ready(waiting, (self.slots - len(running)) * may_be_more):
+                    running[self._submit(request, fields)] = request, request, 1
                 if not running:
                     return
+                may_be_more = False
                 for output in engine.step():
-                    if output.finished and output.request_id in running:
-                        yield running.pop(output.request_id), output
+                    if not (output.finished and output.request_id in running):
+                        continue
+                    request, sent, draws = running.pop(output.request_id)
+                    done, may_be_more = _completion(sent, output), True
+                    if again := redraw(done, draws):
+                        running[self._submit(again, fields)] = request, again, draws + 1
+                    else:
+                        yield replace(done, request=request), output.outputs[0].logprobs
+        except EngineDeadError:
+            raise FpaError(
+                "vLLM's engine died; its log, above, has the cause. All that had finished is kept, "
+                "and the same command resumes. If memory ran out, lower --in-flight or "
+                "--engine-option gpu_memory_utilization"
+            ) from None
         finally:
             if running:
-                engine.abort_request(list(running))
+                with suppress(EngineDeadError):
+                    engine.abort_request(list(running))
 
     def _submit(self, request: Request, fields: Mapping[str, Any]) -> str:
         name, engine = next(self._names), self.llm.llm_engine
+        choices = list(request.choices)
         try:
             params = SamplingParams(
-                **sampling_fields(request), **fields, output_kind=RequestOutputKind.FINAL_ONLY
+                **sampling_fields(request) | {"logprobs": 0, **fields},
+                logit_bias=bias_against(request) or None,
+                structured_outputs=StructuredOutputsParams(choice=choices) if choices else None,
+                output_kind=RequestOutputKind.FINAL_ONLY,
             )
-            [prompt] = engine.renderer.render_cmpl(
-                [{"prompt_token_ids": list(self.tokens_of(request))}]
-            )
+            tokens = list(self.tokens_of(request))
+            [prompt] = engine.renderer.render_cmpl([{"prompt_token_ids": tokens}])
             engine.add_request(name, prompt, params)
         except (VLLMValidationError, ValueError) as error:
             raise FpaError(f"vLLM refused a request: {error}") from error
         return name
+
+
+def _completion(request: Request, result: Any) -> Completion:
+    [output] = result.outputs
+    if (reason := finish_reason(output.finish_reason)) == FAILED:
+        return Completion(request, FAILED)
+    ids, read = list(output.token_ids), len(result.prompt_token_ids)
+    return Completion(request, reason, output.text, len(ids), read, ids, output.cumulative_logprob)

@@ -17,6 +17,7 @@ from fpa_bayes.engines.base import (
     Engine,
     NextTokens,
     Prompt,
+    Request,
     TokenEngine,
     Tokenizer,
     ready,
@@ -118,12 +119,18 @@ class FakeEngine(_Slots, TokenEngine):
             for last, following in (STORY | (story or {})).items()
         }
 
+    def following(self, last):
+        return self._story.get(last, self._story[ASSISTANT])
+
     def distribution(self, last, temperature=1.0, top_p=1.0, banned=()):
-        probs = self._story.get(last, self._story[ASSISTANT])
+        return self.shaped(self.following(last), temperature, top_p, banned)
+
+    @staticmethod
+    def shaped(probs, temperature, top_p, banned=()):
         weights = {token: prob ** (1 / temperature) for token, prob in probs.items()}
         room, outside = top_p * sum(weights.values()), set(banned)
         for token in sorted(weights, key=weights.get, reverse=True):
-            if room <= 0:
+            if room <= 0 and top_p < 1:
                 outside.add(token)
             room -= weights[token]
         kept = {token: weight for token, weight in weights.items() if token not in outside}
@@ -179,6 +186,11 @@ class FakeTextEngine(_Slots, Engine):
             return Completion(request, STOPPED, text, len(text.split()) + 1, len(ids))
         done = self.inner.complete(replace(request, prompt=Prompt(""), prefix_ids=ids))
         return replace(done, request=request, token_ids=None, logprob=None)
+
+
+def ask(tokens, max_tokens, temperature, seed=0, **more):
+    sampling = {"max_tokens": max_tokens, "temperature": temperature, "seed": seed}
+    return Request.of_tokens(tuple(tokens), **sampling, **more)
 
 
 def rollout_table(data):

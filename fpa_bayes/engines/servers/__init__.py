@@ -1,0 +1,1 @@
+"""Models behind HTTP: one file for each kind of server."""

@@ -1,0 +1,84 @@
+"""Ollama, through its raw /api/generate: its chat routes close a prefilled turn."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from fpa_bayes.engines.base import (
+    STOPPED,
+    Completion,
+    Messages,
+    Prompt,
+    Request,
+    finish_reason,
+    opening_of,
+    prefilled,
+    split_prefill,
+)
+from fpa_bayes.engines.servers import templates
+from fpa_bayes.engines.servers.base import Endpoint, expecting, short_seed
+from fpa_bayes.engines.servers.with_text import TextServer, text_completion
+
+_USUAL_CONTEXT = 32768
+
+
+class OllamaServer(TextServer):
+    slots_a_server = 4
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        super().__init__(endpoint)
+        self._options = dict(endpoint.options)
+        self._template = self._options.pop("template", None)
+        with expecting("the model's context length"):
+            card = self._connection.call("/api/show", {"model": self.model})
+            info, dtype = card["model_info"], card["details"].get("quantization_level")
+            longest = info[f"{info['general.architecture']}.context_length"]
+        self.dtype = None if dtype == "unknown" else dtype
+        # Its own default is as little as 4,096 tokens.
+        wanted = min(longest, max(endpoint.context or 0, _USUAL_CONTEXT))
+        self.context_length = self._options.setdefault("num_ctx", wanted)
+
+    def prompt(
+        self, asked: str | Messages, *, thinking: bool | None = None, continued: bool = True
+    ) -> Prompt:
+        if isinstance(asked, str):
+            return Prompt(asked, opening_of(asked))
+        messages, prefill = split_prefill(asked)
+        if self._template:
+            return prefilled(templates.render(self._template, messages, thinking), prefill)
+        body = self._body({"num_predict": 1}) | {"messages": messages, "think": thinking}
+        with expecting("the rendered template"):
+            reply = self._connection.call("/api/chat", body | {"_debug_render_only": True})
+            return prefilled(reply["_debug_info"]["rendered_template"], prefill)
+
+    def _complete(self, request: Request) -> Completion:
+        sampling = {
+            "num_predict": request.max_tokens,
+            "seed": short_seed(request),
+            "temperature": request.temperature,
+            "top_p": request.top_p,
+            "top_k": 0,
+            "min_p": 0.0,
+            "typical_p": 1.0,
+            "repeat_penalty": 1.0,
+            "presence_penalty": 0.0,
+            "frequency_penalty": 0.0,
+            "stop": request.stop,
+        }
+        body = self._body(sampling) | {"prompt": request.prompt.text + request.prefix, "raw": True}
+        if request.choices:
+            body["format"] = {"type": "string", "enum": request.choices}
+        reply = self._connection.call("/api/generate", body)
+        text, reason = reply.get("response"), finish_reason(reply.get("done_reason"))
+        if request.choices:
+            # It says the choice as JSON, and may then pad it with spaces up to the limit.
+            with suppress(ValueError, TypeError):
+                if (choice := json.loads(text or "")) in request.choices:
+                    text, reason = choice, STOPPED
+        counts = reply.get("eval_count"), reply.get("prompt_eval_count")
+        return text_completion(request, reason, text, *counts)
+
+    def _body(self, sampling: dict[str, Any]) -> dict[str, Any]:
+        # By default it silently drops the start of a prompt that is too long.
+        whole = {"truncate": False, "shift": False, "stream": False}
+        return whole | {"model": self.model, "options": self._options | sampling}

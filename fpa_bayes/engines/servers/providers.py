@@ -1,0 +1,108 @@
+"""The hosted APIs that are known by name. To add one, add it to `PROVIDERS`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from fpa_bayes.engines.base import Request, template_switches
+from fpa_bayes.errors import FpaError
+
+type Body = dict[str, Any]
+type Options = Mapping[str, Any]
+
+_PENALTIES = {"presence_penalty": 0.0, "frequency_penalty": 0.0}
+_NEUTRAL = _PENALTIES | {"min_p": 0.0, "repetition_penalty": 1.0}
+
+
+def _as_vllm_does(body: Body, request: Request, options: Options) -> None:
+    if "messages" in body:
+        if switches := template_switches(request.prompt.thinking):
+            body["chat_template_kwargs"] = switches
+        if body["messages"][-1]["role"] == "assistant":
+            body |= {"continue_final_message": True, "add_generation_prompt": False}
+
+
+@dataclass(frozen=True)
+class Provider:
+    """How an OpenAI-compatible API differs from the others.
+
+    With `is_raw`, a prefix is continued by raw completions, and else by a prefilled turn. `neutral`
+    turns its other samplers off. `adapt` finishes a request's body. A model under study needs the
+    `required` engine options, each with the reason.
+    """
+
+    url: str | None = None
+    key_variable: str | None = None
+    is_raw: bool = False
+    neutral: Mapping[str, Any] = field(default_factory=lambda: _NEUTRAL | {"top_k": -1})
+    adapt: Callable[[Body, Request, Options], None] = _as_vllm_does
+    required: Mapping[str, str] = field(default_factory=dict)
+
+
+def _openai(body: Body, request: Request, options: Options) -> None:
+    if "messages" in body:
+        body["max_completion_tokens"] = body.pop("max_tokens")
+
+
+def _openrouter(body: Body, request: Request, options: Options) -> None:
+    # Left alone, it drops the parameters that a provider lacks and shortens long prompts.
+    body |= {"provider": {"require_parameters": True}, "transforms": []}
+    if "provider" in options:
+        body["provider"] |= {"only": [options["provider"]], "allow_fallbacks": False}
+    if "quantization" in options:
+        body["provider"]["quantizations"] = [options["quantization"]]
+    if request.prompt.thinking is not None:
+        body["reasoning"] = {"enabled": request.prompt.thinking}
+
+
+def _deepseek(body: Body, request: Request, options: Options) -> None:
+    thinks = request.prompt.thinking is not False
+    if thinks and (request.temperature not in (0, 1) or request.top_p < 0.95):
+        raise FpaError(
+            "while it thinks, DeepSeek ignores the temperature and any top-p under 0.95; leave "
+            "them out, turn thinking off, or use another provider of the model"
+        )
+    body.pop("seed", None)
+    body["thinking"] = {"type": "enabled" if thinks else "disabled"}
+    if "messages" in body and (last := body["messages"][-1])["role"] == "assistant":
+        last["prefix"] = True
+        if last["content"].lstrip().startswith("<think>"):
+            thought, _, answer = last["content"].partition("<think>")[2].partition("</think>")
+            last |= {"reasoning_content": thought.removeprefix("\n"), "content": answer.lstrip()}
+
+
+ANY = Provider()
+PROVIDERS = {
+    "openai": Provider("https://api.openai.com/v1", "OPENAI_API_KEY", neutral={}, adapt=_openai),
+    "openrouter": Provider(
+        "https://openrouter.ai/api/v1",
+        "OPENROUTER_API_KEY",
+        neutral={},
+        adapt=_openrouter,
+        required={
+            "provider": "OpenRouter spreads requests over providers whose models differ. Name one "
+            "from the model's page, such as deepinfra"
+        },
+    ),
+    "together": Provider(
+        "https://api.together.xyz/v1", "TOGETHER_API_KEY", is_raw=True, neutral=_NEUTRAL
+    ),
+    "fireworks": Provider(
+        "https://api.fireworks.ai/inference/v1",
+        "FIREWORKS_API_KEY",
+        is_raw=True,
+        neutral=_NEUTRAL | {"top_k": 0},
+    ),
+    "deepinfra": Provider(
+        "https://api.deepinfra.com/v1/openai",
+        "DEEPINFRA_API_KEY",
+        is_raw=True,
+        neutral=_NEUTRAL | {"top_k": 0},
+    ),
+    "novita": Provider(
+        "https://api.novita.ai/openai/v1", "NOVITA_API_KEY", is_raw=True, neutral=_NEUTRAL
+    ),
+    "deepseek": Provider(
+        "https://api.deepseek.com/beta", "DEEPSEEK_API_KEY", neutral=_PENALTIES, adapt=_deepseek
+    ),
+}

@@ -1,0 +1,57 @@
+"""SGLang's server, through its own /generate."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from fpa_bayes.engines.base import FAILED, Completion, Request, finish_reason
+from fpa_bayes.engines.servers.base import Endpoint, expecting, short_seed
+from fpa_bayes.engines.servers.with_tokens import Logprobs, TokenServer
+
+
+class SglangServer(TokenServer):
+    def __init__(self, endpoint: Endpoint) -> None:
+        super().__init__(endpoint)
+        info = self._connection.call("/server_info")
+        with expecting("the model's max_model_len"):
+            contexts = [int(card["max_model_len"]) for card in endpoint.cards]
+        # It keeps a few tokens back, and may have memory for fewer still.
+        self.context_length = min(*contexts, info.get("max_req_input_len") or contexts[0])
+        self.dtype = None if info.get("dtype") == "auto" else info.get("dtype")
+        # A version that has no watermarks refuses the field.
+        self._watermarks = any("watermark" in name and value for name, value in info.items())
+
+    def _sample(
+        self, request: Request, bias: Mapping[int, float], top: int = 0
+    ) -> tuple[Completion, Logprobs]:
+        tokens = self.tokens_of(request)
+        sampling: dict[str, Any] = {
+            "max_new_tokens": request.max_tokens,
+            "sampling_seed": short_seed(request),
+            "temperature": request.temperature,
+            "top_p": request.top_p,
+            "top_k": -1,
+            "min_p": 0.0,
+            "repetition_penalty": 1.0,
+            "presence_penalty": 0.0,
+            "frequency_penalty": 0.0,
+            "logit_bias": bias or None,
+            "regex": "|".join(map(re.escape, request.choices)) or None,
+            "stop": request.stop,
+            "skip_special_tokens": False,
+            "spaces_between_special_tokens": False,
+        }
+        if self._watermarks:
+            sampling["watermark"] = {"enabled": False}
+        body = {"input_ids": tokens, "return_logprob": True, "top_logprobs_num": top}
+        reply = self._connection.call("/generate", body | {"sampling_params": sampling})
+        info = reply["meta_info"]
+        reason = finish_reason((info["finish_reason"] or {}).get("type"))
+        if reason == FAILED:
+            return Completion(request, FAILED), {}
+        # Each entry is a log-probability, a token id and a text.
+        steps = info["output_token_logprobs"]
+        ids, logprob = [step[1] for step in steps], float(sum(step[0] for step in steps))
+        done = Completion(request, reason, reply["text"] or "", len(ids), len(tokens), ids, logprob)
+        first = [*info["output_top_logprobs"][0], steps[0]] if top and ids else []
+        return done, {token: value for value, token, _ in first if value is not None}

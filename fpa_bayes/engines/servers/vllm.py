@@ -1,0 +1,49 @@
+"""vLLM's server, from version 0.8 on."""
+
+from collections.abc import Mapping
+
+from fpa_bayes.engines.base import FAILED, Completion, Request, finish_reason
+from fpa_bayes.engines.servers.base import Endpoint, expecting
+from fpa_bayes.engines.servers.with_tokens import Logprobs, TokenServer
+from fpa_bayes.engines.vllm_contract import sampling_fields
+
+
+class VllmServer(TokenServer):
+    """It ignores the fields that it does not know, so each is sent in its old and new form."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        super().__init__(endpoint)
+        with expecting("the model's max_model_len"):
+            self.context_length = min(int(card["max_model_len"]) for card in endpoint.cards)
+
+    def _sample(
+        self, request: Request, bias: Mapping[int, float], top: int = 0
+    ) -> tuple[Completion, Logprobs]:
+        tokens = self.tokens_of(request)
+        body = sampling_fields(request) | {
+            "model": self.model,
+            "prompt": tokens,
+            "logprobs": top,
+            "logit_bias": bias or None,
+            "return_token_ids": True,
+            "return_tokens_as_token_ids": True,
+        }
+        if request.choices:
+            body["guided_choice"] = request.choices
+            body["structured_outputs"] = {"choice": request.choices}
+        choices = self._connection.call("/v1/completions", body)["choices"]
+        reason = finish_reason(choices[0]["finish_reason"]) if choices else FAILED
+        if reason == FAILED:
+            return Completion(request, FAILED), {}
+        choice, steps = choices[0], choices[0]["logprobs"]
+        ids = choice.get("token_ids") or [_token_id(name) for name in steps["tokens"]]
+        logprob = float(sum(steps["token_logprobs"]))
+        done = Completion(
+            request, reason, choice["text"] or "", len(ids), len(tokens), ids, logprob
+        )
+        first = steps["top_logprobs"][0] if top and ids else {}
+        return done, {_token_id(name): value for name, value in first.items()}
+
+
+def _token_id(name: str) -> int:
+    return int(name.split("token_id:")[1])

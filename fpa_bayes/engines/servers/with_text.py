@@ -1,0 +1,88 @@
+"""Servers that take and give only text, and the proof that one continues a prefix."""
+
+from dataclasses import replace
+
+from fpa_bayes.engines.base import FAILED, STOPPED, Completion, Prompt, Request
+from fpa_bayes.engines.servers.base import ServerEngine
+from fpa_bayes.errors import FpaError
+
+_CHARACTERS_A_TOKEN = 4
+_ATTEMPTS = 5
+# Any model finishes the last of these, and none would begin a turn with what is missing.
+_PATTERN = "The quiet otter folds nine maps. " * 6 + "The quiet otter"
+_NEXT_WORD = "folds"
+# One word is a token or two after the start token. A chat template adds three or more.
+_MOST_TOKENS_IN_A_WORD = 3
+_OPENING_CHARACTERS = 30
+_REMEDY = (
+    "Rollouts must go on from the middle of a response. Use an endpoint that has raw completions, "
+    "with --engine-option template=MODEL or --plain; for Ollama, give --server without --engine"
+)
+
+
+class TextServer(ServerEngine):
+    def check_continues(self, prompt: Prompt, response: str = "") -> None:
+        if prompt.messages:
+            self._check_prefill(prompt, response)
+        else:
+            self._check_raw(prompt, response)
+
+    def _check_prefill(self, prompt: Prompt, response: str) -> None:
+        reasons = "<think>" in prompt.opening + response[:_OPENING_CHARACTERS]
+        asked = ({"role": "user", "content": "Write one odd sentence ten times."},)
+        prompt = Prompt("", messages=asked, thinking=prompt.thinking)
+        reasons = reasons or "<think>" in self._probe(prompt, "").text
+        done = self._probe(prompt, "<think>\n" * reasons + _PATTERN)
+        if not _goes_on(done):
+            raise self._refusal(f"ignores or closes a prefilled turn (it said {done.text!r})")
+        if reasons:
+            closed = self._probe(prompt, f"<think>\n{_PATTERN}\n</think>\n\nThe")
+            if closed.prompt_length < done.prompt_length:
+                raise self._refusal("drops the reasoning from a prefill that has closed it")
+
+    def _check_raw(self, prompt: Prompt, response: str) -> None:
+        done = self._probe(prompt, _PATTERN)
+        if _goes_on(done):
+            return
+        # A weak model may lose the thread, so the endpoint is refused only on other evidence.
+        word = self._probe(Prompt("Hello"), "")
+        if _MOST_TOKENS_IN_A_WORD < word.prompt_length < done.prompt_length:
+            raise self._refusal("wraps each prompt in a chat template, and so starts a new turn")
+        opening, middle = response.strip()[:_OPENING_CHARACTERS], len(response) // 2
+        if middle > _OPENING_CHARACTERS and opening not in response[middle:]:
+            again = self._probe(prompt, response[:middle])
+            if again.text.strip().startswith(opening):
+                raise self._refusal("starts its response again after a prefix")
+        if done.text[:1].isupper() or done.text.lstrip().startswith("<think>"):
+            raise self._refusal(f"starts a new turn in mid-sentence (it said {done.text!r})")
+
+    def _probe(self, prompt: Prompt, prefix: str) -> Completion:
+        request = Request(prompt, prefix, max_tokens=20, temperature=0.0)
+        for seed in range(_ATTEMPTS):
+            done = self._complete_what_fits(replace(request, seed=seed))
+            if done.finish_reason != FAILED:
+                return done
+        raise FpaError(f"the server failed a short request {_ATTEMPTS} times; try again later")
+
+    def _refusal(self, cause: str) -> FpaError:
+        name = self._connection.addresses[0].name
+        return FpaError(f"{name} does not continue a prefix: it {cause}. {_REMEDY}")
+
+
+def _goes_on(done: Completion) -> bool:
+    return done.text.lstrip(" ").startswith(_NEXT_WORD)
+
+
+def text_completion(
+    request: Request, reason: str, text: str | None, length: int | None, read: int | None
+) -> Completion:
+    """Counts that a server leaves out are estimated. Tokens that came without text are a fault."""
+    if length is None:
+        guess = len(text or "") // _CHARACTERS_A_TOKEN + 1
+        length = min(guess, request.max_tokens) if reason == STOPPED else request.max_tokens
+    if read is None:
+        read = (len(request.prompt.text) + len(request.prefix)) // _CHARACTERS_A_TOKEN
+    unspoken = 2 + max(map(len, request.stop), default=0)
+    if reason == FAILED or text is None or (not text and reason == STOPPED and length > unspoken):
+        return Completion(request, FAILED)
+    return Completion(request, reason, text, length, read)

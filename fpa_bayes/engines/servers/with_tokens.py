@@ -1,0 +1,164 @@
+"""Servers that take and give token ids."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+from fpa_bayes.engines.banning import BIAS, bias_against, redraw
+from fpa_bayes.engines.base import (
+    FAILED,
+    STOPPED,
+    Completion,
+    Messages,
+    NextTokens,
+    Request,
+    TokenEngine,
+    Tokenizer,
+    Tokens,
+    template_switches,
+)
+from fpa_bayes.engines.connection import Connection
+from fpa_bayes.engines.probabilities import after_temperature, after_top_p, rounding_error_seen
+from fpa_bayes.engines.servers.base import Endpoint, ServerEngine, expecting
+from fpa_bayes.engines.threads import in_order
+from fpa_bayes.errors import FpaError
+
+type Logprobs = dict[int, float]
+
+_SMALL_CALLS_AT_ONCE = 32
+_ATTEMPTS = 5
+
+
+class ServerTokenizer(Tokenizer):
+    """/tokenize and /detokenize, as vLLM and SGLang have them."""
+
+    def __init__(self, connection: Connection, model: str) -> None:
+        self._connection, self._model = connection, model
+
+    def encode(self, text: str, *, special_tokens: bool = False) -> Tokens:
+        return self._tokenize(prompt=text, add_special_tokens=special_tokens) if text else ()
+
+    def encode_chat(self, messages: Messages, thinking: bool | None = None) -> Tokens:
+        # The template writes its own start token.
+        return self._tokenize(
+            messages=messages,
+            add_generation_prompt=True,
+            add_special_tokens=False,
+            chat_template_kwargs=template_switches(thinking),
+        )
+
+    def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
+        return in_order(self._detokenize, sequences, _SMALL_CALLS_AT_ONCE)
+
+    def _tokenize(self, **fields: Any) -> Tokens:
+        with expecting("tokens"):
+            reply = self._connection.call("/tokenize", {"model": self._model, **fields})
+            return tuple(reply["tokens"])
+
+    def _detokenize(self, ids: Sequence[int]) -> str:
+        if not ids:
+            return ""
+        body = {"model": self._model, "tokens": list(ids), "skip_special_tokens": False}
+        reply = self._connection.call("/detokenize", body)
+        with expecting("the text of tokens"):
+            [key] = reply.keys() & {"prompt", "text", "content"}
+            return reply[key]
+
+
+class TokenServer(ServerEngine, TokenEngine):
+    """Probabilities are always asked for at temperature 1, and with no top-p.
+
+    Then it does not matter whether the server reports them from before or after those.
+    """
+
+    top_tokens = 20
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        super().__init__(endpoint)
+        self.tokenizer = ServerTokenizer(self._connection, self.model)
+        self._is_end: dict[int, bool] = {}
+
+    @abstractmethod
+    def _sample(
+        self, request: Request, bias: Mapping[int, float], top: int = 0
+    ) -> tuple[Completion, Logprobs]:
+        """A completion, and the log-probabilities of its first token and of the `top` there."""
+
+    def next_tokens(
+        self, tokens: Tokens, indices: Sequence[int], temperature: float, top_p: float = 1.0
+    ) -> list[NextTokens]:
+        with expecting("the log-probabilities of token ids"):
+            return in_order(
+                lambda at: self._look_up(tokens[:at], tokens[at], temperature, top_p),
+                indices,
+                self.slots,
+            )
+
+    def end_tokens(self, candidates: Collection[int]) -> set[int]:
+        """A server does not list its end tokens, so it is made to say each that could be one."""
+        new = [token for token in candidates if token not in self._is_end]
+        texts = self.tokenizer.decode([[token] for token in new])
+        doubtful = [t for t, text in zip(new, texts, strict=True) if not text.strip().isalnum()]
+        verdicts = in_order(self._ends_response, doubtful, self.slots)
+        self._is_end |= dict.fromkeys(new, False) | dict(zip(doubtful, verdicts, strict=True))
+        return {token for token in candidates if self._is_end[token]}
+
+    def _complete(self, request: Request) -> Completion:
+        for draws in count(1):
+            done, _ = self._sample(request, bias_against(request))
+            if (again := redraw(done, draws)) is None:
+                break
+            request = again
+        if done.finish_reason == FAILED or not done.token_ids:
+            return Completion(request, FAILED)
+        if request.temperature not in (0, 1) or request.top_p != 1:
+            # Converting it would take the rivals of every token.
+            done = replace(done, logprob=None)
+        if not done.text:
+            ids = done.token_ids
+            ended = done.finish_reason == STOPPED and self.end_tokens(ids[-1:])
+            text = self.tokenizer.continuation(self.tokens_of(request), ids[:-1] if ended else ids)
+            done = replace(done, text=text)
+        return done
+
+    def _look_up(self, before: Tokens, token: int, temperature: float, top_p: float) -> NextTokens:
+        _, logprobs = self._insist(before, {}, self.top_tokens)
+        rounding = rounding_error_seen(logprobs, temperature)
+        if token not in logprobs:
+            logprobs[token] = self._price(before, token, logprobs)
+        likely = after_temperature(logprobs, temperature, self.top_tokens)
+        likely = after_top_p(likely, top_p, self.top_tokens)
+        return replace(likely, error=max(likely.error, rounding))
+
+    def _price(self, before: Tokens, token: int, top: Logprobs) -> float:
+        """An unlikely token's log-probability, found by forcing it.
+
+        vLLM's `logprob_token_ids` would overwrite the top tokens of other requests in the batch.
+        """
+        _, forced = self._insist(before, {token: BIAS}, 2)
+        if token not in forced:
+            return -math.inf
+        rival = max(top.keys() & forced.keys(), key=top.__getitem__)
+        gap = forced[token] - forced[rival]
+        # A gap in its favour shows that the server reports from after the bias.
+        return top[rival] + gap - BIAS * (gap > 1)
+
+    def _ends_response(self, token: int) -> bool:
+        done, _ = self._insist((token,), {token: BIAS}, max_tokens=2)
+        if token not in (done.token_ids or ()):
+            raise FpaError("the server ignores logit_bias; start it without speculative decoding")
+        return done.finish_reason == STOPPED and done.token_ids == [token]
+
+    def _insist(
+        self, tokens: Tokens, bias: Mapping[int, float], top: int = 0, max_tokens: int = 1
+    ) -> tuple[Completion, Logprobs]:
+        request = Request.of_tokens(tokens, max_tokens=max_tokens, temperature=1.0)
+        for _ in range(_ATTEMPTS):
+            with expecting("token ids"):
+                done, logprobs = self._sample(request, bias, top)
+            if done.finish_reason != FAILED and done.token_ids:
+                return done, logprobs
+        raise FpaError(f"the server aborted a request {_ATTEMPTS} times; see its log")
