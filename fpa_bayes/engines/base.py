@@ -140,6 +140,9 @@ class Engine(ABC):
     def check_continues(self, prompt: Prompt, response: str = "") -> None:  # noqa: B027
         """Refuse an endpoint that does not continue a prefix. `response` is a known reply."""
 
+    def check_temperature(self, temperature: float) -> None:  # noqa: B027
+        """Refuse a temperature at which this engine cannot sample."""
+
     def close(self) -> None:  # noqa: B027
         """Free the device or the connections."""
 

@@ -79,24 +79,21 @@ class EngineChoice:
         """
         if self.engine is not None and not isinstance(self.engine, str):
             return self.engine
-        if servers := self._servers():
-            from fpa_bayes.engines.servers.vllm import VllmServer
+        engine = resources.enter_context(closing(self._start(model, context, temperature)))
+        engine.check_temperature(temperature)
+        return engine
 
-            engine = servers.start(model, self.in_flight, self.timeout, context)
-            resources.callback(engine.close)
-            if isinstance(engine, VllmServer):
-                check_temperature(temperature)
-            return engine
-        if _installed(self.engine) == "vllm":
+    def _start(self, model: str, context: int | None, temperature: float) -> Engine:
+        if servers := self._servers():
+            return servers.start(model, self.in_flight, self.timeout, context)
+        if _installed(self.engine if isinstance(self.engine, str) else None) == "vllm":
             check_temperature(temperature)
             from fpa_bayes.engines.vllm_engine import VllmEngine
 
-            engine = VllmEngine.load(model, self.options, self.in_flight)
-        else:
-            from fpa_bayes.engines.torch_engine import TorchEngine
+            return VllmEngine.load(model, self.options, self.in_flight)
+        from fpa_bayes.engines.torch_engine import TorchEngine
 
-            engine = TorchEngine.load(model, self.options, self.in_flight)
-        return resources.enter_context(closing(engine))
+        return TorchEngine.load(model, self.options, self.in_flight)
 
     def _servers(self) -> "Servers | None":
         named = self.engine if isinstance(self.engine, str) else None

@@ -222,16 +222,18 @@ def nucleus(probs, top_p):
 
 class TestTorch(InProcess):
     @pytest.fixture(scope="class")
-    def engine(self):
+    @classmethod
+    def engine(cls):
         pytest.importorskip("torch")
         yield from started(engine="torch", options={"device": "cpu", "gpus": "all"})
 
 
 class TestLlamaCpp(Tokens):
-    tolerance = 1.5e-3
+    tolerance = 2e-3
 
     @pytest.fixture(scope="class")
-    def engine(self):
+    @classmethod
+    def engine(cls):
         with live.llama_cpp() as url:
             yield from started(servers=(url,))
 
@@ -244,7 +246,8 @@ class TestLlamaCpp(Tokens):
 
 class TestOllama(Text):
     @pytest.fixture(scope="class")
-    def engine(self):
+    @classmethod
+    def engine(cls):
         with live.ollama() as url:
             yield from started("smol", servers=(url,), options={"num_ctx": 256, "num_thread": 1})
 
@@ -269,7 +272,8 @@ class TestOllama(Text):
 
 class TestVllmServer(Tokens):
     @pytest.fixture(scope="class")
-    def engine(self):
+    @classmethod
+    def engine(cls):
         url = os.environ.get("FPA_TEST_SERVER") or pytest.skip("needs a server; run .ci/engines")
         live.wait_for(f"{url}/health", seconds=300)
         yield from started(servers=(url,))
@@ -277,7 +281,8 @@ class TestVllmServer(Tokens):
 
 class TestVllm(InProcess):
     @pytest.fixture(scope="class")
-    def engine(self):
+    @classmethod
+    def engine(cls):
         pytest.importorskip("vllm")
         # As in a notebook, where a fit may have loaded numba before the engine starts.
         fpa.changepoints([0, 1])

@@ -168,7 +168,7 @@ def test_a_judge_needs_only_a_plain_chat_api(start):
         assert complete(engine, prompt, temperature=0, choices=("yes", "no")).text == "no"
         server.bodies.clear()
         complete(engine, prompt, temperature=0, choices=("yes", "no"))
-        assert [body["max_completion_tokens"] for body in server.bodies] == [30]
+        assert [body["max_completion_tokens"] for body in server.bodies] == [54]
         with pytest.raises(FpaError, match="'temperature' is not supported"):
             complete(engine, prompt, temperature=0.6)
 

@@ -26,6 +26,7 @@ from fpa_bayes.engines.servers.with_text import TextServer, text_completion
 from fpa_bayes.errors import FpaError
 
 _HOSTED_SLOTS = 64
+_TOKENS_OF_JSON = 24
 _NICETIES = {"seed", "response_format", "continue_final_message", "add_generation_prompt"}
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 
@@ -112,6 +113,7 @@ class CompatibleServer(TextServer):
             body["messages"] = [*prompt.messages, *turn]
             if request.choices:
                 body["response_format"] = _one_of(request.choices)
+                body["max_tokens"] += _TOKENS_OF_JSON
         self._provider.adapt(body, request, self._options)
         return body
 

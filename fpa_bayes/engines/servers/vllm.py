@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from fpa_bayes.engines.base import FAILED, Completion, Request, finish_reason
 from fpa_bayes.engines.servers.base import Endpoint, expecting
 from fpa_bayes.engines.servers.with_tokens import Logprobs, TokenServer
-from fpa_bayes.engines.vllm_contract import sampling_fields
+from fpa_bayes.engines.vllm_contract import check_temperature, sampling_fields
 
 
 class VllmServer(TokenServer):
@@ -15,6 +15,9 @@ class VllmServer(TokenServer):
         super().__init__(endpoint)
         with expecting("the model's max_model_len"):
             self.context_length = min(int(card["max_model_len"]) for card in endpoint.cards)
+
+    def check_temperature(self, temperature: float) -> None:
+        check_temperature(temperature)
 
     def _sample(
         self, request: Request, bias: Mapping[int, float], top: int = 0
