@@ -67,7 +67,7 @@ def judge(run: str | Path, outcome: Outcome, *, read_cut_off: bool | None = None
             prepared = list(read_prepared(folder))
         with sole_writer(folder), outcomes.reading(folder, prepared) as reading:
             entries = read_journal(folder / JOURNAL_FILE)
-            rollouts = [each for each in entries if isinstance(each, Rollout) and each.outcome]
+            rollouts = [each for _, each in entries if isinstance(each, Rollout) and each.outcome]
             for rollout in rollouts[:: max(len(rollouts) // _TRIED_FIRST, 1)]:
                 reading.submit(rollout)
             reading.finish()

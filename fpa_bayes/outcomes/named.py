@@ -67,6 +67,8 @@ class Outcomes:
     def reading(self, folder: Path | None, subjects: Sequence[Subject]) -> Iterator[Reading]:
         """With a `folder`, it takes up what was read there before, and stores the rest."""
         readings = read_readings(folder) if folder else Readings()
+        if readings.is_missing and self._added:
+            raise FpaError(f"{folder} lacks its own outcomes; run its collect command again first")
         if (
             contents := self._contents(readings.contents)
         ) != readings.contents or readings.is_missing:
