@@ -23,6 +23,7 @@ _NAMES_OF_2024 = {
     "length": "ext_len",
     "logprob": "ext_lp_raw",
 }
+_UNUSED_OF_2024 = r"ans(raw|lps?)|extlp"
 # Leaving one of these unread would change the curve, so the user is told.
 _LOOKALIKES = {
     "count": r"n|num|number|cnt|counts|freq|frequency|weight|(n|num)?(rollouts|samples)",
@@ -85,7 +86,7 @@ class Columns:
     def others(self, header: list[Any]) -> list[int]:
         """The places of the columns that are not ours, nor an unnamed index, nor to be left."""
         ours = self.find(header).values()
-        unread = "|".join(["", r"unnamed:\d+", *map(_key, self._renamed)])
+        unread = "|".join(["", r"unnamed:\d+", _UNUSED_OF_2024, *map(_key, self._renamed)])
         return [
             place
             for place, name in enumerate(header)
