@@ -48,6 +48,10 @@ def main():
     table = pd.concat(
         part for path in track(paths, "Fitting", len(paths)) for part in pairs_of(path)
     )
+    as_many = (table["method"] == "exported, every token named").sum()
+    largest = table[table["method"] == "plain shares"].sample(frac=1, random_state=0)
+    largest = largest.nlargest(as_many, "claimed").assign(method="plain shares, the largest")
+    table = pd.concat([table, largest])
     table["right"] = table["real"] > 0
     figures = table.groupby("method").agg(
         pairs=("right", "size"),

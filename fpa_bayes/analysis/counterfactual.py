@@ -16,7 +16,6 @@ from fpa_bayes.data.schema import branch_weights, is_mixture
 from fpa_bayes.data.sentences import split_sentences
 from fpa_bayes.data.weights import rollout_weights
 from fpa_bayes.errors import FpaError, require_fraction
-from fpa_bayes.inference.result import fits_of
 from fpa_bayes.inference.trees import for_each_question
 from fpa_bayes.progress import track
 
@@ -63,7 +62,6 @@ def counterfactual_importance(
     >>> fpa.counterfactual_importance(fpa.fit(data), data)  # doctest: +SKIP
     """
     require_fraction("threshold", threshold)
-    fits_of(fit)
     encode = _pretrained(embed) if isinstance(embed, str) else embed
     return _table(fit, data, outcome, threshold, encode, level, min_size)
 
@@ -84,7 +82,7 @@ def _pretrained(name: str) -> Embed:
 @for_each_question
 def _table(
     fit: xr.DataTree,
-    data: xr.Dataset,
+    data: xr.Dataset | xr.DataTree,
     outcome: str | None,
     threshold: float,
     embed: Embed,
@@ -137,8 +135,8 @@ def _openings(data: xr.Dataset, starts: np.ndarray) -> pd.DataFrame:
 def _similarity(embed: Embed, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The cosine of each pair of texts. Each distinct text is embedded once."""
     codes, texts = pd.factorize(np.concatenate([first, second]))
-    batches = np.array_split(texts, -(-len(texts) // _BATCH))
-    batches = track(batches, "Embedding sentences", len(batches))
+    count = -(-len(texts) // _BATCH)
+    batches = track(np.array_split(texts, count), "Embedding sentences", count)
     vectors = np.concatenate([np.asarray(embed(list(batch)), np.float32) for batch in batches])
     vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
     ours, theirs = np.split(codes, 2)

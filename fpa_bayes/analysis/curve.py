@@ -105,14 +105,16 @@ class Curve:
     @cached_property
     def final_answer(self) -> str | None:
         """The base path's answer, or else the one that leads where measuring ends."""
-        seen = self.data["counts"].to_numpy().any((0, 1))
-        answers = [] if self.is_numeric else np.flatnonzero(~np.isin(self.outcomes, NOT_ANSWERS))
-        for k in answers:
-            if self.outcomes[k] == self.data.attrs.get("base_answer"):
-                return self.outcomes[k]
-        last = self.mean[self.sampled[-1]]
-        leader = max((k for k in answers if seen[k]), key=last.__getitem__, default=None)
-        return None if leader is None else self.outcomes[leader]
+        if self.is_numeric:
+            return None
+        own = self.data.attrs.get("base_answer")
+        if own in self.outcomes and own not in NOT_ANSWERS:
+            return own
+        is_answer = self.data["counts"].to_numpy().any((0, 1)) & ~np.isin(
+            self.outcomes, NOT_ANSWERS
+        )
+        leader = np.where(is_answer, self.mean[self.sampled[-1]], -1).argmax()
+        return self.outcomes[leader] if is_answer.any() else None
 
     @cached_property
     def mean(self) -> np.ndarray:
@@ -175,7 +177,9 @@ class Curve:
             return np.ones(len(before))
         seen = Observations.of(self.data)
         nearest = seen.sampled[seen.nearest_sample][self.standing]
-        chance = blame.chance_to_differ(*seen.counts[nearest[[before, after]]], odds)
+        chance = blame.chance_to_differ(
+            seen.counts[nearest[before]], seen.counts[nearest[after]], odds
+        )
         return chance * (nearest[before] != nearest[after])
 
     def rng(self) -> np.random.Generator:

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument
 
@@ -53,14 +53,13 @@ def export(
     table_of = fpa.preference_pairs if form == Format.preference else fpa.step_labels
     loaded = checked_questions(fpa.load(source, tokenizer=tokenizer))
     named = {name or source.stem: data for name, data in loaded.items()}
-    sureness = {"min_size": min_size, "min_probability": min_probability}
+
+    def work(_: str, data: Any) -> Any:
+        fit = fpa.fit(data, outcome=outcome, seed=seed)
+        return table_of(fit, data, success, min_size=min_size, min_probability=min_probability)
+
     # A fit is let go as soon as it is read, so that a large folder needs little memory.
-    tables, failures = map_questions(
-        lambda _, data: table_of(
-            fpa.fit(data, outcome=outcome, seed=seed), data, success, **sureness
-        ),
-        named,
-    )
+    tables, failures = map_questions(work, named)
     for name, error in failures.items():
         print(printable(f"Left out {name}: {error}"))
     if not sum(map(len, tables.values())):
