@@ -13,8 +13,8 @@ from fpa_bayes.analysis.distance import NUMERIC_DIRECTIONS, change_between, size
 from fpa_bayes.analysis.sentences import sentence_rows
 from fpa_bayes.data.coverage import Coverage, coverage_of, sampled_rows
 from fpa_bayes.data.named_outcomes import is_numeric, outcome_info, outcome_name
-from fpa_bayes.data.response import response_length, unit_of
-from fpa_bayes.data.schema import NOT_ANSWERS
+from fpa_bayes.data.response import pieces, response_length, unit_of
+from fpa_bayes.data.schema import NOT_ANSWERS, base_slots
 from fpa_bayes.errors import FpaError, require_choice, require_fraction
 from fpa_bayes.inference.result import curve_draws, data_of, interval, level_of, one_fit
 from fpa_bayes.models.observations import Observations
@@ -85,6 +85,14 @@ class Curve:
     def ends(self) -> np.ndarray:
         """For each position, where the text that it stands for stops."""
         return np.append(self.positions[1:], response_length(self.data))
+
+    @cached_property
+    def base_texts(self) -> np.ndarray:
+        """What was written at each position: a token or, by characters, all up to the next."""
+        if self.unit == "character":
+            return np.array(pieces(self.data), object)
+        tokens = self.data["branch_token"].to_numpy()
+        return tokens[np.arange(len(tokens)), base_slots(self.data)]
 
     @cached_property
     def sentences(self) -> np.ndarray:

@@ -93,7 +93,7 @@ def _fork(curve: Curve, others: pd.DataFrame, peak: int, start: int, end: int) -
     edges = np.append(positions[curve.sentences], curve.ends[-1])
     return (
         positions[peak],
-        text_between(data, positions[peak], positions[peak] + 1),
+        curve.base_texts[peak] or text_between(data, positions[peak], positions[peak] + 1),
         first,
         last,
         text_between(data, first, last + 1),

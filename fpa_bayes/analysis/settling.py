@@ -7,6 +7,7 @@ import xarray as xr
 
 from fpa_bayes.analysis.curve import Curve
 from fpa_bayes.errors import FpaError, require_fraction
+from fpa_bayes.inference.trees import for_each_question
 
 
 @dataclass(frozen=True)
@@ -22,12 +23,14 @@ class Settled:
     measured: bool = True
 
 
+@for_each_question
 def settled(fit: xr.DataTree, threshold: float = 0.9, *, level: float | None = None) -> Settled:
     """Find from where the base path's answer, or else the last position's leader, is settled.
 
     Parameters
     ----------
     fit : DataTree
+        One fit, or a tree of them, which gives a table with a row for each.
     threshold : float
         The probability that the answer must keep from there on.
     level : float, optional

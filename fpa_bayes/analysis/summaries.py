@@ -8,7 +8,6 @@ from fpa_bayes.analysis.curve import Curve
 from fpa_bayes.data.curve import curve_of, mean_of
 from fpa_bayes.data.named_outcomes import is_numeric
 from fpa_bayes.data.response import pieces, text_between
-from fpa_bayes.data.schema import base_slots
 from fpa_bayes.errors import FpaError
 from fpa_bayes.inference.result import interval
 from fpa_bayes.inference.trees import for_each_question
@@ -51,7 +50,7 @@ def summary_of(curve: Curve) -> xr.Dataset:
     }
     step_is_known = measured & np.append(measured[1:], False)
     by_position = {
-        "base_text": data["branch_token"].to_numpy()[np.arange(len(measured)), base_slots(data)],
+        "base_text": curve.base_texts,
         "rollouts": data["counts"].to_numpy().sum((1, 2)),
         "generated_tokens": data["generated_tokens"].to_numpy().sum(1),
         "measured": measured,

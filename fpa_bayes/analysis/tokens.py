@@ -57,8 +57,7 @@ def token_rows(found: Findings) -> pd.DataFrame:
         index, text = np.arange(data.sizes["token"]), data["base_token"].to_numpy()
         ids = data["base_token_id"].to_numpy() if "base_token_id" in data else NO_ID
     else:
-        index = found.positions
-        text = curve["base_text"].to_numpy() if found.unit == "token" else np.array(found.pieces)
+        index, text = found.positions, found.base_texts
         ids = data["branch_token_id"].to_numpy()[np.arange(len(index)), base_slots(data)]
     in_fork = np.zeros(found.ends[-1], bool)
     for first, last in found.forks[["span_start", "span_end"]].to_numpy():

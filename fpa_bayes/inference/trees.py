@@ -1,5 +1,6 @@
 """Functions of one fit that return a table, made to take a tree of fits too."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any, cast
@@ -7,7 +8,7 @@ from typing import Any, cast
 import pandas as pd
 import xarray as xr
 
-from fpa_bayes.errors import FpaError
+from fpa_bayes.errors import FpaError, FpaWarning
 from fpa_bayes.inference.result import fits_of
 from fpa_bayes.progress import track
 
@@ -17,7 +18,7 @@ def for_each_question[F: Callable[..., Any]](table_of: F) -> F:
 
     @wraps(table_of)
     def stacked(fit: xr.DataTree, *arguments: Any, **options: Any) -> Any:
-        fits, tables = fits_of(fit), {}
+        fits, tables, failures = fits_of(fit), {}, []
         if None in fits:
             return table_of(fits[None], *arguments, **options)
         for name, each in track(fits.items(), "Reading fits", len(fits)):
@@ -25,16 +26,21 @@ def for_each_question[F: Callable[..., Any]](table_of: F) -> F:
                 own = {key: _part(value, str(name)) for key, value in options.items()}
                 tables[name] = table_of(each, *(_part(a, str(name)) for a in arguments), **own)
             except FpaError as error:
-                raise FpaError(f"{name}: {error}") from error
+                failures.append(f"{name}: {error}")
+        if not tables:
+            raise FpaError(failures[0])
+        if failures:
+            left_out = f"left out {len(failures):,} of {len(fits):,} questions, such as"
+            warnings.warn(f"{left_out} {failures[0]}", FpaWarning, stacklevel=2)
         return with_questions(tables)
 
     return cast(F, stacked)
 
 
-def with_questions(tables: Mapping[Any, pd.DataFrame | pd.Series]) -> pd.DataFrame:
-    """One table with `question` as its first column. A Series is a row."""
+def with_questions(tables: Mapping[Any, Any]) -> pd.DataFrame:
+    """One table with `question` as its first column. A Series or a record is a row."""
     frames = {
-        name: table.to_frame().T if isinstance(table, pd.Series) else table
+        name: table if isinstance(table, pd.DataFrame) else pd.DataFrame([table])
         for name, table in tables.items()
     }
     joined = pd.concat(frames, names=["question"])

@@ -92,6 +92,7 @@ def test_raw_finds_no_forks_in_noise(quick, samples, outcomes):
     flat = {"positions": 200, "forks": 0, "samples": samples, "outcomes": outcomes}
     found = [Findings.of(quick(fpa.simulate(**flat, seed=s)[0], "raw")) for s in range(3)]
     assert [len(each.forks) for each in found] == [0, 0, 0]
+    assert sum(len(each.decisive_alternatives) for each in found) <= 2
     assert all(each.largest_jump_bound > 0.1 for each in found)
 
 

@@ -43,6 +43,7 @@ def test_the_settled_position_and_the_correct_answer(two_jumps):
     np.testing.assert_allclose(correct[[5, 30, 50]], [0.7, 0.45, 0.01], atol=0.04)
 
 
+@pytest.mark.slow
 def test_flat_curves_have_no_fork():
     fits = (
         fpa.fit(fpa.simulate(forks=0, samples=10, seed=seed)[0], draws=60) for seed in range(20)

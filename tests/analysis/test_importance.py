@@ -40,6 +40,7 @@ def test_effects_are_the_signed_steps_of_the_curve(traced):
 def test_a_fork_names_its_sentence(traced):
     fork = fpa.forks(traced).iloc[0]
     assert (fork["sentence"], fork["sentence_text"]) == (16, "Step 15 is here. ")
+    assert fork["token"] == fpa.curve_table(traced)["token"][30] == fork["sentence_text"]
 
 
 @pytest.mark.parametrize(
@@ -106,8 +107,11 @@ def test_a_second_tree_is_matched_by_name(quick):
     fits = quick(build_tree(data), "raw")
     table = fpa.score(fits, build_tree(dict(reversed(data.items()))))
     assert table["raw_tvd"].tolist() == [0, 0]
-    with pytest.raises(fpa.FpaError, match="q2: the other tree has no such question"):
-        fpa.score(fits, build_tree({"q1": data["q1"]}))
+    with pytest.warns(fpa.FpaWarning, match="1 of 2 questions, such as q2: the other tree has no"):
+        assert fpa.score(fits, build_tree({"q1": data["q1"]}))["question"].tolist() == ["q1"]
+    with pytest.raises(fpa.FpaError, match="q1: the correct answer is not known"):
+        fpa.correct_probability(fits)
+    assert fpa.settled(fits)["outcome"].tolist() == [fpa.settled(fits[q]).outcome for q in data]
 
 
 def with_forced(*forced, **attrs):
