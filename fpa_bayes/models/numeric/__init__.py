@@ -1,0 +1,1 @@
+"""The model of a numeric outcome's mean."""

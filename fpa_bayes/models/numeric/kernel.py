@@ -1,0 +1,141 @@
+"""Collapsed Gibbs sampling of a Gaussian path whose steps each have a class of variance.
+
+Node t is the mean x_t of a position's base branch. Given the classes, its steps integrate out to a
+Gaussian likelihood of x_t and a transition x_{t−1} ~ N(a·x_t + b, q). A Kalman filter from the end
+and messages from the start then give each step's class with the whole path integrated out.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+END_VARIANCE = 9.0
+
+
+class Chain(NamedTuple):
+    first_step: np.ndarray  # (node + 1)
+    base_precision: np.ndarray  # (node): of the base branch's observed mean
+    base_mean: np.ndarray  # (node)
+    drift_weight: np.ndarray  # (node, drift): what each drift adds on the way to the node before
+    prob: np.ndarray  # (step): its weight in the node before
+    precision: np.ndarray  # (step): of its branch's observed mean, or 0
+    mean: np.ndarray  # (step)
+
+
+type _Sums = tuple[float, float, float, float, float, float, float]
+
+
+@njit(cache=True, inline="always")
+def _with_step(sums: _Sums, chain: Chain, step: int, variance: float) -> _Sums:
+    """The sums are of precision, of it times the mean and its square, then det, a, b and q."""
+    weight, first, second, det, a, b, q = sums
+    p, y, shrink = chain.prob[step], chain.mean[step], 1 + variance * chain.precision[step]
+    gain = chain.precision[step] / shrink
+    pull = p * variance * gain
+    noise = p * p * variance / shrink
+    moments = (weight + gain, first + gain * y, second + gain * y * y)
+    return (*moments, det * shrink, a - pull, b + pull * y, q + noise)
+
+
+@njit(cache=True, inline="always")
+def _node(chain: Chain, t: int, variances: np.ndarray, drift: float, skip: int) -> _Sums:
+    w, y = chain.base_precision[t], chain.base_mean[t]
+    sums = (w, w * y, w * y * y, 1.0, 1.0, drift, 0.0)
+    for step in range(chain.first_step[t], chain.first_step[t + 1]):
+        if step != skip:
+            sums = _with_step(sums, chain, step, variances[step])
+    return sums
+
+
+@njit(cache=True, inline="always")
+def _filtered(sums: _Sums, mean: float, variance: float) -> tuple[float, float, float, float]:
+    """The mean and variance of the node before, and this node's chi-square and determinant."""
+    weight, first, second, det, a, b, q = sums
+    surprise, after = first - weight * mean, variance / (1 + variance * weight)
+    square = second - mean * (first + surprise) - after * surprise**2
+    return a * (mean + after * surprise) + b, a * a * after + q, square, det * variance / after
+
+
+@njit(cache=True)
+def log_evidence(chain: Chain, variances: np.ndarray, drifts: np.ndarray) -> float:
+    """The log-likelihood with the path integrated out, up to a constant."""
+    mean, variance, total = 0.0, END_VARIANCE, 0.0
+    for t in range(len(drifts) - 1, -1, -1):
+        sums = _node(chain, t, variances, drifts[t], -1)
+        mean, variance, square, det = _filtered(sums, mean, variance)
+        total -= (square + np.log(det)) / 2
+    return total
+
+
+@njit(cache=True)
+def _messages(chain: Chain, variances: np.ndarray, drifts: np.ndarray) -> np.ndarray:
+    """Row t: what the nodes before t say of x_{t−1}, as a precision and it times a mean."""
+    told = np.zeros((len(drifts) + 1, 2))
+    for t in range(len(drifts)):
+        weight, first, _, _, a, b, q = _node(chain, t, variances, drifts[t], -1)
+        precision, shifted = told[t, 0] / (1 + q * told[t, 0]), told[t, 1] / (1 + q * told[t, 0])
+        told[t + 1, 0] = weight + a * a * precision
+        told[t + 1, 1] = first + a * (shifted - precision * b)
+    return told
+
+
+@njit(cache=True)
+def draw_classes(
+    chain: Chain,
+    classes: np.ndarray,
+    choices: np.ndarray,
+    prior: np.ndarray,
+    drifts: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Redraw `classes` in place, and give their variances. The tables are (step, class)."""
+    variances = np.array([choices[step, classes[step]] for step in range(len(classes))])
+    told, mean, variance = _messages(chain, variances, drifts), 0.0, END_VARIANCE
+    squares, odds = np.empty(choices.shape[1]), np.empty(choices.shape[1])
+    for t in range(len(drifts) - 1, -1, -1):
+        precision, shifted = told[t, 0], told[t, 1]
+        for step in range(chain.first_step[t], chain.first_step[t + 1]):
+            others = _node(chain, t, variances, drifts[t], step)
+            for c in range(len(odds)):
+                sums = _with_step(others, chain, step, choices[step, c])
+                before, doubt, square, det = _filtered(sums, mean, variance)
+                surprise, shrink = shifted - precision * before, 1 + doubt * precision
+                squares[c] = square - before * (shifted + surprise) - doubt * surprise**2 / shrink
+                odds[c] = prior[step, c] / np.sqrt(det * shrink)
+            least, total = squares.min(), 0.0
+            for c in range(len(odds)):
+                total += odds[c] * np.exp((least - squares[c]) / 2)
+                odds[c] = total
+            classes[step] = np.searchsorted(odds, total * rng.random())
+            variances[step] = choices[step, classes[step]]
+        mean, variance, _, _ = _filtered(_node(chain, t, variances, drifts[t], -1), mean, variance)
+    return variances
+
+
+@njit(cache=True)
+def draw_path(
+    chain: Chain, variances: np.ndarray, drifts: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Every node, and every step, given the steps' variances."""
+    told = _messages(chain, variances, drifts)
+    nodes, steps = np.empty(len(drifts)), np.empty(len(variances))
+    doubts = variances / (1 + variances * chain.precision)
+    precision = told[-1, 0] + 1 / END_VARIANCE
+    value = rng.normal(told[-1, 1] / precision, precision**-0.5)
+    for t in range(len(drifts) - 1, -1, -1):
+        nodes[t], before, noise = value, value + drifts[t], 0.0
+        own = range(chain.first_step[t], chain.first_step[t + 1])
+        for s in own:
+            steps[s] = rng.normal(
+                doubts[s] * chain.precision[s] * (chain.mean[s] - value), np.sqrt(doubts[s])
+            )
+            before += chain.prob[s] * steps[s]
+            noise += chain.prob[s] ** 2 * doubts[s]
+        # Matheron's rule moves these draws to agree with what the earlier nodes say.
+        surprise = rng.normal(told[t, 1] - told[t, 0] * before, np.sqrt(told[t, 0]))
+        surprise /= 1 + noise * told[t, 0]
+        for s in own:
+            steps[s] += chain.prob[s] * doubts[s] * surprise
+        value = before + noise * surprise
+    return nodes, steps

@@ -1,0 +1,102 @@
+"""A numeric outcome by branch, and how much single rollouts scatter along the path."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+from scipy.ndimage import gaussian_filter1d, median_filter
+
+from fpa_bayes.data.rollouts import rollouts_of
+from fpa_bayes.data.schema import base_slots, branch_weights, has_branch_probs
+from fpa_bayes.errors import FpaError
+
+# Degrees of freedom on each side of a local variance, for Gaussian values; more for heavy tails.
+_REACH = 10.0
+# How many rollouts the local variance counts for, beside those of an alternative itself.
+_TRUST = 5.0
+# No stretch is taken to be free of noise: its variance is at least this share of the whole.
+_LEAST_VARIANCE = 1e-4
+_OUTLIER = 3.0  # standard deviations
+
+
+@dataclass(frozen=True)
+class Values:
+    """Means and variances are of (value − `centre`) / `spread`."""
+
+    centre: float
+    spread: float
+    base_slot: np.ndarray  # (position)
+    rollouts: np.ndarray  # (position, branch): those that have a number
+    mean: np.ndarray  # (position, branch)
+    squares: np.ndarray  # (position, branch): summed squared distances from `mean`
+    local_variance: np.ndarray  # (position): of one rollout
+
+    @classmethod
+    def of(cls, data: xr.Dataset) -> "Values":
+        """Without branch probabilities, a position's branches in the curve count as its base."""
+        table, in_curve = rollouts_of(data), branch_weights(data) > 0
+        table = table.take(~np.isnan(table.extras["value"]))
+        table = table.take(np.lexsort((table.slot, table.row)))
+        row, slot, value = table.row, table.slot, table.extras["value"]
+        counted = in_curve[row, slot]
+        if not counted.any():
+            raise FpaError("no rollout has a number, so there is nothing to fit")
+        base_slot = base_slots(data)
+        if not has_branch_probs(data):
+            slot = np.where(counted, base_slot[row], slot)
+        centre, spread = value[counted].mean(), value[counted].std()
+        # Where all values agree, the curve is that value to within a hair.
+        spread = spread if spread > 1e-9 * abs(centre) else 1e-6 * (abs(centre) or 1)
+        value = (value - centre) / spread
+        local, reach = _local_variance(row[counted], slot[counted], value[counted], len(in_curve))
+        is_base = slot == base_slot[row]
+        value[is_base] = _with_outliers_spread(value[is_base], local[row[is_base]], reach)
+
+        def summed(each: np.ndarray | None) -> np.ndarray:
+            cells = row * in_curve.shape[1] + slot
+            return np.bincount(cells, each, in_curve.size).reshape(in_curve.shape)
+
+        rollouts = summed(None)
+        mean = summed(value) / np.maximum(rollouts, 1)
+        squares = summed((value - mean[row, slot]) ** 2)
+        return cls(float(centre), float(spread), base_slot, rollouts, mean, squares, local)
+
+    @property
+    def variance(self) -> np.ndarray:
+        """(position, branch): of one rollout, leaning towards the branch's own as it has more."""
+        freedom = np.maximum(self.rollouts - 1, 0)
+        return (_TRUST * self.local_variance[:, None] + self.squares) / (_TRUST + freedom)
+
+
+def _local_variance(row: np.ndarray, slot: np.ndarray, value: np.ndarray, rows: int) -> tuple[np.ndarray, float]:
+    """A moving average of squared residuals. A lone rollout is compared with the one before it."""
+    _, cell, size = np.unique(row * (slot.max() + 1) + slot, return_inverse=True, return_counts=True)
+    residual = value - (np.bincount(cell, value) / size)[cell]
+    squares = residual**2 * (size / np.maximum(size - 1, 1))[cell]
+    used = size[cell] > 1
+    lone = ~np.isin(row, row[used]) & (np.arange(len(row)) > 0)
+    squares[lone], used = np.diff(value, prepend=0)[lone] ** 2 / 2, used | lone
+    if used.sum() < 2:
+        return np.ones(rows), _REACH
+    row, squares = row[used], squares[used]
+    rough = gaussian_filter1d(squares, 10 * _REACH) + _LEAST_VARIANCE
+    kurtosis = np.mean((squares / rough) ** 2)
+    reach = _REACH * float(np.clip((kurtosis - 1) / 2, 1, 30))
+    smooth = gaussian_filter1d(squares, reach)
+    sampled, place, number = np.unique(row, return_inverse=True, return_counts=True)
+    local = np.interp(np.arange(rows), sampled, np.bincount(place, smooth) / number)
+    # What is found from few residuals leans towards the variance of all values, which is 1.
+    return local + max(1 / len(squares) ** 1.5, _LEAST_VARIANCE), reach
+
+
+def _with_outliers_spread(value: np.ndarray, variance: np.ndarray, reach: float) -> np.ndarray:
+    """Values in path order, with what each has past a limit shared among its neighbours.
+
+    A rare, huge value belongs in the mean, so it can't be dropped; left alone, it looks like a fork.
+    """
+    if not len(value):
+        return value
+    residual = value - median_filter(value, 7, mode="mirror")
+    limit = _OUTLIER * np.sqrt(variance)
+    excess = residual - np.clip(residual, -limit, limit)
+    return value - excess + gaussian_filter1d(excess, reach)
