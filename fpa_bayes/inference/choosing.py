@@ -1,24 +1,27 @@
 """From what a user gives as `model` to a `Model`."""
 
 import dataclasses
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
+from fpa_bayes.data.named_outcomes import is_numeric
 from fpa_bayes.errors import FpaError, require_choice
+from fpa_bayes.inference.own_model import UsersModel
 from fpa_bayes.models.base import Model
 from fpa_bayes.models.branching import Branching
+from fpa_bayes.models.numeric.model import Numeric
 from fpa_bayes.models.pooled import Pooled
 from fpa_bayes.models.raw import Raw
-from fpa_bayes.models.sampling import Groups, Sampling
 from fpa_bayes.models.segments import Segments
 
 if TYPE_CHECKING:
     import pymc as pm
 
 type Builder = Callable[..., "pm.Model"]
-type ModelChoice = str | Model | Builder
+type ModelChoice = str | Model | Builder | pm.Model
 
 MODELS: dict[str, Any] = {
     kind.__name__.lower(): kind for kind in (Branching, Segments, Pooled, Raw)
@@ -26,19 +29,14 @@ MODELS: dict[str, Any] = {
 DEFAULT_MODEL = "branching"
 
 
-@dataclasses.dataclass(frozen=True)
-class UsersModel(Model):
-    name: str
-    write: Builder
-
-    def graph(self, data: xr.Dataset, seed: int) -> "pm.Model":
-        return self.write(data)
-
-    def sample(self, data: xr.Dataset, sampling: Sampling) -> Groups:
-        return self.sample_with_pymc(data, sampling)
-
-
 def chosen_model(model: ModelChoice, **options: Any) -> Model:
+    # Nobody has a pm.Model until PyMC is imported, which the quick path never does.
+    if "pymc" in sys.modules and isinstance(model, sys.modules["pymc"].Model):
+        if options:
+            raise FpaError(f"a pm.Model is already written, so it can't take {min(options)!r}")
+        return UsersModel(model_name(model), lambda _: model, model)
+    if model == "numeric":
+        model = Numeric()
     if callable(model) and not isinstance(model, type):
         return UsersModel(model_name(model), lambda data: model(data, **options))
     if not isinstance(model, Model):
@@ -51,13 +49,23 @@ def chosen_model(model: ModelChoice, **options: Any) -> Model:
     return dataclasses.replace(chosen, **options)
 
 
+def suited(model: Model, data: xr.Dataset) -> Model:
+    """The default model becomes `Numeric` where the outcomes are numbers."""
+    if not is_numeric(data) or isinstance(model, Numeric | UsersModel):
+        return model
+    if model != Branching():
+        raise FpaError(
+            f"these outcomes are numbers, and {model_name(model)!r} with these settings is a "
+            "model of labels; leave out the model, to fit their mean"
+        )
+    return Numeric()
+
+
 def model_name(model: ModelChoice) -> str:
     """A user's function goes by its name or, if that is just `build`, by its module's."""
-    if isinstance(model, str | Model):
-        return (
-            model
-            if isinstance(model, str)
-            else getattr(model, "name", type(model).__name__.lower())
-        )
+    if isinstance(model, str):
+        return model
+    if isinstance(model, Model):
+        return getattr(model, "name", type(model).__name__.lower())
     name = getattr(model, "__name__", "custom")
     return model.__module__.rpartition(".")[2].strip("_") if name == "build" else name

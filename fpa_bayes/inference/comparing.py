@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from fpa_bayes.data.named_outcomes import is_numeric
 from fpa_bayes.data.schema import validate
 from fpa_bayes.errors import FpaError, FpaWarning, require_whole
 from fpa_bayes.inference.choosing import MODELS, ModelChoice, chosen_model, model_name
@@ -32,7 +33,7 @@ def compare(
     data : Dataset
         One question's rollouts.
     models : list or dict
-        Anything that `fit` takes as a model. A dict gives them names.
+        Names, models or functions, as for `fit`. A dict gives them names.
     folds : int
         The rollouts are dealt into this many parts, and each is held out in turn.
     seed : int
@@ -53,6 +54,11 @@ def compare(
     if not named or len(named) < len(models):
         raise FpaError("give one or more models with different names, or a dict of names to models")
     data = prepared(validate(data))
+    chosen = [chosen_model(model) for model in named.values()]
+    if is_numeric(data):
+        raise FpaError("compare ranks models of labels; for numbers, use fpa.split and fpa.score")
+    if any(getattr(model, "written", None) is not None for model in chosen):
+        raise FpaError("a pm.Model has seen all the rollouts; give the function that builds it")
     sampling = Sampling.plan(data, DEFAULT_CHAINS, _DRAWS, seed)
     seen = Observations.of(data)
     scores = np.zeros((len(named), len(seen.positions)))
@@ -63,9 +69,9 @@ def compare(
         train = data.drop_dims("rollout", errors="ignore").assign(
             counts=counts, generated_tokens=data["generated_tokens"] * kept
         )
-        for row, model in zip(scores, named.values(), strict=True):
+        for row, model in zip(scores, chosen, strict=True):
             with warnings.catch_warnings(action="ignore", category=FpaWarning):
-                curve = chosen_model(model).sample(train, sampling)["posterior"]["outcome_prob"]
+                curve = model.sample(train, sampling)["posterior"]["outcome_prob"]
             mean = curve.to_numpy().mean((0, 1), dtype=float)
             row += (seen.combine(held_out) * np.log(np.maximum(mean, 1e-12))).sum(1)
 

@@ -1,24 +1,32 @@
 """`fit` and `to_pymc`: from rollouts and a model to a result."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import xarray as xr
 
 from fpa_bayes.data.building import build_tree
 from fpa_bayes.data.named_outcomes import select_outcome
 from fpa_bayes.data.schema import Data, questions, validate
-from fpa_bayes.errors import FpaError, printable, require_choice, require_fraction
-from fpa_bayes.inference.checks.table import run_checks
+from fpa_bayes.errors import FpaError, FpaWarning, require_choice, require_fraction, require_whole
+from fpa_bayes.inference.assembling import assemble, curve_variable, data_groups, root_of
 from fpa_bayes.inference.choosing import (
     DEFAULT_MODEL,
     ModelChoice,
-    UsersModel,
     chosen_model,
     model_name,
+    suited,
+)
+from fpa_bayes.inference.own_model import (
+    UsersModel,
+    curves_by_question,
+    predictive_of,
+    sample_graph,
 )
 from fpa_bayes.inference.parallel import map_questions
-from fpa_bayes.inference.result import assemble
+from fpa_bayes.inference.result import as_described
 from fpa_bayes.models.base import prepared
 from fpa_bayes.models.sampling import DEFAULT_CHAINS, Sampling
 
@@ -26,8 +34,11 @@ if TYPE_CHECKING:
     import pymc as pm
 
 SAMPLERS = ("auto", "nuts")
+_GROUPS = {"posterior", "sample_stats", "observed_data", "constant_data", "diagnostics", "examples"}
+_GROUPS |= {"log_likelihood", "posterior_predictive", "prior", "prior_predictive"}
 # Starting a process takes as long as fitting about this many questions.
 _WORTH_PROCESSES = 24
+_FLAGS = ("log_likelihood", "posterior_predictive", "prior")
 
 
 @dataclass(frozen=True)
@@ -39,6 +50,8 @@ class Request:
     sampler: str = "auto"
     chains: int = DEFAULT_CHAINS
     draws: int | None = None
+    tune: int | None = None
+    target_accept: float | None = None
     log_likelihood: bool = False
     prior: bool = False
     posterior_predictive: bool = False
@@ -46,6 +59,22 @@ class Request:
     def __post_init__(self) -> None:
         require_choice("sampler", self.sampler, SAMPLERS)
         require_fraction("level", self.level)
+        if self.tune is not None:
+            require_whole("tune", self.tune, least=0)
+        if self.target_accept is not None:
+            require_fraction("target_accept", self.target_accept)
+        for name, flag in zip(_FLAGS, self.wanted, strict=True):
+            if not isinstance(flag, bool | np.bool_):
+                hint = "; to change a prior, fit fpa.Branching(priors={…})" * (name == "prior")
+                raise FpaError(f"{name} must be True or False, not a {type(flag).__name__}{hint}")
+
+    @property
+    def wanted(self) -> tuple[bool, bool, bool]:
+        return self.log_likelihood, self.posterior_predictive, self.prior
+
+    def sampling(self, data: xr.Dataset) -> Sampling:
+        plan = Sampling.plan(data, self.chains, self.draws, self.seed)
+        return replace(plan, tune=self.tune, target_accept=self.target_accept)
 
 
 def fit(
@@ -58,6 +87,8 @@ def fit(
     sampler: str = "auto",
     chains: int = DEFAULT_CHAINS,
     draws: int | None = None,
+    tune: int | None = None,
+    target_accept: float | None = None,
     jobs: int | None = None,
     log_likelihood: bool = False,
     prior: bool = False,
@@ -72,7 +103,7 @@ def fit(
         The rollouts of one question, or a tree of questions.
     model : str, model or callable
         "branching", "segments", "pooled" or "raw"; a model such as `Pooled(cost="l2")`; or your
-        own `build(data) -> pm.Model`, which is handed a tree whole.
+        own `pm.Model` or `build(data) -> pm.Model`. For numbers, the default fits their mean.
     outcome : str, optional
         Which of the rollouts' named outcomes to fit.
     seed : int
@@ -83,6 +114,8 @@ def fit(
         The model's own quick sampler, or PyMC's.
     chains, draws : int
         `draws` is for each chain. By default there are 1,000 in all, and fewer past 256 MB.
+    tune, target_accept : optional
+        The warm-up steps of each chain, and the acceptance rate that NUTS aims for.
     jobs : int, optional
         How many questions to fit at once. By default a large tree uses every core, up to 8.
     log_likelihood, prior, posterior_predictive : bool
@@ -93,47 +126,80 @@ def fit(
     Returns
     -------
     DataTree
-        A plain ArviZ result. A tree of questions gives a tree with a fit for each.
+        A plain ArviZ result. A tree of questions gives a tree with a fit for each. A question
+        that can't be fitted is left out, with a warning.
 
     Examples
     --------
     >>> fpa.forks(fpa.fit(fpa.simulate(positions=20)[0]))
     """
     flags = (log_likelihood, prior, posterior_predictive)
-    request = Request(seed, level, sampler, chains, draws, *flags)
+    request = Request(seed, level, sampler, chains, draws, tune, target_accept, *flags)
     chosen, named = chosen_model(model, **options), questions(data)
 
     def ready(question: xr.Dataset) -> xr.Dataset:
-        return prepared(select_outcome(question, outcome))
+        question = select_outcome(question, outcome)
+        if isinstance(chosen, UsersModel) and chosen.written is not None:
+            return as_described(question, chosen.written.coords.get("outcome", ()))
+        return prepared(question)
 
     if None in named:
         return fit_prepared(ready(named[None]), chosen, request)
-    many = {str(name): each for name, each in named.items()}
+    if not (many := {str(name): each for name, each in named.items()}):
+        raise FpaError("this tree has no questions")
     if isinstance(chosen, UsersModel):
-        many = {name: ready(each) for name, each in many.items()}
-        graph = chosen.write(build_tree(many))
-        return fit_prepared(
-            next(iter(many.values())), replace(chosen, write=lambda _: graph), request
-        )
+        modelled = {name: ready(each) for name, each in many.items()}
+        if (graph := chosen.of_tree(modelled, seed)) is not None:
+            return _fit_together(modelled, graph, chosen.name, request)
     if jobs is None and len(many) < _WORTH_PROCESSES:
         jobs = 1
     fits, failures = map_questions(lambda _, q: fit_prepared(ready(q), chosen, request), many, jobs)
     for name, error in failures.items():
-        raise FpaError(printable(f"{name}: {error}")) from error
+        if not isinstance(error, FpaError):
+            raise error
+        if not fits:
+            raise FpaError(f"{name}: {error}") from error
+        warnings.warn(f"{name} is left out: {error}", FpaWarning, stacklevel=2)
     return build_tree({}).assign(fits)
 
 
 def fit_prepared(data: xr.Dataset, model: ModelChoice, request: Request) -> xr.DataTree:
-    model = chosen_model(model)
-    sampler = "nuts" if isinstance(model, UsersModel) else request.sampler
-    sampling = Sampling.plan(data, request.chains, request.draws, request.seed)
+    model, sampling = suited(chosen_model(model), data), request.sampling(data)
+    is_own = isinstance(model, UsersModel)
+    sampler = "nuts" if is_own else request.sampler
     groups = (model.sample_with_pymc if sampler == "nuts" else model.sample)(data, sampling)
-    wanted = (request.log_likelihood, request.posterior_predictive, request.prior)
-    if any(wanted):
-        groups |= model.predictive(data, groups, sampling, *wanted)
-    groups["diagnostics"] = run_checks(data, groups, sampling.rng(3))
-    record = {"sampler": sampler, "seed": request.seed, "level": request.level}
-    return assemble(data, groups, {"model": model_name(model), **record})
+    if any(request.wanted):
+        groups |= model.predictive(data, groups, sampling, *request.wanted)
+    record = {"model": model_name(model), "sampler": sampler, "level": request.level}
+    return assemble(data, groups, model, sampling, **record)
+
+
+def _fit_together(
+    named: dict[str, xr.Dataset], graph: "pm.Model", model: str, request: Request
+) -> xr.DataTree:
+    """The model's own groups, with a child for each question: its fit, or else its data."""
+    first = next(iter(named.values()))
+    sampling, record = (
+        request.sampling(first),
+        {"model": model, "sampler": "nuts", "level": request.level},
+    )
+    if taken := sorted(named.keys() & _GROUPS):
+        raise FpaError(f"a question is named {taken[0]!r}, like a group of the result; rename it")
+    groups = sample_graph(graph, sampling)
+    groups |= predictive_of(graph, groups, sampling, *request.wanted)
+    curve, dims = curve_variable(first)
+    if graph.named_vars_to_dims.get(curve) == dims:
+        joint = assemble(first, groups, None, sampling, **record)
+    else:
+        joint = xr.DataTree.from_dict({"/": root_of(sampling, **record), **groups})
+    curves = curves_by_question(graph, groups["posterior"], named)
+    # A table of only some of the questions would pass for one of all.
+    if len(curves) < len(named):
+        return joint.assign(
+            {q: xr.DataTree.from_dict(data_groups(data)) for q, data in named.items()}
+        )
+    own = {q: {"posterior": curves[q], "sample_stats": groups["sample_stats"]} for q in named}
+    return joint.assign({q: assemble(named[q], own[q], None, sampling, **record) for q in named})
 
 
 def to_pymc(
@@ -155,4 +221,5 @@ def to_pymc(
     --------
     >>> model = fpa.to_pymc(fpa.simulate(positions=20)[0], "pooled")
     """
-    return chosen_model(model, **options).graph(prepared(validate(data)), seed)
+    data = prepared(validate(data))
+    return suited(chosen_model(model, **options), data).graph(data, seed)

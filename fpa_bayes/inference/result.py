@@ -1,87 +1,65 @@
-"""The DataTree that `fit` returns: putting it together, and reading it."""
+"""Reading a fit, or a trace that the user sampled."""
 
-import json
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from fpa_bayes.data.building import storable
-from fpa_bayes.data.curve import counts_of
-from fpa_bayes.data.rollouts import rank_within, rollouts_of
-from fpa_bayes.data.schema import BRANCH_DIMS, FORMAT_VERSION, completed, is_mixture
+from fpa_bayes.data.schema import FORMAT_VERSION, completed, validate
 from fpa_bayes.errors import FpaError, require_fraction
-from fpa_bayes.models.sampling import CURVE_DIMS, DRAW_DIMS, Groups
-
-_LIBRARIES = ("fpa-bayes", "numpy", "numba", "xarray", "pymc", "arviz")
-_VERSIONS = json.dumps({library: version(library) for library in _LIBRARIES})
-_EXAMPLES_A_BRANCH = 3
-_EXAMPLE_CHARACTERS = 480
-_MOST_EXAMPLES = 3000
+from fpa_bayes.inference.assembling import assemble, curve_in
+from fpa_bayes.models.base import prepared
+from fpa_bayes.models.carrying import carried
+from fpa_bayes.models.sampling import Sampling
 
 
-def assemble(data: xr.Dataset, groups: Groups, attrs: dict[str, Any]) -> xr.DataTree:
-    """A model's groups with their labels, beside all that later steps need of the data."""
-    labelled = {name: _label(group, data) for name, group in (groups | _data_groups(data)).items()}
-    root = xr.Dataset(attrs={"format_version": FORMAT_VERSION, "versions": _VERSIONS, **attrs})
-    return xr.DataTree.from_dict({"/": root, **labelled})
+def as_fit(
+    trace: xr.DataTree, data: xr.Dataset | None = None, *, level: float = 0.9
+) -> xr.DataTree:
+    """Make a fit of a trace that you sampled yourself, with its checks.
 
+    Every function that reads a fit does this by itself where the model came from `.build` or called
+    `observe`. Call it where neither holds, or to save the trace with `save_fit`.
 
-def _label(group: xr.Dataset, data: xr.Dataset) -> xr.Dataset:
-    bare = [dim for dim in group.dims if dim not in group.coords]
-    coords = {dim: data[dim].variable for dim in bare if dim in data.coords}
-    coords |= {
-        dim: xr.Variable(dim, np.arange(group.sizes[dim])) for dim in DRAW_DIMS if dim in bare
+    Parameters
+    ----------
+    trace : DataTree
+        From `pm.sample`, with `outcome_prob` or, for numbers, `outcome_mean`.
+    data : Dataset, optional
+        The rollouts that the model describes.
+    level : float
+        The level of every interval later read from this fit.
+
+    Returns
+    -------
+    DataTree
+        A fit, with all of the trace's draws.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> data = fpa.simulate(positions=20)[0]
+    >>> trace = pm.sample(model=fpa.Raw().build(data))  # doctest: +SKIP
+    >>> fit = fpa.as_fit(trace, data)  # doctest: +SKIP
+    """
+    require_fit(trace)
+    require_fraction("level", level)
+    if (data := carried(trace) if data is None else data) is None:
+        raise FpaError("this trace does not hold its rollouts; use fpa.as_fit(trace, data)")
+    groups = {name: group.to_dataset() for name, group in trace.children.items()}
+    constant, posterior = groups.pop("constant_data", xr.Dataset()), groups["posterior"]
+    labels = {
+        name: constant[name] for name in ("branch_position", "branch_slot") if name in constant
     }
-    return group.assign_coords(coords)
+    groups["posterior"] = posterior.assign_coords(labels)
+    data = as_described(validate(data), posterior.coords.get("outcome", ()))
+    sampling = Sampling(posterior.sizes["chain"], posterior.sizes["draw"], 0)
+    return assemble(data, groups, None, sampling, model="custom", sampler="nuts", level=level)
 
 
-def _data_groups(data: xr.Dataset) -> Groups:
-    counts = counts_of(data)
-    counts = counts.astype(np.int64) if is_mixture(data) else counts
-    constant = data.drop_dims("rollout", errors="ignore").drop_vars("counts")
-    groups = {
-        "observed_data": xr.Dataset({"counts": counts, "branch_counts": data["counts"]}),
-        "constant_data": constant.drop_encoding(),
-    }
-    if "rollout_finish_reason" in data:
-        rollouts = rollouts_of(data)
-        cut_off = rollouts.take(rollouts.extras["finish_reason"] == "length")
-        groups["constant_data"]["cut_off"] = (
-            BRANCH_DIMS,
-            cut_off.counts(data["counts"].shape).sum(-1),
-        )
-    if "rollout_text" in data:
-        groups["examples"] = _examples(data)
-    return groups
-
-
-def _examples(data: xr.Dataset) -> xr.Dataset:
-    """A few rollouts of each branch, of different outcomes where it has them."""
-    rollouts = rollouts_of(data)
-    _, branches, outcomes = data["counts"].shape
-    branch = rollouts.row * branches + rollouts.slot
-    order = np.argsort(rank_within(branch * outcomes + rollouts.outcome), kind="stable")
-    rank = rank_within(branch[order])
-    # Where there are too many, positions with a choice of token keep theirs.
-    has_choice = (data["is_branch"].sum("branch") > 1).to_numpy()[rollouts.row[order]]
-    wanted = np.lexsort((rank, ~has_choice))
-    chosen = rollouts.take(
-        np.sort(order[wanted[rank[wanted] < _EXAMPLES_A_BRANCH][:_MOST_EXAMPLES]])
-    )
-    columns = {
-        "example_position": data["position"].to_numpy()[chosen.row],
-        "example_branch": chosen.slot,
-        "example_outcome": data["outcome"].to_numpy()[chosen.outcome].astype(str),
-        "example_text": np.array([_shortened(text) for text in chosen.extras["text"]], str),
-    }
-    return xr.Dataset({name: ("example", values) for name, values in columns.items()})
-
-
-def _shortened(text: str) -> str:
-    half = _EXAMPLE_CHARACTERS // 2
-    return storable(text if len(text) <= 2 * half else f"{text[:half]} […] {text[-half:]}")
+def as_described(data: xr.Dataset, outcomes: Any) -> xr.Dataset:
+    """The data of a model that is already written, which may have kept the outcomes ungrouped."""
+    return data if np.array_equal(outcomes, data["outcome"]) else prepared(data)
 
 
 def require_fit(fit: xr.DataTree) -> None:
@@ -90,35 +68,41 @@ def require_fit(fit: xr.DataTree) -> None:
 
 
 def one_fit(fit: xr.DataTree) -> xr.DataTree:
+    """`fit` itself, or the fit that a trace makes."""
     require_fit(fit)
-    return fit
+    if "diagnostics" in fit.children:
+        return fit
+    if names := _fitted_questions(fit):
+        raise FpaError(f"expected one question's fit, but got a tree of {', '.join(names[:5])}")
+    return as_fit(fit)
 
 
 def fits_of(tree: xr.DataTree) -> dict[str | None, xr.DataTree]:
     """The fits in a tree by question, or a lone fit under None."""
-    children = tree.children if isinstance(tree, xr.DataTree) else {}
-    fits = {name: child for name, child in children.items() if "posterior" in child.children}
-    return {name: one_fit(fit) for name, fit in (fits.items() or [(None, tree)])}
+    names = _fitted_questions(tree) if isinstance(tree, xr.DataTree) else []
+    return {name: one_fit(tree.children[name]) for name in names} or {None: one_fit(tree)}
+
+
+def _fitted_questions(tree: xr.DataTree) -> list[str]:
+    return [name for name, child in tree.children.items() if "posterior" in child.children]
 
 
 def data_of(fit: xr.DataTree) -> xr.Dataset:
     """The data that were fitted, without the table of single rollouts."""
-    require_fit(fit)
+    fit = one_fit(fit)
     data = fit["constant_data"].to_dataset().assign(counts=fit["observed_data"]["branch_counts"])
     return data if data.attrs.get("format_version") == FORMAT_VERSION else completed(data)
 
 
 def curve_draws(fit: xr.DataTree) -> np.ndarray:
-    """Draws of the curve from all chains: (draw, position, outcome)."""
-    require_fit(fit)
-    draws = fit["posterior"]["outcome_prob"].transpose(*CURVE_DIMS).to_numpy()
+    """Draws of the curve from all chains: (draw, position, outcome). A number is one outcome."""
+    draws = curve_in(one_fit(fit)["posterior"].to_dataset())
     return draws.reshape(-1, *draws.shape[2:])
 
 
 def level_of(fit: xr.DataTree, level: float | None) -> float:
     """The interval level asked for, or else the fit's own."""
-    require_fit(fit)
-    level = float(fit.attrs["level"] if level is None else level)
+    level = float(one_fit(fit).attrs["level"] if level is None else level)
     require_fraction("level", level)
     return level
 

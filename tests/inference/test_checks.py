@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+import xarray as xr
 
 import fpa_bayes as fpa
-from fpa_bayes.inference.checks.of_fit import fit_checks
 
 
 def verdicts(data, model="branching", **options):
@@ -14,6 +14,7 @@ def data():
     return fpa.simulate(positions=200, samples=20)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::fpa_bayes.FpaWarning")
 @pytest.mark.parametrize("design", ["mixture", "per-branch"])
 def test_sound_data_pass_everything(design):
@@ -37,8 +38,12 @@ def test_tuning_at_the_edge_of_its_grid(data):
 def test_chains_that_disagree_fail(data):
     posterior = fpa.fit(data)["posterior"].to_dataset()
     posterior["outcome_prob"][0] = 0.9 * posterior["outcome_prob"][0] + 0.1 / 3
-    convergence = next(fit_checks(data, {"posterior": posterior}, np.random.default_rng(0)))
-    assert convergence.verdict == "fail"
+    with pytest.warns(fpa.FpaWarning, match="failed check, convergence"):
+        fpa.as_fit(xr.DataTree.from_dict({"posterior": posterior}), data)
+
+
+def test_a_lone_chain_is_compared_with_itself(data):
+    assert verdicts(data, chains=1).loc["convergence", "figure"] == pytest.approx(1, abs=0.05)
 
 
 def test_compare_ranks_models_on_held_out_rollouts(data):

@@ -18,6 +18,7 @@ pytestmark = pytest.mark.filterwarnings(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
 @settings(max_examples=15)
 @given(
@@ -46,6 +47,7 @@ def test_any_question_gives_a_whole_result(model, gaps, outcomes, samples, desig
     assert fpa.settled(fit).outcome in data["outcome"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
 def test_the_result_is_plain_arviz_and_follows_the_seed(model, tmp_path):
     data = fpa.simulate(positions=6)[0]
@@ -133,7 +135,11 @@ def test_a_fit_of_format_version_1_opens(root):
         ({"model": "pooled", "cost": "l1"}, "unknown cost"),
         ({"level": 90}, "level is 90"),
         ({"seed": -1}, "seed is -1"),
-        ({"model": lambda data: None}, "must return a pm.Model"),
+        ({"prior": {"step": 1}}, "prior must be True or False, not a dict; to change a prior"),
+        ({"tune": -1}, "tune is -1"),
+        ({"target_accept": 90}, "target_accept is 90"),
+        ({"model": fpa.Numeric()}, "these outcomes are labels"),
+        ({"model": "raw", "outcome": "length"}, "these outcomes are numbers"),
     ],
 )
 def test_wrong_arguments_are_named(wrong, message):
@@ -175,3 +181,19 @@ def test_data_are_validated_once(monkeypatch):
     fpa.fit(data)
     fpa.compare(data, folds=2)
     assert len(calls) == 2
+
+
+def test_one_empty_question_costs_a_tree_nothing():
+    data = fpa.simulate(positions=5)[0]
+    with pytest.warns(fpa.FpaWarning, match="none is left out: there are no rollouts"):
+        fits = fpa.fit(build_tree({"some": data, "none": fpa.left_out(data, data)}), "raw")
+    assert list(fits.children) == ["some"]
+
+
+def test_more_text_is_kept_around_the_largest_steps():
+    data = fpa.simulate(positions=300, forks=[150], jump=0.6)[0]
+    text = np.full(data.sizes["rollout"], "x" * 2000, object)
+    examples = fpa.fit(data.assign(rollout_text=("rollout", text)), "pooled")["examples"]
+    lengths = examples["example_text"].str.len().groupby(examples["example_position"])
+    assert (lengths.count().sel(example_position=[150, 151]) == 20).all()
+    assert set(lengths.max().values) == {485, 1505}

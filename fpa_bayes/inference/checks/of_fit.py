@@ -5,20 +5,36 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
+from fpa_bayes.data.curve import counts_of, mean_of
+from fpa_bayes.data.named_outcomes import VALUE, is_numeric
 from fpa_bayes.inference.checks.record import Check, judge
+from fpa_bayes.models.base import Model
+from fpa_bayes.models.numeric.values import Values
 from fpa_bayes.models.observations import Observations
 from fpa_bayes.models.predictive import replicate
-from fpa_bayes.models.sampling import Groups
+from fpa_bayes.models.sampling import Groups, Sampling
 
 _REPLICATES = 39
 # ArviZ takes a millisecond for each position, so all of them would take as long as the fit.
 _POSITIONS_WATCHED = 32
 
 
-def fit_checks(data: xr.Dataset, groups: Groups, rng: np.random.Generator) -> Iterator[Check]:
-    curve = groups["posterior"]["outcome_prob"].to_numpy()
+def fit_checks(
+    data: xr.Dataset, groups: Groups, curve: np.ndarray, model: Model | None, sampling: Sampling
+) -> Iterator[Check]:
+    """`curve` is (chain, draw, position, outcome). Without a model, rollouts follow the curve."""
     yield _convergence(groups, curve)
-    yield _predictive_fit(Observations.of(data), curve.reshape(-1, *curve.shape[2:]), rng)
+    picked = np.linspace(0, curve.shape[1] - 1, -(-_REPLICATES // len(curve))).astype(int)
+    if is_numeric(data):
+        yield _predictive_fit(_stray_means(data, curve[..., 0]))
+    else:
+        seen = Observations.of(data)
+        if model is None:
+            counts = replicate(seen, curve[:, picked], sampling.rng(3))
+        else:
+            draws = groups["posterior"].isel(draw=picked)
+            counts = model.replicate(data, draws, sampling)["counts"].to_numpy()
+        yield _predictive_fit(_stray_counts(seen, curve.mean((0, 1)), counts))
     if "tuning" in groups:
         yield _tuning_edge(groups["tuning"])
 
@@ -26,7 +42,7 @@ def fit_checks(data: xr.Dataset, groups: Groups, rng: np.random.Generator) -> It
 def _convergence(groups: Groups, curve: np.ndarray) -> Check:
     """R-hat and ESS at evenly spaced positions, of the outcome whose draws vary most there."""
     spread = np.ptp(curve[:, :: max(curve.shape[1] // 16, 1)], axis=(0, 1))
-    rows = np.flatnonzero(spread.max(1) > 1e-6)
+    rows = np.flatnonzero(spread.max(1) > 1e-6 * min(spread.max(), 1))
     if groups["posterior"].attrs.get("independent_draws") or not len(rows):
         return Check(
             "convergence", "pass", np.nan, "The draws are exact, with nothing to converge."
@@ -54,19 +70,32 @@ def _convergence(groups: Groups, curve: np.ndarray) -> Check:
     )
 
 
-def _predictive_fit(seen: Observations, curve: np.ndarray, rng: np.random.Generator) -> Check:
-    """The share of positions whose counts lie further from the curve than 95% of replicates do."""
-    picked = np.linspace(0, len(curve) - 1, _REPLICATES).astype(int)
-    expected = np.sqrt(seen.counts.sum(1, keepdims=True) * curve.mean(0))
+def _stray_counts(seen: Observations, mean: np.ndarray, replicates: np.ndarray) -> np.ndarray:
+    """Whether each sampled position lies further from the curve than 95% of replicates do."""
+    expected = np.sqrt(seen.counts.sum(1, keepdims=True) * mean)
 
     def distance(counts: np.ndarray) -> np.ndarray:
-        return ((np.sqrt(counts) - expected) ** 2).sum(-1)[..., seen.sampled]
+        return ((np.sqrt(counts) - expected) ** 2).sum(-1)[seen.sampled]
 
-    observed, as_far = distance(seen.counts) - 1e-9, np.zeros(len(seen.sampled))
-    for draw in picked:
-        as_far += distance(replicate(seen, curve[draw], rng)) >= observed
-    share = ((as_far + 1) / (_REPLICATES + 1) <= 0.05).mean()
-    error = np.sqrt(0.05 * 0.95 / len(seen.sampled))
+    observed, flat = distance(seen.counts) - 1e-9, replicates.reshape(-1, *mean.shape)
+    as_far = sum(distance(counts) >= observed for counts in flat[:_REPLICATES])
+    return np.asarray((as_far + 1) / (_REPLICATES + 1) <= 0.05)
+
+
+def _stray_means(data: xr.Dataset, curve: np.ndarray) -> np.ndarray:
+    """Whether each sampled position's plain mean lies outside its 95% predictive range."""
+    # With its branches taken together, a position's scatter includes that between them.
+    values = Values.of(data.assign_attrs(has_branch_probs=0))
+    rollouts = counts_of(data).sel(outcome=VALUE).to_numpy()
+    rows = np.flatnonzero(rollouts)
+    own = values.squares[rows, values.base_slot[rows]] / np.maximum(rollouts[rows] - 1, 1)
+    noise = values.spread**2 * np.maximum(values.local_variance[rows], own) / rollouts[rows]
+    error = mean_of(data).to_numpy()[rows] - curve.mean((0, 1))[rows]
+    return np.abs(error) > 1.96 * np.sqrt(noise + curve.var((0, 1))[rows])
+
+
+def _predictive_fit(is_stray: np.ndarray) -> Check:
+    share, error = is_stray.mean(), np.sqrt(0.05 * 0.95 / len(is_stray))
     return judge(
         "predictive fit",
         share,

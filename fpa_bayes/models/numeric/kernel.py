@@ -17,7 +17,7 @@ class Chain(NamedTuple):
     first_step: np.ndarray  # (node + 1)
     base_precision: np.ndarray  # (node): of the base branch's observed mean
     base_mean: np.ndarray  # (node)
-    drift_weight: np.ndarray  # (node, drift): what each drift adds on the way to the node before
+    share: np.ndarray  # (node): of the whole path, between it and the node before
     prob: np.ndarray  # (step): its weight in the node before
     precision: np.ndarray  # (step): of its branch's observed mean, or 0
     mean: np.ndarray  # (step)
@@ -41,7 +41,7 @@ def _with_step(sums: _Sums, chain: Chain, step: int, variance: float) -> _Sums:
 @njit(cache=True, inline="always")
 def _node(chain: Chain, t: int, variances: np.ndarray, drift: float, skip: int) -> _Sums:
     w, y = chain.base_precision[t], chain.base_mean[t]
-    sums = (w, w * y, w * y * y, 1.0, 1.0, drift, 0.0)
+    sums = (w, w * y, w * y * y, 1.0, 1.0, -drift * chain.share[t], 0.0)
     for step in range(chain.first_step[t], chain.first_step[t + 1]):
         if step != skip:
             sums = _with_step(sums, chain, step, variances[step])
@@ -58,22 +58,22 @@ def _filtered(sums: _Sums, mean: float, variance: float) -> tuple[float, float, 
 
 
 @njit(cache=True)
-def log_evidence(chain: Chain, variances: np.ndarray, drifts: np.ndarray) -> float:
+def log_evidence(chain: Chain, variances: np.ndarray, drift: float) -> float:
     """The log-likelihood with the path integrated out, up to a constant."""
     mean, variance, total = 0.0, END_VARIANCE, 0.0
-    for t in range(len(drifts) - 1, -1, -1):
-        sums = _node(chain, t, variances, drifts[t], -1)
+    for t in range(len(chain.share) - 1, -1, -1):
+        sums = _node(chain, t, variances, drift, -1)
         mean, variance, square, det = _filtered(sums, mean, variance)
         total -= (square + np.log(det)) / 2
     return total
 
 
 @njit(cache=True)
-def _messages(chain: Chain, variances: np.ndarray, drifts: np.ndarray) -> np.ndarray:
+def _messages(chain: Chain, variances: np.ndarray, drift: float) -> np.ndarray:
     """Row t: what the nodes before t say of x_{t−1}, as a precision and it times a mean."""
-    told = np.zeros((len(drifts) + 1, 2))
-    for t in range(len(drifts)):
-        weight, first, _, _, a, b, q = _node(chain, t, variances, drifts[t], -1)
+    told = np.zeros((len(chain.share) + 1, 2))
+    for t in range(len(chain.share)):
+        weight, first, _, _, a, b, q = _node(chain, t, variances, drift, -1)
         precision, shifted = told[t, 0] / (1 + q * told[t, 0]), told[t, 1] / (1 + q * told[t, 0])
         told[t + 1, 0] = weight + a * a * precision
         told[t + 1, 1] = first + a * (shifted - precision * b)
@@ -86,17 +86,17 @@ def draw_classes(
     classes: np.ndarray,
     choices: np.ndarray,
     prior: np.ndarray,
-    drifts: np.ndarray,
+    drift: float,
     rng: np.random.Generator,
-) -> np.ndarray:
-    """Redraw `classes` in place, and give their variances. The tables are (step, class)."""
+) -> None:
+    """Redraw `classes` in place. The variances `choices` and the `prior` are (step, class)."""
     variances = np.array([choices[step, classes[step]] for step in range(len(classes))])
-    told, mean, variance = _messages(chain, variances, drifts), 0.0, END_VARIANCE
+    told, mean, variance = _messages(chain, variances, drift), 0.0, END_VARIANCE
     squares, odds = np.empty(choices.shape[1]), np.empty(choices.shape[1])
-    for t in range(len(drifts) - 1, -1, -1):
+    for t in range(len(chain.share) - 1, -1, -1):
         precision, shifted = told[t, 0], told[t, 1]
         for step in range(chain.first_step[t], chain.first_step[t + 1]):
-            others = _node(chain, t, variances, drifts[t], step)
+            others = _node(chain, t, variances, drift, step)
             for c in range(len(odds)):
                 sums = _with_step(others, chain, step, choices[step, c])
                 before, doubt, square, det = _filtered(sums, mean, variance)
@@ -109,22 +109,21 @@ def draw_classes(
                 odds[c] = total
             classes[step] = np.searchsorted(odds, total * rng.random())
             variances[step] = choices[step, classes[step]]
-        mean, variance, _, _ = _filtered(_node(chain, t, variances, drifts[t], -1), mean, variance)
-    return variances
+        mean, variance, _, _ = _filtered(_node(chain, t, variances, drift, -1), mean, variance)
 
 
 @njit(cache=True)
 def draw_path(
-    chain: Chain, variances: np.ndarray, drifts: np.ndarray, rng: np.random.Generator
+    chain: Chain, variances: np.ndarray, drift: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Every node, and every step, given the steps' variances."""
-    told = _messages(chain, variances, drifts)
-    nodes, steps = np.empty(len(drifts)), np.empty(len(variances))
+    told = _messages(chain, variances, drift)
+    nodes, steps = np.empty(len(chain.share)), np.empty(len(variances))
     doubts = variances / (1 + variances * chain.precision)
     precision = told[-1, 0] + 1 / END_VARIANCE
     value = rng.normal(told[-1, 1] / precision, precision**-0.5)
-    for t in range(len(drifts) - 1, -1, -1):
-        nodes[t], before, noise = value, value + drifts[t], 0.0
+    for t in range(len(chain.share) - 1, -1, -1):
+        nodes[t], before, noise = value, value - drift * chain.share[t], 0.0
         own = range(chain.first_step[t], chain.first_step[t + 1])
         for s in own:
             steps[s] = rng.normal(

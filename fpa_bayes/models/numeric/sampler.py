@@ -1,42 +1,61 @@
 """The quick sampler: each unknown is drawn with the path integrated out, and then the path."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
-from scipy.stats import norm
 
-from fpa_bayes.models.numeric import steps as prior
-from fpa_bayes.models.numeric.kernel import draw_classes, draw_path, log_evidence
-from fpa_bayes.models.numeric.steps import KINDS, Steps
+from fpa_bayes.models.numeric.kernel import Chain, draw_classes, draw_path, log_evidence
+from fpa_bayes.models.numeric.steps import (
+    DRIFT_SD,
+    IS_JUMP,
+    JUMP_RATE,
+    KINDS,
+    LOG_SCALE_MEAN,
+    LOG_SCALE_SD,
+    Steps,
+)
 
 
-def sweeps(steps: Steps, rng: np.random.Generator) -> Iterator[dict[str, np.ndarray]]:
+def sweeps(steps: Steps, rng: np.random.Generator) -> Iterator[dict[str, Any]]:
     """One chain's draws, without end, in the standardised unit of `steps.values`."""
     chain, classes = steps.chain, np.ones(len(steps.row), np.int64)
-    log_scale = rng.normal(prior.LOG_SCALE_MEAN, prior.LOG_SCALE_SD / 2)
-    rate, drift = rng.beta(*prior.JUMP_RATE, len(KINDS)), np.zeros(prior.PARTS)
-    every, chances = np.arange(len(classes)), np.bincount(steps.kind, steps.can_jump, len(KINDS))
+    log_scale = rng.normal(LOG_SCALE_MEAN, LOG_SCALE_SD / 2)
+    rate, drift = rng.beta(*JUMP_RATE, len(KINDS)), 0.0
+    chances = np.bincount(steps.kind, steps.can_jump, len(KINDS))
     while True:
-        drifts = chain.drift_weight @ drift
         tables = steps.variances(np.exp(log_scale)), steps.class_weights(rate)
-        variances = draw_classes(chain, classes, *tables, drifts, rng)
-        is_ordinary = classes < len(prior.ORDINARY)
-        jumps = np.bincount(steps.kind, ~is_ordinary, len(KINDS))
-        rate = rng.beta(prior.JUMP_RATE[0] + jumps, prior.JUMP_RATE[1] + chances - jumps)
+        draw_classes(chain, classes, *tables, drift, rng)
+        jumps = np.bincount(steps.kind, IS_JUMP[classes], len(KINDS))
+        rate = rng.beta(JUMP_RATE[0] + jumps, JUMP_RATE[1] + chances - jumps)
+        log_scale, variances = _draw_scales(steps, classes, log_scale, drift, rng)
+        drift = _draw_drift(chain, variances, rng)
+        nodes, moves = draw_path(chain, variances, drift, rng)
+        drawn = {"step_scale": np.exp(log_scale), "jump_rate": rate, "drift": drift}
+        yield drawn | {"nodes": nodes, "step": moves}
 
-        level = log_evidence(chain, variances, drifts)
-        for kind in 2 * list(range(len(KINDS))):
-            move, off = rng.normal(0, 1.5), log_scale[kind] - prior.LOG_SCALE_MEAN[kind]
-            tried = np.where(is_ordinary & (steps.kind == kind) & ~steps.is_forced, np.exp(move) * variances, variances)
-            evidence = log_evidence(chain, tried, drifts)
-            if evidence - level + (off**2 - (off + move) ** 2) / (2 * prior.LOG_SCALE_SD**2) > -rng.exponential():
-                log_scale[kind] += move
-                variances, level = tried, evidence
-        for j in range(prior.PARTS):
-            up, down = (log_evidence(chain, variances, drifts + s * chain.drift_weight[:, j]) for s in (1, -1))
-            level = log_evidence(chain, variances, drifts)
-            precision = 2 * level - up - down + prior.DRIFT_SD**-2
-            drift[j] += rng.normal(((up - down) / 2 - drift[j] / prior.DRIFT_SD**2) / precision, precision**-0.5)
-            drifts = chain.drift_weight @ drift
-        nodes, moves = draw_path(chain, variances, drifts, rng)
-        yield {"nodes": nodes, "steps": moves, "step_scale": np.exp(log_scale), "jump_rate": rate, "drift": drift.copy()}
+
+def _draw_scales(
+    steps: Steps, classes: np.ndarray, log_scale: np.ndarray, drift: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Metropolis moves, with the variances of the steps that follow from them."""
+    scaled, fixed = (each[np.arange(len(classes)), classes] for each in (steps.scaled, steps.fixed))
+
+    def judged(value: np.ndarray) -> tuple[np.ndarray, float]:
+        variances = np.exp(value)[steps.kind] * scaled + fixed
+        surprise = (((value - LOG_SCALE_MEAN) / LOG_SCALE_SD) ** 2).sum() / 2
+        return variances, log_evidence(steps.chain, variances, drift) - surprise
+
+    variances, density = judged(log_scale)
+    for direction in np.tile(np.eye(len(KINDS)), (2, 1)):
+        tried = log_scale + direction * rng.normal(0, LOG_SCALE_SD)
+        if (new := judged(tried))[1] - density > -rng.exponential():
+            log_scale, (variances, density) = tried, new
+    return log_scale, variances
+
+
+def _draw_drift(chain: Chain, variances: np.ndarray, rng: np.random.Generator) -> float:
+    """The evidence is Gaussian in the drift, so three of its values give all of it."""
+    down, level, up = (log_evidence(chain, variances, drift) for drift in (-1.0, 0.0, 1.0))
+    precision = 2 * level - up - down + DRIFT_SD**-2
+    return rng.normal((up - down) / 2 / precision, precision**-0.5)

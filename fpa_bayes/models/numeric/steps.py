@@ -1,4 +1,4 @@
-"""A question with a numeric outcome as nodes and steps, and the prior of those steps."""
+"""A question with a numeric outcome as nodes and steps, and the classes of those steps."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,83 +7,85 @@ import numpy as np
 import xarray as xr
 
 from fpa_bayes.data.response import token_positions
-from fpa_bayes.data.schema import base_slots, branch_weights, has_branch_probs
+from fpa_bayes.data.schema import branch_weights, has_branch_probs
 from fpa_bayes.models.numeric.kernel import Chain
 from fpa_bayes.models.numeric.values import Values
 
 KINDS = ("branch", "free")
-# An ordinary step's variance, over the local variance of a rollout and its kind's scale.
-ORDINARY, ORDINARY_WEIGHTS = np.array([0.1, 1, 8]), np.array([0.55, 0.35, 0.1])
-# A jump's variance, over the variance of all values.
-JUMPS, JUMP_WEIGHTS = np.array([0.2, 4]), np.array([0.7, 0.3])
-LOG_SCALE_MEAN, LOG_SCALE_SD = np.log([0.03, 0.0003]), 1.5
+LOG_SCALE_MEAN, LOG_SCALE_SD = np.log([0.06, 0.001]), 1.5
 JUMP_RATE = (1.0, 60.0)
 DRIFT_SD = 2.0
+# The first three classes are ordinary. Their variances multiply the local variance of a rollout
+# and the kind's scale. The last two are jumps, and multiply the variance of all values.
+IS_JUMP = np.array([False, False, False, True, True])
+_VARIANCES, _WEIGHTS = np.array([0.1, 1, 8, 0.2, 4]), np.array([0.55, 0.35, 0.1, 0.7, 0.3])
 _FORCED_VARIANCE = 9.0
-_CERTAIN_WEIGHT = 0.3
-PARTS = 1
+# Where no token is skipped the mean still creeps, as when a token limit cuts off fewer rollouts.
+_LEAST_SKIPPED = 0.1
+_LEAST_REST = 0.02
 
 
 @dataclass(frozen=True)
 class Steps:
-    """A position has a step for each other branch, for its unkept tokens, and from the one before."""
+    """A position has a step for each other branch, one for its unkept tokens, and a free one."""
 
     values: Values
     chain: Chain
-    base_slot: np.ndarray  # (position)
     row: np.ndarray  # (step)
-    slot: np.ndarray  # (step): past the last branch where it is none
+    slot: np.ndarray  # (step): past the last branch where it has none
     weight: np.ndarray  # (step): p̃
     kind: np.ndarray  # (step): an index of KINDS
-    unit: np.ndarray  # (step): the variance that its ordinary classes multiply
-    is_forced: np.ndarray  # (step)
     can_jump: np.ndarray  # (step)
+    scaled: np.ndarray  # (step, class): the variance that its kind's scale multiplies
+    fixed: np.ndarray  # (step, class): the variance that it does not
 
     @classmethod
     def of(cls, data: xr.Dataset) -> "Steps":
         values, weight, forced = Values.of(data), branch_weights(data), data["is_forced"].to_numpy()
-        rows, gap = np.arange(len(weight)), np.diff(token_positions(data))
-        base_slot = values.base_slot
+        rows, width = np.arange(len(weight)), weight.shape[1]
+        skipped = np.append(0, np.diff(token_positions(data)) - has_branch_probs(data))
         if has_branch_probs(data):
-            skipped = gap - 1
             kept = np.minimum(np.where(weight > 0, data["branch_prob"], 0).sum(1), 1)
         else:
-            skipped, kept = gap, np.ones(len(rows))
-            weight = np.zeros_like(weight)
-        is_other = ((weight > 0) | forced) & (np.arange(weight.shape[1]) != base_slot[:, None])
-        row, slot = np.nonzero(np.column_stack([is_other, kept < 0.98, rows > 0]))
-        is_free = slot == weight.shape[1] + 1
+            kept, weight = np.ones(len(rows)), np.zeros_like(weight)
+        is_other = ((weight > 0) | forced) & (np.arange(width) != values.base_slot[:, None])
+        row, slot = np.nonzero(np.column_stack([is_other, 1 - kept > _LEAST_REST, rows > 0]))
 
         def of_steps(by_branch: np.ndarray) -> np.ndarray:
             return np.pad(by_branch, [(0, 0), (0, 2)])[row, slot]
 
-        local = values.local_variance
-        prob = np.column_stack([weight * kept[:, None], 1 - kept, np.ones(len(rows))])[row, slot]
-        along = np.diff(data["position"].to_numpy().astype(float), prepend=data["position"].values[0])
-        where = along.cumsum() / max(along.sum(), 1)
-        knots = np.linspace(0, 1, PARTS)
-        basis = np.column_stack([np.interp(where, knots, e) for e in np.eye(PARTS)])
+        precision, gaps = values.rollouts / values.variance, np.diff(data["position"].to_numpy())
         chain = Chain(
             np.searchsorted(row, np.arange(len(rows) + 1)),
-            values.rollouts[rows, base_slot] / local,
-            values.mean[rows, base_slot],
-            basis * (along / max(along.sum(), 1))[:, None],
-            prob,
-            of_steps(values.rollouts / values.variance),
+            precision[rows, values.base_slot],
+            values.mean[rows, values.base_slot],
+            np.append(0, gaps / max(gaps.sum(), 1)),
+            np.column_stack([weight * kept[:, None], 1 - kept, np.ones(len(rows))])[row, slot],
+            of_steps(precision),
             of_steps(values.mean),
         )
-        unit = np.where(is_free, local[row - 1] * np.append(0, np.maximum(skipped, _CERTAIN_WEIGHT))[row], local[row])
-        can_jump = ~is_free | (np.append(0, skipped)[row] > 0)
-        return cls(values, chain, base_slot, row, slot, of_steps(weight), is_free.astype(int), unit, of_steps(forced), can_jump)
+        is_free, is_forced = slot == width + 1, of_steps(forced)
+        tokens = np.where(is_free, np.maximum(skipped[row], _LEAST_SKIPPED), ~is_forced)
+        scaled = np.outer(values.local_variance[row - is_free] * tokens, _VARIANCES * ~IS_JUMP)
+        fixed = np.where(is_forced[:, None], _FORCED_VARIANCE, _VARIANCES * IS_JUMP)
+        can_jump = ~is_free | (skipped[row] > 0)
+        kind = is_free.astype(int)
+        return cls(values, chain, row, slot, of_steps(weight), kind, can_jump, scaled, fixed)
 
     def variances(self, scale: Any) -> Any:
-        """(step, class), for arrays or tensors. A forced branch is free to lead anywhere."""
-        ordinary = np.outer(self.unit * ~self.is_forced, np.append(ORDINARY, 0 * JUMPS))
-        fixed = np.where(self.is_forced[:, None], _FORCED_VARIANCE, np.append(0 * ORDINARY, JUMPS))
-        return scale[self.kind][:, None] * ordinary + fixed
+        """(step, class), for arrays or tensors."""
+        return scale[self.kind][:, None] * self.scaled + self.fixed
 
     def class_weights(self, jump_rate: Any) -> Any:
         """(step, class), for arrays or tensors."""
         rate = (jump_rate[self.kind] * self.can_jump)[:, None]
-        ordinary, jumps = np.append(ORDINARY_WEIGHTS, 0 * JUMPS), np.append(0 * ORDINARY, JUMP_WEIGHTS)
-        return (1 - rate) * ordinary + rate * jumps
+        return rate * (_WEIGHTS * IS_JUMP) + (1 - rate) * (_WEIGHTS * ~IS_JUMP)
+
+    def branches(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The row, slot and step of each branch that has a rival. A base branch's step is −1."""
+        step = np.flatnonzero(self.slot < self.values.mean.shape[1])
+        rows = np.unique(self.row[step])
+        row = np.append(rows, self.row[step])
+        slot = np.append(self.values.base_slot[rows], self.slot[step])
+        order = np.argsort(row, kind="stable")
+        return row[order], slot[order], np.append(np.full(len(rows), -1), step)[order]

@@ -1,22 +1,26 @@
 """A numeric outcome by branch, and how much single rollouts scatter along the path."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import xarray as xr
 from scipy.ndimage import gaussian_filter1d, median_filter
 
+from fpa_bayes.data.named_outcomes import outcome_info
 from fpa_bayes.data.rollouts import rollouts_of
 from fpa_bayes.data.schema import base_slots, branch_weights, has_branch_probs
 from fpa_bayes.errors import FpaError
 
 # Degrees of freedom on each side of a local variance, for Gaussian values; more for heavy tails.
-_REACH = 10.0
+_REACH = 20.0
 # How many rollouts the local variance counts for, beside those of an alternative itself.
 _TRUST = 5.0
 # No stretch is taken to be free of noise: its variance is at least this share of the whole.
 _LEAST_VARIANCE = 1e-4
 _OUTLIER = 3.0  # standard deviations
+# With this many values, no mean lies beyond the least or the greatest of them.
+_ENOUGH_FOR_BOUNDS = 50
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class Values:
 
     centre: float
     spread: float
+    bounds: tuple[float, float]  # of the mean, in the outcome's own unit
     base_slot: np.ndarray  # (position)
     rollouts: np.ndarray  # (position, branch): those that have a number
     mean: np.ndarray  # (position, branch)
@@ -39,14 +44,20 @@ class Values:
         table = table.take(np.lexsort((table.slot, table.row)))
         row, slot, value = table.row, table.slot, table.extras["value"]
         counted = in_curve[row, slot]
-        if not counted.any():
-            raise FpaError("no rollout has a number, so there is nothing to fit")
+        if counted.sum() < 2:
+            raise FpaError("fewer than two rollouts have a number, so there is nothing to fit")
         base_slot = base_slots(data)
         if not has_branch_probs(data):
             slot = np.where(counted, base_slot[row], slot)
+        low, high = outcome_info(data).bounds
         centre, spread = value[counted].mean(), value[counted].std()
-        # Where all values agree, the curve is that value to within a hair.
-        spread = spread if spread > 1e-9 * abs(centre) else 1e-6 * (abs(centre) or 1)
+        if not np.ptp(value[counted]):
+            # All agree. On a known scale, the next rollout might still lie at its far end.
+            far = None if low is None or high is None else max(high - centre, centre - low)
+            spread = far / np.sqrt(counted.sum()) if far else 1e-6 * (abs(centre) or 1)
+        elif len(value) >= _ENOUGH_FOR_BOUNDS:
+            low, high = value.min() if low is None else low, value.max() if high is None else high
+        bounds = (-np.inf if low is None else low, np.inf if high is None else high)
         value = (value - centre) / spread
         local, reach = _local_variance(row[counted], slot[counted], value[counted], len(in_curve))
         is_base = slot == base_slot[row]
@@ -59,40 +70,51 @@ class Values:
         rollouts = summed(None)
         mean = summed(value) / np.maximum(rollouts, 1)
         squares = summed((value - mean[row, slot]) ** 2)
-        return cls(float(centre), float(spread), base_slot, rollouts, mean, squares, local)
+        return cls(float(centre), float(spread), bounds, base_slot, rollouts, mean, squares, local)
+
+    def in_unit(self, standardised: Any) -> Any:
+        """For arrays or tensors."""
+        return (self.centre + self.spread * standardised).clip(*self.bounds)
 
     @property
     def variance(self) -> np.ndarray:
-        """(position, branch): of one rollout, leaning towards the branch's own as it has more."""
+        """(position, branch): of one rollout. An alternative's leans towards its own scatter."""
         freedom = np.maximum(self.rollouts - 1, 0)
-        return (_TRUST * self.local_variance[:, None] + self.squares) / (_TRUST + freedom)
+        variance = (_TRUST * self.local_variance[:, None] + self.squares) / (_TRUST + freedom)
+        # Weighting the base branches by their own scatter would pull a skewed mean to its mode.
+        variance[np.arange(len(variance)), self.base_slot] = self.local_variance
+        return variance
 
 
-def _local_variance(row: np.ndarray, slot: np.ndarray, value: np.ndarray, rows: int) -> tuple[np.ndarray, float]:
+def _local_variance(
+    row: np.ndarray, slot: np.ndarray, value: np.ndarray, rows: int
+) -> tuple[np.ndarray, float]:
     """A moving average of squared residuals. A lone rollout is compared with the one before it."""
-    _, cell, size = np.unique(row * (slot.max() + 1) + slot, return_inverse=True, return_counts=True)
+    _, cell, size = np.unique(
+        row * (slot.max() + 1) + slot, return_inverse=True, return_counts=True
+    )
     residual = value - (np.bincount(cell, value) / size)[cell]
     squares = residual**2 * (size / np.maximum(size - 1, 1))[cell]
     used = size[cell] > 1
     lone = ~np.isin(row, row[used]) & (np.arange(len(row)) > 0)
     squares[lone], used = np.diff(value, prepend=0)[lone] ** 2 / 2, used | lone
-    if used.sum() < 2:
+    if not squares[used].any():
         return np.ones(rows), _REACH
     row, squares = row[used], squares[used]
-    rough = gaussian_filter1d(squares, 10 * _REACH) + _LEAST_VARIANCE
+    rough = gaussian_filter1d(squares, 5 * _REACH) + _LEAST_VARIANCE
     kurtosis = np.mean((squares / rough) ** 2)
-    reach = _REACH * float(np.clip((kurtosis - 1) / 2, 1, 30))
+    reach = _REACH * float(np.clip((kurtosis - 1) / 2, 1, 15))
     smooth = gaussian_filter1d(squares, reach)
     sampled, place, number = np.unique(row, return_inverse=True, return_counts=True)
     local = np.interp(np.arange(rows), sampled, np.bincount(place, smooth) / number)
-    # What is found from few residuals leans towards the variance of all values, which is 1.
+    # Few residuals can all be small by chance, so a share of the whole variance is added.
     return local + max(1 / len(squares) ** 1.5, _LEAST_VARIANCE), reach
 
 
 def _with_outliers_spread(value: np.ndarray, variance: np.ndarray, reach: float) -> np.ndarray:
     """Values in path order, with what each has past a limit shared among its neighbours.
 
-    A rare, huge value belongs in the mean, so it can't be dropped; left alone, it looks like a fork.
+    A rare, huge value belongs in the mean, but left in its place it would look like a fork.
     """
     if not len(value):
         return value

@@ -1,0 +1,104 @@
+"""Putting together the DataTree that `fit` returns."""
+
+import json
+import warnings
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fpa_bayes.data.curve import counts_of
+from fpa_bayes.data.named_outcomes import is_numeric
+from fpa_bayes.data.rollouts import rollouts_of
+from fpa_bayes.data.schema import BRANCH_DIMS, FORMAT_VERSION, branch_weights, is_mixture
+from fpa_bayes.errors import FpaError, FpaWarning
+from fpa_bayes.inference.checks.of_data import data_checks
+from fpa_bayes.inference.checks.of_fit import fit_checks
+from fpa_bayes.inference.examples import examples_of
+from fpa_bayes.models.base import Model
+from fpa_bayes.models.sampling import CURVE_DIMS, DRAW_DIMS, Groups, Sampling
+
+_LIBRARIES = ("fpa-bayes", "numpy", "numba", "xarray", "pymc", "arviz")
+_VERSIONS = json.dumps({library: version(library) for library in _LIBRARIES})
+
+
+def assemble(
+    data: xr.Dataset, groups: Groups, source: Model | None, sampling: Sampling, **attrs: Any
+) -> xr.DataTree:
+    """A model's groups with their labels and checks, beside all that later steps need."""
+    posterior = _label(groups["posterior"], data)
+    name = curve_variable(data)[0]
+    require_curve(data, posterior[name].dims[2:] if name in posterior else (), posterior.coords)
+    curve, own = curve_in(posterior), data_groups(data)
+    observed = groups.get("observed_data", xr.Dataset())
+    own["observed_data"] = observed.drop_vars(
+        own["observed_data"].variables, errors="ignore"
+    ).assign(own["observed_data"])
+    checks = [*fit_checks(data, groups, curve, source, sampling), *data_checks(data)]
+    for check in checks:
+        if check.verdict == "fail":
+            warnings.warn(f"failed check, {check.name}: {check.advice}", FpaWarning, stacklevel=4)
+    own["diagnostics"] = pd.DataFrame(checks).set_index("name").rename_axis("check").to_xarray()
+    if "rollout_text" in data:
+        own["examples"] = examples_of(data, curve.mean((0, 1)))
+    labelled = {name: _label(group, data) for name, group in (groups | own).items()}
+    return xr.DataTree.from_dict({"/": root_of(sampling, **attrs), **labelled})
+
+
+def root_of(sampling: Sampling, **attrs: Any) -> xr.Dataset:
+    record = {"format_version": FORMAT_VERSION, "versions": _VERSIONS, "seed": sampling.seed}
+    return xr.Dataset(attrs=record | attrs)
+
+
+def curve_variable(data: xr.Dataset) -> tuple[str, tuple[str, ...]]:
+    """The name and dims of a model's curve of these data."""
+    return ("outcome_mean", ("position",)) if is_numeric(data) else ("outcome_prob", CURVE_DIMS[2:])
+
+
+def require_curve(data: xr.Dataset, found: Any, coords: Any) -> None:
+    name, dims = curve_variable(data)
+    if tuple(found) != dims or not all(np.array_equal(coords[dim], data[dim]) for dim in dims):
+        raise FpaError(
+            f"the model needs a variable {name!r} with dims {dims} over all of the data's "
+            f"{'s and '.join(dims)}s; use pm.Model(coords=fpa.coords(data))"
+        )
+
+
+def curve_in(posterior: xr.Dataset) -> np.ndarray:
+    """(chain, draw, position, outcome), where a number is a single outcome."""
+    if "outcome_prob" in posterior:
+        return posterior["outcome_prob"].transpose(*CURVE_DIMS).to_numpy()
+    return posterior["outcome_mean"].transpose(*CURVE_DIMS[:3]).to_numpy()[..., None]
+
+
+def data_groups(data: xr.Dataset) -> Groups:
+    counts = counts_of(data)
+    counts = counts.astype(np.int64) if is_mixture(data) else counts
+    observed = xr.Dataset({"counts": counts, "branch_counts": data["counts"]})
+    constant = data.drop_dims("rollout", errors="ignore").drop_vars("counts").drop_encoding()
+    if "rollout_finish_reason" in data or "rollout_value" in data:
+        rollouts, shape = rollouts_of(data), data["is_branch"].shape
+
+        def summed(values: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
+            cells = np.ravel_multi_index((rollouts.row, rollouts.slot), shape)
+            total = np.bincount(cells, values, np.prod(shape)).reshape(shape)
+            return BRANCH_DIMS, total.astype(np.result_type(values, np.int32))
+
+        if "finish_reason" in rollouts.extras:
+            constant["cut_off"] = summed(rollouts.extras["finish_reason"] == "length")
+        if (value := rollouts.extras.get("value")) is not None:
+            constant["value_square_sum"] = summed(np.nan_to_num(value) ** 2)
+            in_curve = branch_weights(data)[rollouts.row, rollouts.slot] > 0
+            constant = constant.assign_attrs(value_sd=float(np.nanstd(value[in_curve])))
+    return {"observed_data": observed, "constant_data": constant}
+
+
+def _label(group: xr.Dataset, data: xr.Dataset) -> xr.Dataset:
+    bare = [dim for dim in group.dims if dim not in group.coords]
+    coords = {dim: data[dim].variable for dim in bare if dim in data.coords}
+    coords |= {
+        dim: xr.Variable(dim, np.arange(group.sizes[dim])) for dim in DRAW_DIMS if dim in bare
+    }
+    return group.assign_coords(coords)

@@ -1,0 +1,115 @@
+"""A user's own PyMC model, of one question or of a tree."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from fpa_bayes.data.building import build_tree
+from fpa_bayes.data.named_outcomes import is_numeric
+from fpa_bayes.errors import FpaError
+from fpa_bayes.inference.assembling import curve_variable, require_curve
+from fpa_bayes.models.base import Model
+from fpa_bayes.models.carrying import observed_curves
+from fpa_bayes.models.sampling import DRAW_DIMS, Groups, Sampling
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+
+@dataclass(frozen=True)
+class UsersModel(Model):
+    name: str
+    write: Callable[[Any], "pm.Model"]
+    written: "pm.Model | None" = None  # where the user gave a model, and not a function
+
+    def graph(self, data: Any, seed: int) -> "pm.Model":
+        import pymc as pm
+
+        if not isinstance(graph := self.write(data), pm.Model):
+            raise FpaError(f"the model function must return a pm.Model, not {type(graph).__name__}")
+        return graph
+
+    def sample(self, data: xr.Dataset, sampling: Sampling) -> Groups:
+        graph, (name, dims) = self.graph(data, sampling.seed), curve_variable(data)
+        require_curve(data, graph.named_vars_to_dims.get(name, ()), graph.coords)
+        if graph.free_RVs:
+            return sample_graph(graph, sampling)
+        only = graph[name].eval()
+        draws = np.full((sampling.chains, sampling.draws, *only.shape), only)
+        return {"posterior": xr.Dataset({name: ((*DRAW_DIMS, *dims), draws)})}
+
+    sample_with_pymc = sample
+
+    def predictive(
+        self, data: xr.Dataset, groups: Groups, sampling: Sampling, *wanted: bool, **_: bool
+    ) -> Groups:
+        graph = self.graph(data, sampling.seed)
+        if is_numeric(data) or (graph.observed_RVs and graph.free_RVs):
+            return predictive_of(graph, groups, sampling, *wanted)
+        return super().predictive(data, groups, sampling, *wanted)
+
+    def of_tree(self, named: dict[str, xr.Dataset], seed: int) -> "pm.Model | None":
+        """Its model of all these questions together, or None if it takes one at a time."""
+        try:
+            return self.graph(build_tree(named), seed)
+        except Exception:
+            # Nothing but trying tells the two apart. A function that takes neither raises here.
+            self.graph(next(iter(named.values())), seed)
+            return None
+
+
+def sample_graph(graph: "pm.Model", sampling: Sampling) -> Groups:
+    from fpa_bayes.models.nuts import run_pymc
+
+    groups = run_pymc(graph, sampling)
+    posterior = groups["posterior"]
+    if "outcome_prob" in posterior:
+        posterior["outcome_prob"] = posterior["outcome_prob"].astype(np.float32)
+    for name in {"branch_position", "branch_slot"} & graph.named_vars.keys():
+        posterior.coords[name] = ("kept", graph[name].get_value())
+    return groups
+
+
+def predictive_of(
+    graph: "pm.Model",
+    groups: Groups,
+    sampling: Sampling,
+    log_likelihood: bool,
+    posterior: bool,
+    prior: bool,
+) -> Groups:
+    """ArviZ's further groups, of the model's own observed variables."""
+    import pymc as pm
+
+    trace, seed = xr.DataTree.from_dict({"posterior": groups["posterior"]}), sampling.seed
+    quietly: dict[str, Any] = {"model": graph, "progressbar": False, "extend_inferencedata": True}
+    if log_likelihood:
+        pm.compute_log_likelihood(trace, **quietly)
+    if posterior:
+        pm.sample_posterior_predictive(trace, random_seed=seed, **quietly)
+    if prior:
+        draws = sampling.chains * sampling.draws
+        trace.update(pm.sample_prior_predictive(draws, graph, random_seed=seed).children)
+    added = trace.children.keys() - {"posterior", "constant_data"}
+    return {name: trace[name].to_dataset() for name in sorted(added)}
+
+
+def curves_by_question(
+    graph: "pm.Model", posterior: xr.Dataset, named: dict[str, xr.Dataset]
+) -> dict[str, xr.Dataset]:
+    """Draws of each curve that the model gave to `observe`, or named `QUESTION::outcome_prob`."""
+    from pymc.sampling.forward import vectorize_over_posterior
+
+    observed, curves = list(observed_curves(graph)), {}
+    for question, data in named.items():
+        name, dims = curve_variable(data)
+        own = [k for k, (seen, _) in enumerate(observed) if seen["counts"].equals(data["counts"])]
+        curve = observed.pop(own[0])[1] if own else graph.named_vars.get(f"{question}::{name}")
+        if curve is not None:
+            draws = vectorize_over_posterior([curve], posterior, graph.free_RVs)[0].eval()
+            kind = float if is_numeric(data) else np.float32
+            curves[question] = xr.Dataset({name: ((*DRAW_DIMS, *dims), draws.astype(kind))})
+    return curves

@@ -1,0 +1,176 @@
+"""`Numeric`: the mean of an outcome that is a number.
+
+With x_t the mean of the base branch at position t, and n a branch's number of rollouts:
+
+    base branch's mean ~ Normal(x_t, σ_t²/n)
+    branch w's mean    ~ Normal(x_t + δ_{t,w}, σ_{t,w}²/n)
+    x_{t−1} = x_t + Σ_w p_w·δ_{t,w} + p_rest·δ_{t,rest} + δ_{t,free} − drift·(share of the path)
+    curve   = x_t + Σ_w p̃_w·δ_{t,w}
+    δ ~ (1 − jump_rate)·Normals(step_scale·σ_t²) + jump_rate·Normals(variance of all values)
+
+Only means are modelled, so the values may have any shape. σ is measured beforehand, in `values.py`.
+"""
+
+from dataclasses import dataclass
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from fpa_bayes.data.named_outcomes import is_numeric
+from fpa_bayes.errors import FpaError
+from fpa_bayes.models.base import Model
+from fpa_bayes.models.carrying import carry
+from fpa_bayes.models.numeric.kernel import END_VARIANCE
+from fpa_bayes.models.numeric.sampler import sweeps
+from fpa_bayes.models.numeric.steps import (
+    DRIFT_SD,
+    JUMP_RATE,
+    KINDS,
+    LOG_SCALE_MEAN,
+    LOG_SCALE_SD,
+    Steps,
+)
+from fpa_bayes.models.sampling import DRAW_DIMS, Groups, Sampling
+from fpa_bayes.progress import track
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+_WARMUP = 50
+
+
+@dataclass(frozen=True)
+class Numeric(Model):
+    """The model of a mean, which `fit` chooses by itself when the outcomes are numbers.
+
+    Its fit has `posterior/outcome_mean` (chain, draw, position), and the mean of each branch.
+
+    Examples
+    --------
+    >>> data, truth = fpa.simulate(positions=20, numeric=True)
+    >>> fit = fpa.fit(data, fpa.Numeric())
+    """
+
+    def sample(self, data: xr.Dataset, sampling: Sampling) -> Groups:
+        steps, warmup = _steps(data), _WARMUP if sampling.tune is None else sampling.tune
+        (row, slot, step), rows = steps.branches(), data.sizes["position"]
+        dims = {"outcome_mean": ["position"], "branch_mean": ["kept"], "drift": []}
+        dims |= {"step_scale": ["kind"], "jump_rate": ["kind"]}
+        drawn: dict[str, list[Any]] = {name: [] for name in dims}
+        for chain in track(range(sampling.chains), "Sampling chains", sampling.chains):
+            for draw in islice(
+                sweeps(steps, sampling.rng(2, chain)), warmup, warmup + sampling.draws
+            ):
+                curve = draw["nodes"] + np.bincount(steps.row, steps.weight * draw["step"], rows)
+                branches = draw["nodes"][row] + np.append(draw["step"], 0)[step]
+                draw["outcome_mean"], draw["branch_mean"] = map(
+                    steps.values.in_unit, (curve, branches)
+                )
+                for name, each in drawn.items():
+                    each.append(draw[name])
+        shape = (sampling.chains, sampling.draws)
+        posterior = xr.Dataset(
+            {
+                name: ((*DRAW_DIMS, *dims[name]), np.reshape(each, shape + np.shape(each[0])))
+                for name, each in drawn.items()
+            },
+            {"kind": list(KINDS)},
+        )
+        return {"posterior": _with_branches(posterior, data, row, slot)}
+
+    def sample_with_pymc(self, data: xr.Dataset, sampling: Sampling) -> Groups:
+        from fpa_bayes.models.nuts import run_pymc
+
+        groups = run_pymc(self.graph(data, sampling.seed), sampling)
+        labelled = _with_branches(groups["posterior"], data, *_steps(data).branches()[:2])
+        return groups | {"posterior": labelled}
+
+    def graph(self, data: xr.Dataset, seed: int) -> "pm.Model":
+        import pymc as pm
+        import pytensor.tensor as pt
+
+        steps = _steps(data)
+        chain, values, (row, slot, step) = steps.chain, steps.values, steps.branches()
+        positions = data["position"].to_numpy()
+        sampled, mean, error = _observed(steps)
+        coords = {"position": positions, "kind": KINDS, "kept": range(len(row))}
+        coords |= {"steps": range(len(steps.row)), "sampled": range(len(sampled))}
+        with pm.Model(coords=coords) as model:
+            carry(data)
+            scale = pm.LogNormal("step_scale", LOG_SCALE_MEAN, LOG_SCALE_SD, dims="kind")
+            rate = pm.Beta("jump_rate", *JUMP_RATE, dims="kind")
+            drift = pm.Normal("drift", 0, DRIFT_SD)
+            end = pm.Normal("end", 0, np.sqrt(END_VARIANCE))
+            sd = pt.sqrt(steps.variances(scale))
+            # In units of its usual size, a step no longer narrows with the scale, which NUTS needs.
+            usual = sd[:, 1]
+            size = pm.NormalMixture(
+                "step", steps.class_weights(rate), 0, sd / usual[:, None], dims="steps"
+            )
+            delta = usual * size
+
+            def by_row(weight: np.ndarray) -> Any:
+                return pt.zeros(len(positions))[steps.row].inc(weight * delta)
+
+            back = by_row(chain.prob) - drift * chain.share
+            nodes = end + back.sum() - back.cumsum()
+            curve = values.in_unit(nodes + by_row(steps.weight))
+            pm.Deterministic("outcome_mean", curve, dims="position")
+            branches = values.in_unit(nodes[row] + pt.concatenate([delta, [0.0]])[step])
+            pm.Deterministic("branch_mean", branches, dims="kept")
+            pm.Data("branch_position", positions[row], dims="kept")
+            pm.Data("branch_slot", slot, dims="kept")
+            expected = pt.concatenate([curve, branches])[sampled]
+            pm.Normal("sample_mean", expected, error, observed=mean, dims="sampled")
+        return model
+
+    def predictive(self, data: xr.Dataset, *arguments: Any, **wanted: Any) -> Groups:
+        observed = xr.Dataset({"sample_mean": ("sampled", _observed(_steps(data))[1])})
+        return super().predictive(data, *arguments, **wanted) | {"observed_data": observed}
+
+    def log_likelihood(self, data: xr.Dataset, draws: xr.Dataset) -> xr.Dataset:
+        sampled, mean, error = _observed(_steps(data))
+        square = ((mean - _expected(draws, sampled)) / error) ** 2
+        return _by_sample(-(square + np.log(2 * np.pi * error**2)) / 2)
+
+    def replicate(self, data: xr.Dataset, draws: xr.Dataset, sampling: Sampling) -> xr.Dataset:
+        sampled, _, error = _observed(_steps(data))
+        return _by_sample(sampling.rng(1).normal(_expected(draws, sampled), error))
+
+
+def _steps(data: xr.Dataset) -> Steps:
+    if not is_numeric(data):
+        raise FpaError("these outcomes are labels; for numbers, use fpa.load(…, numeric=True)")
+    return Steps.of(data)
+
+
+def _with_branches(
+    posterior: xr.Dataset, data: xr.Dataset, row: np.ndarray, slot: np.ndarray
+) -> xr.Dataset:
+    if not len(row):
+        return posterior.drop_dims("kept")
+    labels = {"branch_position": data["position"].to_numpy()[row], "branch_slot": slot}
+    return posterior.assign_coords({name: ("kept", each) for name, each in labels.items()})
+
+
+def _observed(steps: Steps) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The sampled branches, as indices of the positions and then the kept branches, with their
+    means and standard errors. A branch without a rival has the curve as its mean."""
+    values, (row, slot, _) = steps.values, steps.branches()
+    rows = np.arange(len(values.mean))
+    cells = np.append(rows, row), np.append(values.base_slot, slot)
+    rollouts = values.rollouts[cells] * np.append(~np.isin(rows, row), np.ones(len(row)))
+    sampled = np.flatnonzero(rollouts)
+    error = values.spread * np.sqrt(values.variance[cells][sampled] / rollouts[sampled])
+    return sampled, values.centre + values.spread * values.mean[cells][sampled], error
+
+
+def _expected(draws: xr.Dataset, sampled: np.ndarray) -> np.ndarray:
+    means = [draws[name].to_numpy() for name in ("outcome_mean", "branch_mean") if name in draws]
+    return np.concatenate(means, -1)[..., sampled]
+
+
+def _by_sample(values: np.ndarray) -> xr.Dataset:
+    return xr.Dataset({"sample_mean": ((*DRAW_DIMS, "sampled"), values)})
