@@ -36,7 +36,11 @@ def assemble(
     own["observed_data"] = observed.drop_vars(
         own["observed_data"].variables, errors="ignore"
     ).assign(own["observed_data"])
-    checks = [*fit_checks(data, groups, curve, source, sampling), *data_checks(data)]
+    models_branches = "kept" in posterior.dims
+    checks = [
+        *fit_checks(data, groups, curve, source, sampling),
+        *data_checks(data, models_branches),
+    ]
     for check in checks:
         if check.verdict == "fail":
             warnings.warn(f"failed check, {check.name}: {check.advice}", FpaWarning, stacklevel=4)

@@ -76,7 +76,9 @@ def test_a_fork_is_sized_in_the_outcomes_unit():
 
 def test_the_unit_and_origin_change_nothing():
     data = fpa.simulate(positions=30, numeric=True)[0]
-    moved = with_outcome(data, "score", 1e6 + data["rollout_value"].values / 8, OutcomeInfo(kind="number"))
+    moved = with_outcome(
+        data, "score", 1e6 + data["rollout_value"].values / 8, OutcomeInfo(kind="number")
+    )
     first, second = (fpa.fit(each, draws=20)["posterior"]["outcome_mean"] for each in (data, moved))
     np.testing.assert_allclose(first, 8 * (second - 1e6), atol=1e-4)
 
@@ -133,7 +135,9 @@ def test_pymc_samples_the_same_model():
 
     data = fpa.simulate(positions=[0, 1, 2, 9, 10, 11], forks=[1], numeric=True)[0]
     quick, model = fpa.fit(data, draws=1000, log_likelihood=True), fpa.Numeric().build(data)
-    trace = pm.sample(700, tune=500, chains=2, cores=1, model=model, random_seed=0, progressbar=False)
+    trace = pm.sample(
+        700, tune=500, chains=2, cores=1, model=model, random_seed=0, progressbar=False
+    )
     for table in (fpa.curve_table, lambda fit: fpa.branch_outcomes(fit).to_dataframe()):
         ours, theirs = (table(each)[["mean", "low", "high"]] for each in (quick, trace))
         np.testing.assert_allclose(ours, theirs, atol=0.08)
