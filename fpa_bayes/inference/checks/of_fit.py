@@ -16,7 +16,7 @@ from fpa_bayes.models.sampling import Groups, Sampling
 
 _REPLICATES = 39
 # ArviZ takes a millisecond for each position, so all of them would take as long as the fit.
-_POSITIONS_WATCHED = 32
+_POSITIONS_WATCHED = 20
 
 
 def fit_checks(

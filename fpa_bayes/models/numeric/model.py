@@ -116,13 +116,13 @@ class Numeric(Model):
 
             back = by_row(chain.prob) - drift * chain.share
             nodes = end + back.sum() - back.cumsum()
-            curve = values.in_unit(nodes + by_row(steps.weight))
-            pm.Deterministic("outcome_mean", curve, dims="position")
-            branches = values.in_unit(nodes[row] + pt.concatenate([delta, [0.0]])[step])
-            pm.Deterministic("branch_mean", branches, dims="kept")
+            curve = nodes + by_row(steps.weight)
+            branches = nodes[row] + pt.concatenate([delta, [0.0]])[step]
+            pm.Deterministic("outcome_mean", values.in_unit(curve), dims="position")
+            pm.Deterministic("branch_mean", values.in_unit(branches), dims="kept")
             pm.Data("branch_position", positions[row], dims="kept")
             pm.Data("branch_slot", slot, dims="kept")
-            expected = pt.concatenate([curve, branches])[sampled]
+            expected = values.centre + values.spread * pt.concatenate([curve, branches])[sampled]
             pm.Normal("sample_mean", expected, error, observed=mean, dims="sampled")
         return model
 

@@ -78,7 +78,8 @@ class Steps:
 
     def class_weights(self, jump_rate: Any) -> Any:
         """(step, class), for arrays or tensors."""
-        rate = (jump_rate[self.kind] * self.can_jump)[:, None]
+        # A weight of exactly 0 has no gradient on the log scale.
+        rate = (jump_rate[self.kind] * np.maximum(self.can_jump, 1e-30))[:, None]
         return rate * (_WEIGHTS * IS_JUMP) + (1 - rate) * (_WEIGHTS * ~IS_JUMP)
 
     def branches(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
