@@ -45,13 +45,13 @@ from .models.graphs import coords as coords
 from .models.graphs import observe as observe
 from .models.kernels.costs import MultinomialCost as MultinomialCost
 from .models.kernels.pelt import changepoints as changepoints
+from .models.numeric.model import Numeric as Numeric
 from .models.pooled import Pooled as Pooled
 from .models.raw import Raw as Raw
 from .models.segments import Segments as Segments
 from .outcomes.again import judge as judge
 from .outcomes.again import reextract as reextract
 from .outcomes.choice import extract_choice as extract_choice
-from .outcomes.functions import Numeric as Numeric
 from .outcomes.judges import Judge as Judge
 from .outcomes.stated import extract_answer as extract_answer
 from .pipeline.analysing import analyse as analyse
