@@ -1,6 +1,8 @@
 from . import datasets as datasets
 from .analysis.branches import alternatives as alternatives
 from .analysis.branches import branch_outcomes as branch_outcomes
+from .analysis.contrasts import contrast as contrast
+from .analysis.contrasts import contrast_branches as contrast_branches
 from .analysis.counterfactual import counterfactual_importance as counterfactual_importance
 from .analysis.explaining import explain as explain
 from .analysis.forcing import forced_answers as forced_answers
