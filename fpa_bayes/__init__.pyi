@@ -8,6 +8,8 @@ from .analysis.explaining import explain as explain
 from .analysis.forcing import forced_answers as forced_answers
 from .analysis.forcing import interventions as interventions
 from .analysis.forking import forks as forks
+from .analysis.groups import mean_curve as mean_curve
+from .analysis.groups import summary as summary
 from .analysis.importance import importance as importance
 from .analysis.scoring import score as score
 from .analysis.settling import settled as settled
