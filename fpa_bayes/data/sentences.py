@@ -29,7 +29,10 @@ _SELDOM_LAST = re.compile(
     r"\b(?:etc|al|Inc|Ltd|Co|Jr|Sr|(?:[A-Za-z]\.)+[A-Za-z]|Ph\.D|sq|ft|lbs?|oz|Jan|Feb|Aug|Sept?|Oct|Nov|Dec)$"
 )
 _BEFORE_A_NUMBER = re.compile(r"\b(?:No|[Ff]igs?|[Ee]qn?s?|Sec|Ch|Vol|pp|Thm|Ex|Rs)$")
-_IN_A_NAME = re.compile(r"(?:\b(?!Option|Choice|Point|Answer)[A-Z][a-z]*\.?|\bby) [A-Z]$")
+_LABELLED = (
+    "Option|Choice|Answer|Point|Case|Theorem|Lemma|Angle|Line|Set|Box|Part|Plan|Team|Group|Person"
+)
+_IN_A_NAME = re.compile(rf"(?:\b(?!(?:{_LABELLED}) )[A-Z][a-z]*\.?|\bby) [A-Z]$")
 _OPENER = re.compile(
     r"(?:The|This|That|These|Those|Then|There|Thus|Therefore|Hence|So|Now|Next|But|And|Or|If|It|Its|In"
     r"|We|I|He|She|They|You|Let|Since|Because|Both|Each|All|As|At|An?|For|From|To|By|On|With|What"

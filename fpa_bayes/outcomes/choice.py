@@ -46,7 +46,7 @@ _THEN_DENIED = re.compile(
     r"(?:(?:'s| is| would be| seems)(?: \w+ly| also| still)? (?:wrong|incorrect)"
     r"|(?:(?:'s| is)(?: \w+ly| also| still)? not| isn't| can't be| cannot be| doesn't seem)"
     r" (?:\w+ly )?(?:(?:the|a|my) )?(?:correct|right|valid|answer)\b(?! to | that )"
-    r"| (?:does not|doesn't) (?:match|fit|work)(?! exactly| perfectly))"
+    r"| (?:does not|doesn't) (?:match|fit|work|equal)(?! exactly| perfectly))"
     r"|[^.\n]{0,40}?[,;.] (?:but|however|yet),? "
     r"(?:none of|no option|not (?:the )?(?:correct|right))",
     re.IGNORECASE,
@@ -129,12 +129,13 @@ class _Statements:
         first = self.choice_at(0)
         if first:
             rest = claims.rest_of_sentence(self.text, first.end)
-            marked = first.by_letter and re.match(r"\W*\w+[).:]", self.text)
+            marked = first.by_letter and re.match(r"(?![a-z]\.)\W*\w+[).:]", self.text)
             explained = re.match(r",? (?:because|since)\b", rest)
             dismissed = _DISMISSAL.search(self.text[first.end :].split("\n")[0][: len(rest) + 12])
             alone = _LINE_ENDS.match(self.text, first.end)
             # "1. First, …" numbers a step, even if 1 is an option.
             sentence = not rest and not self.text[0].isdigit()
+            sentence &= not re.match(r"[a-z]\. \w", self.text)
             if alone or explained or ((marked or sentence) and not dismissed):
                 found.append(first)
         final = max(self.text.rfind("\n"), self.text.rfind(". ") + 1)
@@ -180,7 +181,7 @@ class _Statements:
 
     def _labels_a_part(self, mention: Mention) -> bool:
         """Whether this is the "(a)" of a solution in parts, with other words than the option's."""
-        label = re.search(r"(?<![\w(])\(?([a-zA])[).]$", self.text[mention.start : mention.end])
+        label = re.search(r"(?<![\w(])\(?([a-zA])\)$", self.text[mention.start : mention.end])
         if not label or not re.compile(r":? +(?!because|since|is\b|as\b)[^\s(-]").match(
             self.text, mention.end
         ):

@@ -106,7 +106,7 @@ def _latex(text: str) -> str:
     text = re.sub(r"(?<=[\d!]) x (?=\d)", r" \\times ", text)
     # Degrees are a unit of the answer, except where a function takes them.
     if re.search(r"(?<!arc)(?:sin|cos|tan|cot|sec|csc)", text):
-        text = re.sub(rf"([\d.]+){_DEGREES}", r"(\1\\pi/180)", text)
+        text = re.sub(rf"(?:([\d.]+)|\{{([\d.]+)\}}){_DEGREES}", r"(\1\2\\pi/180)", text)
     text = re.sub(rf"{_DEGREES}(?: ?[CF]$)?", "", text)
     # Exact, since a float would lose digits.
     text = re.sub(r"(\d+)\.(\d+)", lambda m: f"({int(m[1] + m[2])}/1{'0' * len(m[2])})", text)

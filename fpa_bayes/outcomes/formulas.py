@@ -111,10 +111,14 @@ def parse(answer: str) -> Formula | None:
 
 def _cleaned(answer: str) -> str:
     text = re.sub(r"\\mathrm\{([ei])\}", r"\1", re.sub(r"\{:\}", ":", answer))
+    # An option's letter before its value: (B) 12.
+    text = re.sub(r"^(?:\\text\w*\{)?\([A-E]\) ?\}?(?:\\? )+(?=[-\d\\])", "", text)
     # In brackets, a comma parts the items of a tuple.
     if not re.fullmatch(r"\W*(?:\\left)?[(\[]-?\d+(?:,\d+)+(?:\\right)?[)\]]\W*", text):
         text = without_separators(text)
     text = re.sub("[¼-¾⅐-⅞]", lambda fraction: " " + plain(fraction[0]), _DRESS.sub("", text))
+    text = re.sub(r"\{\\rm |\\hbox\{|\\operatorname\{(?=\w+\}\W*$)", r"\\text{", text)
+    text = re.sub(r"(?<=\\text\{) ?\(([a-z ]{2,})\)", r"\1", text)
     for _ in range(2):
         text = WRAPPER.sub(lambda m: f" §{m[1]}" if re.match(" *[A-Za-zµ]", m[1]) else m[1], text)
     text = re.sub(r"§ ?(?=(?:and|or|percent|degrees?)\b)", "", _SPACE.sub(" ", text))
@@ -166,7 +170,7 @@ def _quantity(text: str) -> Formula:
         return Formula(f"{based[1]}{based[2].lower()}_{base}", also=digits)
     if based:
         words = text = based[1] + based[2]
-    if words.count(":") > 1:
+    if words.count(":") > 1 or re.search(r"\d:[0-5]\d(?!\d)", words):
         raise Unparsed
     scale, is_percent = 1, text.endswith("%")
     if number_in(words) is None and (units := _UNITS.search(text)):
@@ -191,7 +195,9 @@ def _relation(sides: list[str], signs: str) -> Formula:
     if set(signs) == {"="}:
         last = _formula(sides[-1])
         is_constant = last.value is None or last.value.is_number
-        is_named = _NAME.fullmatch(sides[0]) or not re.search(r"(?<![\\a-z])[a-z]", sides[0])
+        is_named = _NAME.fullmatch(sides[0]) or not re.search(
+            r"(?<![\\A-Za-z])[A-Za-z](?!\()", sides[0]
+        )
         if _DEFINED.fullmatch(sides[0]) or (is_constant and (is_named or last.value is None)):
             return replace(last, name=sides[0] if _NAME.fullmatch(sides[0]) else None)
         sides, signs = [sides[0], sides[-1]], "="
@@ -226,7 +232,8 @@ def _compared(difference: sympy.Expr, sign: str) -> Formula:
     sign = sign.translate(_FLIPPED) if lead < 0 else sign
     bound = Formula(spelling(right), right)
     if not left.is_Symbol or sign == "≠":
-        return Formula(f"{left} {sign} {bound.label}")
+        unit = 1 if left.is_Symbol else (left - right).as_content_primitive()[0]
+        return Formula(f"{left / unit} {sign} {spelling(right / unit)}")
     if sign == "=":
         return replace(bound, name=str(left))
     if sign in "<≤":

@@ -81,7 +81,8 @@ class Options:
             return None
         gap = _skip(_GAP, text, found.end())
         named = self._text_at(text, gap, prefer=letter)
-        if named and named.letter == letter and (marked or written.isupper()):
+        is_label = marked or written.isupper() or text.startswith(".", found.end())
+        if named and named.letter == letter and is_label:
             closed = "(" in text[found.end() : gap] and text.startswith(")", named.end)
             return Mention(letter, start, named.end + closed)
         if not marked:

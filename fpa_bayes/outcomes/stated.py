@@ -25,7 +25,7 @@ _EXPLANATION = re.compile(r",? (?:because|since|which|as it|given that)\b.*|;.*|
 _NO_ANSWER = re.compile(
     r"not (?:[A-Z\d\\-]|(?:an?|the|clear|known|sure|certain|obvious|easy|\w+ly|that|this|it)\b)"
     r"|(?i:(?:either|maybe|perhaps|probably not) \w"
-    r"|between \D|as follows|(?:hard|difficult) to|let me\b)"
+    r"|between \(?(?-i:[A-Z])|as follows|(?:hard|difficult) to|let me\b)"
     r"|I(?:'m| do| can| am| have)|[Ll]et's [a-z]|[Ss]orry\W+\w|(?i:.*\bunclear\b)|.* or |.*[?:]$"
 )
 _ARTICLE = re.compile(
@@ -39,7 +39,7 @@ _MATH = re.compile(
 )
 # "42!" alone is an exclamation. Beside an operator, or set as mathematics, it is a factorial.
 _FACTORIAL = re.compile(
-    r"(?<=[\d)n])!+(?= ?[-+*/×÷·^=\\(),.\d]| x | \d+!)"
+    r"(?<=[\d)n])!+(?= ?[-+*/×÷·^=\\(),.\d]| [a-z]| \d+!)|\bn!"
     r"|(?:[-+*×÷·^ǃ] ?|[ǃ)] ?/ ?|\\times |\\cdot | x )(?<![a-z=:] -)\(?\d+\)?!"
 )
 _BANG = "ǃ"
@@ -50,13 +50,13 @@ _FILLER = re.compile(
 )
 _SAME_ANSWER = re.compile(
     r"(?:[\s$,;&*•-]|\\[\[\]() ,;\\]|\\q?quad|\\text|[{}]"
-    r"|\b(?:and|or)\b|\w+(?:_\{?\w\}?)? ?=|\(?[a-d]\))*"
+    r"|\b(?:and|or)\b|\w+(?:_\{?\w\}?)? ?=|\(?[a-d]\)|\d\. )*"
     r"|[^.\n]{0,20}\band (?!(?:so|thus|then|therefore|hence|finally)\b)"
     r"(?:(?!answer|total)[^.\n]){0,30}"
 )
 _SECOND_THOUGHT = re.compile(
-    rf"{claims.CORRECTION.pattern}|\b(?:mis(?:read|counted|calculated)|i (?:forgot|missed)|instead"
-    r"|should (?:be|have)|corrected|re(?:do|count|comput|calculat)\w*)\b",
+    rf"{claims.CORRECTION.pattern}|\b(?:mis(?:read|calculated)|\w+counted|instead"
+    r"|i (?:forgot|missed)|should (?:be|have)|corrected|re(?:do|count|comput|calculat)\w*)\b",
     re.IGNORECASE,
 )
 _CONFIRMED = re.compile(

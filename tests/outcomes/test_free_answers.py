@@ -18,11 +18,11 @@ def boxed(formula):
 
 # Each line is a label, then spellings that have it. No two lines are the same answer.
 SPELLINGS = r"""
-0.5 ;; \frac{2}{4} ;; .5 ;; \dfrac12 ;; \sin 30^\circ ;; \cos(60^{\circ}) ;; \sin 30° ;; ½ ;; x = 1/2 ;; 2x - 1 = 0
+0.5 ;; \frac{2}{4} ;; .5 ;; \dfrac12 ;; \sin 30^\circ ;; \cos(60^{\circ}) ;; \sin 30° ;; \cos{60}^\circ ;; ½ ;; x = 1/2 ;; 2x - 1 = 0
 0.75 ;; \sin^2 60^\circ ;; 3:4 ;; \frac 34 ;; 1 - \frac{\sin 30^\circ}{2} ;; \cos^2(45^\circ - 15^\circ)
 0.866025 ;; 2\sin 30^\circ \cos 30^\circ ;; \frac{\sqrt3}{2} ;; \sin\frac{\pi}{3} ;; \sin(60 \text{ degrees})
 30 ;; 30^\circ ;; 30° ;; 30 \text{ degrees} ;; 30^{\circ}\text{C} ;; 30\mbox{ days} ;; 30\,\mathrm{m/s^2} ;; 30\%
-96 ;; 96 \mbox{ feet}^2 ;; 96\text{ cm}^{3} ;; 96~\textrm{km}/\textrm{h} ;; 96 \text{ sq. ft.} ;; \$96.00 ;; \text{96} ;; 96 \, \frac{\text{m}}{\text{s}} ;; \textbf{96 apples} ;; 96\ \mathrm{kg}\cdot\mathrm{m}^{-2} ;; 96 \mbox{ square units}
+96 ;; 96 \mbox{ feet}^2 ;; 96\text{ cm}^{3} ;; 96~\textrm{km}/\textrm{h} ;; 96 \text{ sq. ft.} ;; \$96.00 ;; \text{96} ;; 96 \, \frac{\text{m}}{\text{s}} ;; \textbf{96 apples} ;; 96\ \mathrm{kg}\cdot\mathrm{m}^{-2} ;; 96 \mbox{ square units} ;; 96\,{\rm cm} ;; 96\text{ (dollars)} ;; \textbf{(B) } 96
 15.707963 ;; 5\pi \mbox{ inches}^2 ;; 5π ;; 5 pi
 2.5 ;; 2 1/2 ;; 2\frac{1}{2} ;; 2 \tfrac12 ;; 2½ ;; 2\ 1/2 ;; 2 1/2 \text{ cups} ;; 2.4\overline{9} ;; 2 and 1/2
 -3.75 ;; -3 3/4 ;; -3\frac34 ;; −3.75
@@ -47,8 +47,10 @@ SPELLINGS = r"""
 101_3 ;; 101_{3}
 1a_16 ;; 1A_{16} ;; \text{1A}_{16}
 0.12_3 ;; 0.12_{3}
-x + y/3 = 0.666667 ;; 6x+2y-4=0 ;; y=2-3x ;; 2 - y = 3x ;; x = \frac{2-y}{3} ;; 1.5x + 0.5y = 1 ;; y - 2 = -3(x - 0)
-x + y/3 = 1 ;; y = 3 - 3x
+3*x + y = 2 ;; 6x+2y-4=0 ;; y=2-3x ;; 2 - y = 3x ;; x = \frac{2-y}{3} ;; 1.5x + 0.5y = 1 ;; y - 2 = -3(x - 0)
+3*x + y = 3 ;; y = 3 - 3x
+a + b = 5 ;; A + B = 5 ;; 2A + 2B = 10
+2:30 hours ;; 2:30 \text{ hours}
 x**2 - 2*x + y**2 = 3 ;; (x-1)^2 + y^2 = 4 ;; x^2+y^2-2x-3=0 ;; \frac{(x-1)^2}{4} + \frac{y^2}{4} = 1
 x**2 + 1 ;; f(x) = x^2 + 1 ;; 1 + x² ;; (x+1)^2 - 2x
 x/2 + 3 ;; 0.5x + 3 ;; \frac{x+6}{2}
@@ -59,7 +61,7 @@ x/2 + 3 ;; 0.5x + 3 ;; \frac{x+6}{2}
 (-oo, 1.5) U (2, oo) ;; (2,\infty) \cup (-\infty,\frac32) ;; x < 1.5 \text{ or } x > 2
 [0, 0.5] U {2} ;; [0, \frac12] \cup \{2\} ;; \{2\} \cup [0, 0.5]
 x ≠ 0.5 ;; x \neq \frac12
-x + y ≤ 0.5 ;; 2x + 2y \leq 1 ;; 0.5 - y \ge x
+2*x + 2*y ≤ 1 ;; 2x + 2y \leq 1 ;; 0.5 - y \ge x
 {2, 2, 3} ;; 2, 3, 2 ;; x = 2, 2, 3 ;; 2, 2 \text{ and } 3
 {2, 3} ;; 3, 2 ;; \{2, 3\} ;; x = 2 \text{ or } x = 3 ;; x_1 = 3, x_2 = 2 ;; \frac{5 \pm 1}{2}
 (2, 3) ;; x = 2, y = 3 ;; y=3,\ x=2 ;; (x, y) = (2, 3) ;; \langle 2, 3 \rangle
@@ -113,6 +115,8 @@ def test_equal_answers_share_a_label(group):
         ("The answer is 42!", "42"),
         ("The answer is -4! Well done.", "-4"),
         ("The answer is 5!.", "120"),
+        ("The answer is 5! ways.", "120"),
+        (r"\boxed{8}. But I overcounted, so we get 4.", None),
         ("The answer is $5!$", "120"),
         ("The answer is 7! / 2.", "2520"),
         ("The answer is 10!/8!", "90"),

@@ -9,6 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 import fpa_bayes as fpa
+from fpa_bayes.cli.app import app
 from fpa_bayes.data.named_outcomes import outcome_info, outcome_names, select_outcome
 from fpa_bayes.engines.base import FAILED
 from fpa_bayes.errors import FpaError, FpaWarning
@@ -17,6 +18,7 @@ from fpa_bayes.outcomes.functions import Numeric, Shown
 from fpa_bayes.outcomes.judges import Judge
 from fpa_bayes.outcomes.named import Outcomes, outcome_of
 from tests.engines.fakes import CHOICES, FakeEngine, FakeTextEngine
+from tests.engines.mock_server import MockApi, MockServer
 
 YES_NO = ["yes", "no"]
 
@@ -282,8 +284,6 @@ def test_rules_are_rebuilt_from_a_runs_settings():
 
 
 def test_the_command_judges_a_stored_run(toy, out, tmp_path, monkeypatch):
-    from fpa_bayes.cli.app import app
-
     toy(None)
     monkeypatch.setattr(
         "fpa_bayes.engines.choosing.EngineChoice.start",
@@ -301,3 +301,18 @@ def test_the_command_judges_a_stored_run(toy, out, tmp_path, monkeypatch):
     assert labels(data, "rambles") == truth(data)
     sizes = select_outcome(data, "size")["rollout_value"].values.tolist()
     assert sizes == [2 * len(each) for each in responses(data)]
+
+
+def test_the_collect_command_takes_a_judge_on_a_chat_api_that_cannot_prefill(out):
+    def say(text, body):
+        return "It says so.\nAnswer: " + ("yes" if "and on" in text else "no")
+
+    with MockServer() as model, MockApi(say=say, prefill="refuses") as api:
+        asked = ["--judge", "Rambles?", "--labels", "yes,no", "--judge-server", api.url]
+        asked += ["--judge-engine", "openai", "--outcome", "choice", "--choices", *CHOICES]
+        own = ["collect", "Which way?", "--server", model.url, "--samples", "4", "--out", str(out)]
+        result = CliRunner().invoke(app, [*own, *asked])
+    assert result.exit_code == 0, result.exception
+    data = fpa.load(out)
+    assert labels(data) == truth(data) and {"A", "B"} <= set(labels(data, "answer"))
+    assert not any(api.url in path.read_text() for path in out.glob("*.json*"))
