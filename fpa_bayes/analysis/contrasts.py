@@ -17,7 +17,7 @@ from fpa_bayes.data.schema import RARE, has_branch_probs, settings
 from fpa_bayes.errors import FpaError
 from fpa_bayes.inference.result import fits_of, interval
 
-# Many stretches are tried, so one must be this sure to hold half of the least fork's size.
+# Many stretches are tried, so one must be this sure to hold a quarter of the least fork's size.
 _SURE = 0.975
 
 
@@ -167,7 +167,7 @@ class Contrast:
     @cached_property
     def parting(self) -> Parting | None:
         sums = np.pad(self.draws, [(0, 0), (1, 0), (0, 0)]).cumsum(1)
-        if (found := _first_stretch(sums, self.curves[0].min_size / 2)) is None:
+        if (found := _first_stretch(sums, self.curves[0].min_size / 4)) is None:
             return None
         start, stop, k = found
         size = float((sums[:, stop, k] - sums[:, start, k]).mean() / (stop - start))
