@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Literal, NamedTuple
 
-from fpa_bayes.errors import FpaError, require_whole
+from fpa_bayes.errors import FpaError
 
-# How far spending may go past a budget.
-OVERRUN = 0.03
 LEVEL = 0.9
 # The room of a branch that is sampled live.
 UNLIMITED = 10**7
@@ -58,14 +56,30 @@ class Goal:
     @classmethod
     def of(cls, budget: float | None, precision: float | None, price: Any = None) -> "Goal":
         if budget is None and precision is None:
-            raise FpaError("give a budget of tokens, or a precision")
-        if precision is not None and not 0 < precision < 0.5:
-            raise FpaError(f"precision is {precision!r}; it is a half-width, between 0 and 0.5")
+            raise FpaError("give a budget, or a precision")
+        if precision is not None and not (_is_amount(precision) and precision > 0):
+            raise FpaError(f"precision is {precision!r}; it is a half-width, above 0")
         if budget is not None:
             if not _is_amount(budget):
-                require_whole("budget", budget, least=0)
+                raise FpaError(f"budget is {budget!r}; it must be a number, 0 or more")
             budget = int(budget) if price is None else float(budget)
         return cls(budget, None if precision is None else float(precision), Price.of(price))
+
+    @property
+    def input_share(self) -> float:
+        """Planning counts in generated tokens. This many cost what one token of a prefix does."""
+        return self.price.input / self.price.output if self.price else 0.0
+
+    @property
+    def limit(self) -> float | None:
+        """The budget, in generated tokens."""
+        if self.budget is None or self.price is None:
+            return self.budget
+        return self.budget / self.price.cost(0, 1)
+
+    def shown(self, tokens: float) -> str:
+        """An amount in generated tokens, in the budget's own unit."""
+        return money(self.price.cost(0, tokens)) if self.price else f"{math.ceil(tokens):,} tokens"
 
     def record(self) -> dict[str, Any]:
         return {"budget": self.budget, "precision": self.precision} | (
@@ -84,15 +98,17 @@ class Stop:
     reason: Reason
     tokens: int
     half_width: float | None = None
+    cost: float | None = None
 
     def __str__(self) -> str:
         why = {
             "budget": "the budget is spent",
             "precision": "the precision is reached",
-            "cap": "the cap on tokens came before the precision",
+            "cap": "the cap on spending came before the precision",
             "rollouts": "the recorded rollouts ran out",
         }[self.reason]
         widest = (
-            "" if self.half_width is None else f"; the widest interval is ±{self.half_width:.3f}"
+            "" if self.half_width is None else f"; the widest interval is ±{self.half_width:.3g}"
         )
-        return f"Stopped after {self.tokens:,} tokens: {why}{widest}."
+        cost = "" if self.cost is None else f" and {money(self.cost)}"
+        return f"Stopped after {self.tokens:,} tokens{cost}: {why}{widest}."

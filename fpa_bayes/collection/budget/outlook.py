@@ -1,63 +1,51 @@
-"""What further rollouts of one question would cost, and what they would tell."""
+"""What further rollouts of one question would tell."""
 
 from dataclasses import dataclass
 
 import numpy as np
-import xarray as xr
 
+from fpa_bayes.collection.budget.tally import Tally
 from fpa_bayes.data.weights import normalise
 from fpa_bayes.models.branching import Branching
 from fpa_bayes.models.kernels.gains import marginal_gains
 from fpa_bayes.models.kernels.messages import Targets, draw_targets
-from fpa_bayes.models.lengths import Lengths
 from fpa_bayes.models.steps.layout import Layout
 
-_WARMUP, _SWEEPS = 20, 80
+_WARMUP, _SWEEPS = 10, 40
 # A stretch that looks decided keeps this much doubt, so that it is still looked at now and then.
 _LEAST_DOUBT = 0.03
-# A branch's own mean length is shrunk to its position's, which counts for this many rollouts.
-_LENGTH_PRIOR = 2
-# A rollout is charged this on top of its length, since even an empty one is a request.
-_OVERHEAD = 3
 
 
 @dataclass(frozen=True)
 class Outlook:
-    """The `branching` posterior, cut down to what planning needs."""
+    """The `Branching` posterior, cut down to what planning needs."""
 
     layout: Layout
     curve: Targets
     branches: Targets
     row: np.ndarray  # (branch)
     slot: np.ndarray  # (branch)
-    tokens: np.ndarray  # (branch): the expected length of a rollout
-    room: np.ndarray  # (branch): how many more rollouts are to be had
+    seen: np.ndarray  # (branch): the rollouts that had finished when this was made
     variances: np.ndarray  # (step): the posterior mean of d
-    mean: np.ndarray  # (position, outcome)
-    variance: np.ndarray  # (position): the curve's, in units of diag v − v vᵀ
+    variance: np.ndarray  # (position): the curve's, in units of one rollout's
+    doubt: np.ndarray  # (position): what turns `variance` into squared error
+    spread: np.ndarray  # (position): one rollout's variance, in the outcome where it is largest
 
     @classmethod
-    def of(cls, data: xr.Dataset, room: np.ndarray, rng: np.random.Generator) -> "Outlook":
+    def of(cls, tally: Tally, rng: np.random.Generator) -> "Outlook":
+        data, moments = tally.labelled()
         layout = Layout.of(data)
         curve, (branches, row, slot) = layout.curve(), layout.branches(np.arange(len(layout.node)))
         variances = Branching().step_variances(data, layout, rng, _WARMUP, _SWEEPS)
         mean, variance, _ = draw_targets(layout.path, variances, curve, rng)
         mean = normalise(np.maximum(mean, 0) + np.minimum(variance, 1)[:, None] / mean.shape[1])
-        rollouts = data["counts"].to_numpy().sum(-1)[row, slot] + _LENGTH_PRIOR
-        tokens = data["generated_tokens"].to_numpy()[row, slot]
-        tokens = (tokens + _LENGTH_PRIOR * Lengths.of(data).expected[row]) / rollouts
-        return cls(
-            layout, curve, branches, row, slot, tokens, room[row, slot], variances, mean, variance
-        )
-
-    @property
-    def price(self) -> np.ndarray:
-        return self.tokens + _OVERHEAD
-
-    @property
-    def doubt(self) -> np.ndarray:
-        """(position): 1 − Σv², which turns `variance` into squared error."""
-        return 1 - (self.mean**2).sum(1) + _LEAST_DOUBT
+        if moments is None:
+            doubt, spread = 1 - (mean**2).sum(1) + _LEAST_DOUBT, (mean * (1 - mean)).max(1)
+        else:
+            spread = mean @ moments[1] - (mean @ moments[0]) ** 2
+            doubt = spread + _LEAST_DOUBT * spread.mean()
+        seen = tally.finished[row, slot]
+        return cls(layout, curve, branches, row, slot, seen, variances, variance, doubt, spread)
 
     @property
     def is_base(self) -> np.ndarray:

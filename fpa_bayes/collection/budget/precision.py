@@ -1,29 +1,31 @@
 """How wide a question's intervals are."""
 
 import numpy as np
-import xarray as xr
 from scipy.special import ndtri
 
 from fpa_bayes.collection.budget.goal import LEVEL
 from fpa_bayes.collection.budget.outlook import Outlook
+from fpa_bayes.collection.budget.tally import Tally
 from fpa_bayes.inference.result import interval
 from fpa_bayes.models.branching import Branching
 from fpa_bayes.models.sampling import DEFAULT_CHAINS, Sampling
+from fpa_bayes.progress import silenced
 
 # This far above the precision, the normal approximation is enough to plan by.
 _FAR = 2.0
 
 
-def half_widths(data: xr.Dataset, seed: int) -> np.ndarray:
+def half_widths(tally: Tally, seed: int) -> np.ndarray:
     """(position): the widest outcome's, exactly as `fit(data, seed=seed)` has it."""
-    sampling = Sampling.plan(data, DEFAULT_CHAINS, None, seed)
-    curve = Branching().sample(data, sampling)["posterior"]["outcome_prob"].to_numpy()
+    data = tally.numbers() if tally.is_numeric else tally.labelled()[0]
+    with silenced():
+        groups = Branching().sample(data, Sampling.plan(data, DEFAULT_CHAINS, None, seed))
+    curve = groups["posterior"]["outcome_prob"].to_numpy()
     return np.ptp(interval(curve.reshape(-1, *curve.shape[2:]), LEVEL), axis=0).max(1) / 2
 
 
 def half_widths_to_plan_by(
-    data: xr.Dataset, outlook: Outlook, precision: float, seed: int
+    tally: Tally, outlook: Outlook, precision: float, seed: int
 ) -> np.ndarray:
-    spread = (outlook.mean * (1 - outlook.mean)).max(1)
-    rough = ndtri((1 + LEVEL) / 2) * np.sqrt(outlook.variance * spread)
-    return rough if np.median(rough) > _FAR * precision else half_widths(data, seed)
+    rough = ndtri((1 + LEVEL) / 2) * np.sqrt(outlook.variance * outlook.spread)
+    return rough if np.median(rough) > _FAR * precision else half_widths(tally, seed)

@@ -1,18 +1,26 @@
-"""The policy, run on recorded rollouts."""
+"""The policy, run on recorded rollouts and a simulated clock."""
 
+import heapq
 import json
-from dataclasses import replace
+from collections.abc import Iterable
+from itertools import count
 from typing import cast
 
 import numpy as np
 import xarray as xr
 
 from fpa_bayes.collection.budget.goal import Goal
-from fpa_bayes.collection.budget.spending import spend
+from fpa_bayes.collection.budget.policy import Policy
+from fpa_bayes.collection.budget.purse import Purchase
+from fpa_bayes.collection.budget.spending import quietly_modelled, spend
+from fpa_bayes.collection.budget.tally import Outcome, Tally, tokens_before
 from fpa_bayes.data.building import gathered
-from fpa_bayes.data.rollouts import Queues, Rollouts, rank_within, rollouts_of, with_rollouts
+from fpa_bayes.data.rollouts import Queues, rollouts_of, with_rollouts
 from fpa_bayes.data.schema import Named, base_slots, has_branch_probs, questions, settings
-from fpa_bayes.errors import FpaError
+from fpa_bayes.errors import FpaError, require_whole
+from fpa_bayes.progress import Meter
+
+SLOTS = 256
 
 
 def replay[T: (xr.Dataset, xr.DataTree)](
@@ -20,6 +28,8 @@ def replay[T: (xr.Dataset, xr.DataTree)](
     budget: float | None = None,
     *,
     precision: float | None = None,
+    price: tuple[float, float] | None = None,
+    slots: int = SLOTS,
     seed: int = 0,
 ) -> T:
     """Keep the rollouts that an adaptive run would have bought from recorded ones.
@@ -29,9 +39,14 @@ def replay[T: (xr.Dataset, xr.DataTree)](
     data : Dataset or DataTree
         Recorded rollouts, with their lengths. The questions of a tree share one budget.
     budget : float, optional
-        The generated tokens to spend. With a `precision`, it is the cap.
+        The generated tokens to spend, or the money if there is a `price`.
+        With a `precision`, it is the cap.
     precision : float, optional
         Stop once no 90% interval has a larger half-width.
+    price : (float, float), optional
+        What a million input tokens and a million generated ones cost.
+    slots : int
+        How many rollouts the simulated engine generates at once, each at one token a step.
     seed : int
         The same seed buys the same rollouts.
 
@@ -39,86 +54,112 @@ def replay[T: (xr.Dataset, xr.DataTree)](
     -------
     Dataset or DataTree
         The rollouts bought. `attrs["stopped_by"]` is "budget", "precision", "cap" or "rollouts".
+        `attrs["steps"]` is how long the engine took, and `attrs["cost"]` the money spent.
 
     Examples
     --------
     >>> bought = fpa.replay(fpa.datasets.example(), budget=3000)
     """
-    bought = replayed(questions(data), Goal.of(budget, precision), seed)
-    result = gathered(bought)
-    result.attrs["stopped_by"] = next(iter(bought.values())).attrs["stopped_by"]
+    require_whole("slots", slots)
+    bought = replayed(questions(data), Goal.of(budget, precision, price), seed, slots)
+    result, first = gathered(bought), next(iter(bought.values())).attrs
+    result.attrs |= {name: first[name] for name in ("stopped_by", "steps", "cost") if name in first}
     return cast(T, result)
 
 
-def replayed(named: Named, goal: Goal, seed: int) -> Named:
-    recordings = {name: Recording(data) for name, data in named.items()}
-    stop = spend(Recordings(list(recordings.values())), goal, seed)
+def replayed(named: Named, goal: Goal, seed: int, slots: int = SLOTS) -> Named:
+    recordings = {name: Recording(data, name) for name, data in named.items()}
+    engine = SimulatedEngine(list(recordings.values()), slots)
+    stop = spend(engine, goal, seed)
+    attrs = {"stopped_by": stop.reason, "steps": engine.steps}
     return {
         name: each.result().assign_attrs(
-            stopped_by=stop.reason,
+            attrs if stop.cost is None else attrs | {"cost": stop.cost},
             settings=json.dumps(settings(each.data) | {"replayed": goal.record()}),
         )
         for name, each in recordings.items()
     }
 
 
-class Recording:
-    """One question's rollouts, handed out in their recorded order."""
+def has_lengths(data: xr.Dataset) -> bool:
+    return bool(data["generated_tokens"].any())
 
-    def __init__(self, data: xr.Dataset) -> None:
-        self.data, self.rollouts = data, rollouts_of(data)
-        if not len(self.rollouts):
-            raise FpaError("there are no rollouts at all")
-        if not self.rollouts.length.any():
-            raise FpaError("replay counts tokens, and these rollouts have no lengths")
-        self.shape = data["branch_prob"].shape
-        slot = self.rollouts.slot
+
+def steps_in_order(lengths: Iterable[int], slots: int = SLOTS) -> int:
+    """How long the simulated engine takes over rollouts that are all known beforehand."""
+    ends = [0] * slots
+    for length in lengths:
+        heapq.heapreplace(ends, ends[0] + int(length))
+    return max(ends)
+
+
+class Recording:
+    """One question's rollouts, each branch's handed out in their recorded order."""
+
+    def __init__(self, data: xr.Dataset, name: str | None = None) -> None:
+        self.data, self._rollouts = data, rollouts_of(data)
+        where = f"{name}: " if name else ""
+        if not len(self._rollouts):
+            raise FpaError(f"{where}there are no rollouts at all")
+        if not has_lengths(data):
+            raise FpaError(f"{where}replay counts tokens, and these rollouts have no lengths")
+        row, slot, shape = self._rollouts.row, self._rollouts.slot, data["is_forced"].shape
         if not has_branch_probs(data):
             # Without probabilities there is no choice of branch: a position has one queue.
-            slot = np.where(
-                data["is_forced"].values[self.rollouts.row, slot],
-                slot,
-                base_slots(data)[self.rollouts.row],
-            )
-        self.queues = Queues(
-            self.rollouts.row * self.shape[1] + slot, self.shape[0] * self.shape[1]
-        )
-        self.room = self.queues.sizes.copy()
-        self.taken, self.tokens = np.empty(0, np.int64), 0
-        self.longest = int(settings(data).get("max_tokens") or self.rollouts.length.max())
+            slot = np.where(data["is_forced"].values[row, slot], slot, base_slots(data)[row])
+        self._queues = Queues(row * shape[1] + slot, shape[0] * shape[1])
+        self._room = self._queues.sizes.reshape(shape).copy()
+        labels = data["outcome"].to_numpy().astype(object)[self._rollouts.outcome]
+        self._outcomes = self._rollouts.extras.get("value", labels)
+        self._before = tokens_before(data)
+        self._taken: list[int] = []
 
-    def buy(self, row: np.ndarray, slot: np.ndarray) -> None:
-        cells = row * self.shape[1] + slot
-        new = self.queues.index(cells, (self.queues.sizes - self.room)[cells] + rank_within(cells))
-        np.subtract.at(self.room, cells, 1)
-        self.taken = np.concatenate([self.taken, new])
-        self.tokens += int(self.rollouts.length[new].sum())
-        self.longest = int(self.rollouts.length[new].max(initial=self.longest))
+    def take(self, row: int, slot: int) -> tuple[Outcome, int]:
+        cell = row * self._room.shape[1] + slot
+        index = int(self._queues.index(cell, self._queues.sizes[cell] - self._room[row, slot]))
+        self._room[row, slot] -= 1
+        self._taken.append(index)
+        return self._outcomes[index], int(self._rollouts.length[index])
 
-    def result(self, rollouts: Rollouts | None = None) -> xr.Dataset:
+    def used(self) -> tuple[int, int]:
+        rollouts = self._rollouts
+        return self._before[rollouts.row[self._taken]].sum(), rollouts.length[self._taken].sum()
+
+    def tally(self) -> Tally:
+        return Tally(quietly_modelled(self.result()), self._room)
+
+    def result(self) -> xr.Dataset:
         design = "adaptive" if has_branch_probs(self.data) else "mixture"
-        return with_rollouts(self.data, (rollouts or self.rollouts).take(self.taken), design)
+        taken = self._rollouts.take(np.array(self._taken, np.int64))
+        return with_rollouts(self.data.drop_vars("planned", errors="ignore"), taken, design)
 
 
-class Recordings:
-    """Recorded questions as the policy's source of rollouts."""
+class SimulatedEngine:
+    """In each step, every rollout in a slot gains one token."""
 
-    def __init__(self, recordings: list[Recording]) -> None:
-        self.recordings = recordings
+    def __init__(self, recordings: list[Recording], slots: int = SLOTS) -> None:
+        self.recordings, self.slots, self.steps = recordings, slots, 0
 
-    @property
-    def tokens(self) -> int:
-        return sum(each.tokens for each in self.recordings)
+    def tallies(self) -> list[Tally]:
+        return [each.tally() for each in self.recordings]
 
-    def bought(self) -> list[xr.Dataset]:
-        return [each.result(replace(each.rollouts, extras={})) for each in self.recordings]
+    def used(self) -> tuple[int, int]:
+        read, generated = np.sum([each.used() for each in self.recordings], axis=0)
+        return int(read), int(generated)
 
-    def room(self) -> list[np.ndarray]:
-        return [each.room.reshape(each.shape) for each in self.recordings]
-
-    def longest(self) -> list[int]:
-        return [each.longest for each in self.recordings]
-
-    def buy(self, purchases: np.ndarray, round_number: int) -> None:
-        for question in np.unique(purchases[:, 0]):
-            self.recordings[question].buy(*purchases[purchases[:, 0] == question, 1:].T)
+    def serve(self, policy: Policy) -> None:
+        running: list[tuple[int, int, Purchase, Outcome, int]] = []
+        order = count()
+        with Meter("Replaying", None, "rollouts") as meter:
+            while True:
+                for purchase in policy.more(self.slots - len(running)):
+                    recording = self.recordings[purchase.question]
+                    outcome, length = recording.take(purchase.row, purchase.slot)
+                    end = self.steps + length
+                    heapq.heappush(running, (end, next(order), purchase, outcome, length))
+                if not running:
+                    return
+                self.steps = running[0][0]
+                while running and running[0][0] == self.steps:
+                    policy.arrived(*heapq.heappop(running)[2:])
+                    meter.advance()

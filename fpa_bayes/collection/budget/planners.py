@@ -1,0 +1,166 @@
+"""One question's next batch of rollouts, toward a budget or toward a precision."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from fpa_bayes.collection.budget.allocation import Market, costing, for_amount, for_precision, whole
+from fpa_bayes.collection.budget.goal import Goal
+from fpa_bayes.collection.budget.outlook import Outlook
+from fpa_bayes.collection.budget.precision import half_widths, half_widths_to_plan_by
+from fpa_bayes.collection.budget.tally import Tally
+from fpa_bayes.errors import FpaError
+
+# A rollout is charged this on top of its length, since even an empty one is a request.
+_OVERHEAD = 3
+_FIRST_PASS_POSITIONS = 4
+_STEPS, _STEPS_TO_COMPARE = 20, 6
+# A batch costs this share of what its question has had, and at least this of an equal share.
+_GROWTH, _LEAST_SHARE = 0.25, 0.1
+# The posterior is sampled again once the rollouts have grown by this share.
+_STALE, _STALE_TO_COMPARE = 0.1, 0.3
+# A rollout that may end after the deadline by its own length looks this much dearer.
+_LATE = 4.0
+_PILOT_ROLLOUTS, _LEAST_GROWTH = 40, 0.12
+
+type Batch = tuple[np.ndarray, np.ndarray]
+
+
+class Planner(ABC):
+    """`share` is the budget divided by the number of questions. Amounts are generated tokens."""
+
+    def __init__(self, tally: Tally, goal: Goal, seed: int, rng: np.random.Generator) -> None:
+        self.tally, self.goal, self._seed, self._rng = tally, goal, seed, rng
+        self._outlook: Outlook | None = None
+        self._seen = -1
+
+    @abstractmethod
+    def value(self, share: float) -> float:
+        """What its next batch is worth beside other questions'; 0 if it wants none now."""
+
+    @abstractmethod
+    def _wanted(self, share: float, left: float, steps_left: float) -> tuple[Market, np.ndarray]: ...
+
+    def batch(self, share: float, left: float, steps_left: float) -> Batch:
+        """Rows and slots in random order, so that any first part is a fair sample of the plan."""
+        market, extra = self._wanted(share, left, steps_left)
+        first = self._first_pass(market) if self._is_new else np.empty(0, np.int64)
+        room = market.room - np.bincount(first, minlength=len(extra))
+        chosen = np.repeat(np.arange(len(extra)), whole(extra, room, self._rng))
+        if not len(chosen) and not len(first) and room.any():
+            chosen = np.argmax((extra + 1e-12) * (room > 0), keepdims=True)
+        chosen = np.concatenate([first, self._rng.permutation(chosen)])
+        return market.outlook.row[chosen], market.outlook.slot[chosen]
+
+    def bought(self, row: np.ndarray, slot: np.ndarray) -> None:
+        np.add.at(self.tally.pending, (row, slot), 1)
+        np.add.at(self.tally.room, (row, slot), -1)
+
+    def prices(self) -> np.ndarray:
+        """(position, branch)"""
+        return self.tally.lengths.expected + self.goal.input_share * self.tally.before[:, None]
+
+    def even_cost(self) -> float:
+        """Of one rollout at every position."""
+        return float((self.prices()[:, 0] + _OVERHEAD).sum())
+
+    def first_cost(self) -> float:
+        return float(self.prices()[_middles(np.arange(self.tally.shape[0])), 0].sum())
+
+    def market(self, stale: float = 0.0) -> Market:
+        tally = self.tally
+        if self._outlook is None or len(tally) > (1 + stale) * self._seen:
+            self._outlook, self._seen = Outlook.of(tally, self._rng), len(tally)
+        cells = self._outlook.row, self._outlook.slot
+        coming = (tally.finished + tally.pending)[cells] - self._outlook.seen
+        return Market(self._outlook, self.prices()[cells] + _OVERHEAD, tally.room[cells], coming)
+
+    @property
+    def _is_new(self) -> bool:
+        return not len(self.tally) and not self.tally.pending.any()
+
+    def _cost_of(self, rollouts: np.ndarray) -> float:
+        return float((rollouts * (self.prices() + _OVERHEAD)).sum())
+
+    def _first_pass(self, market: Market) -> np.ndarray:
+        """One rollout in each quarter of the path, of the base branch if it has any."""
+        wanted = market.outlook.is_base & (market.room > 0)
+        return _middles(np.flatnonzero(wanted if wanted.any() else market.room))[::-1]
+
+
+class ToBudget(Planner):
+    """Cuts the curve's mean squared error as far as the money goes."""
+
+    def value(self, share: float) -> float:
+        market = self.market(_STALE_TO_COMPARE if self.tally.pending.any() else _STALE)
+        return for_amount(market, self._size(share), _STEPS_TO_COMPARE)[1]
+
+    def _wanted(self, share: float, left: float, steps_left: float) -> tuple[Market, np.ndarray]:
+        market, amount = self.market(_STALE), min(self._size(share), left)
+        long = self.tally.lengths.long()
+        late = np.maximum(long[market.outlook.row, market.outlook.slot] - max(steps_left, 0), 0)
+        dearer = market.price * (1 + _LATE * late / long.max())
+        hurried = Market(market.outlook, dearer, market.room, market.coming)
+        extra = for_amount(hurried, amount, _STEPS)[0]
+        return market, costing(extra, market.price - _OVERHEAD, market.room, amount)
+
+    def _size(self, share: float) -> float:
+        had = self._cost_of(self.tally.finished + self.tally.pending)
+        return max(_GROWTH * had, _LEAST_SHARE * share, 1)
+
+
+class ToPrecision(Planner):
+    """Narrows the widest intervals, with no more in flight than has arrived."""
+
+    def __init__(self, tally: Tally, goal: Goal, seed: int, rng: np.random.Generator) -> None:
+        super().__init__(tally, goal, seed, rng)
+        self.precision = float(goal.precision or 0)
+        if self.precision >= 0.5 and not tally.is_numeric:
+            raise FpaError(f"precision is {goal.precision!r}; it is a half-width, between 0 and 0.5")
+        self.half_width = np.array([np.inf])
+        self._extra: np.ndarray | None = None
+        self._planned_at = -1
+
+    def value(self, share: float) -> float:
+        tally = self.tally
+        arrived, coming = self._cost_of(tally.finished), self._cost_of(tally.pending)
+        is_due = not coming or (len(tally) > 1.25 * self._planned_at and coming < arrived / 2)
+        if is_due and len(tally) > self._planned_at:
+            market, self._planned_at = self.market(), len(tally)
+            extra = self.needed(market)
+            self._extra = None
+            if cost := extra @ market.price:
+                # Overshooting a little saves many small batches; growing slowly, wrong guesses.
+                amount = np.clip(cost, min(_LEAST_GROWTH * arrived, 3 * cost), arrived)
+                amount = max(amount, 2 * cost / extra.sum())
+                self._extra = costing(extra, market.price, market.room, amount)
+        return 0.0 if self._extra is None else float(self.half_width.max())
+
+    def widest(self) -> float:
+        """The largest half-width of the rollouts that have arrived."""
+        if len(self.tally) == self._planned_at and self.half_width.max() <= self.precision:
+            return float(self.half_width.max())
+        return float(half_widths(self.tally, self._seed).max()) if len(self.tally) else np.inf
+
+    def needed(self, market: Market) -> np.ndarray:
+        """All the rollouts that the precision should take, beyond those on their way."""
+        self.half_width = half_widths_to_plan_by(
+            self.tally, market.outlook, self.precision, self._seed
+        )
+        return for_precision(market, self.half_width, self.precision)
+
+    def _wanted(self, share: float, left: float, steps_left: float) -> tuple[Market, np.ndarray]:
+        market = self.market(np.inf)
+        if self._extra is None:
+            return market, for_amount(market, _PILOT_ROLLOUTS * market.price.mean(), _STEPS)[0]
+        return market, self._extra
+
+    def bought(self, row: np.ndarray, slot: np.ndarray) -> None:
+        super().bought(row, slot)
+        if len(row):
+            self._extra = None
+
+
+def _middles(choices: np.ndarray) -> np.ndarray:
+    middles = (np.arange(_FIRST_PASS_POSITIONS) + 0.5) / _FIRST_PASS_POSITIONS
+    return np.unique(choices[(middles * len(choices)).astype(int)]) if len(choices) else choices

@@ -1,0 +1,112 @@
+"""What is known of one question during a run, in arrays that grow with each rollout."""
+
+import numpy as np
+import xarray as xr
+
+from fpa_bayes.collection.budget.goal import UNLIMITED
+from fpa_bayes.collection.budget.lengths import Lengths
+from fpa_bayes.data.modelled import MOST_OUTCOMES
+from fpa_bayes.data.named_outcomes import VALUE, is_numeric
+from fpa_bayes.data.response import CHARACTERS_IN_A_TOKEN, token_positions
+from fpa_bayes.data.rollouts import Rollouts, rollouts_of, with_rollouts
+from fpa_bayes.data.schema import BRANCH_DIMS, COUNT_DIMS, OTHER, RARE
+
+type Outcome = str | float | None
+
+# To find where a number's distribution moves, the planner treats its quartiles as labels.
+_BINS = 4
+
+
+def tokens_before(data: xr.Dataset) -> np.ndarray:
+    """(position): about how many tokens of prompt and base path a rollout from there reads."""
+    return len(data.attrs.get("prompt", "")) // CHARACTERS_IN_A_TOKEN + token_positions(data)
+
+
+class Tally:
+    """`data` is as models see it. `room` is how many more rollouts each branch can give."""
+
+    def __init__(
+        self,
+        data: xr.Dataset,
+        room: np.ndarray | None = None,
+        before: np.ndarray | None = None,
+        limit: int | None = None,
+    ) -> None:
+        counts = data["counts"].to_numpy()
+        self.shape = counts.shape[:2]
+        self.room = np.full(self.shape, UNLIMITED) if room is None else room.copy()
+        self.before = tokens_before(data) if before is None else before
+        self.lengths = Lengths(data, limit)
+        self.finished = counts.sum(-1)
+        self.pending = np.zeros(self.shape, np.int64)
+        self.tokens = data["generated_tokens"].to_numpy().astype(np.int64)
+        self.is_numeric = is_numeric(data)
+        self._grid = data.drop_dims(["rollout", "outcome"], errors="ignore")
+        self._codes = {label: code for code, label in enumerate(data["outcome"].values.tolist())}
+        self._most_labels = max(len(self._codes), MOST_OUTCOMES)
+        if self.is_numeric:
+            rollouts = rollouts_of(data)
+            cell, outcome = rollouts.row * self.shape[1] + rollouts.slot, rollouts.extras["value"]
+        else:
+            index = np.flatnonzero(counts)
+            cell, outcome = np.divmod(np.repeat(index, counts.ravel()[index]), counts.shape[2])
+        # For each rollout, its branch and its number or its label's code; NaN if it has neither.
+        self._cells: list[int] = cell.tolist()
+        self._outcomes: list[float] = outcome.tolist()
+
+    def __len__(self) -> int:
+        return len(self._cells)
+
+    def add(self, row: int, slot: int, outcome: Outcome, length: int) -> None:
+        if isinstance(outcome, str):
+            code = self._codes.setdefault(outcome, len(self._codes))
+            outcome = None if self.is_numeric else code
+        self._cells.append(row * self.shape[1] + slot)
+        self._outcomes.append(np.nan if outcome is None else outcome)
+        self.finished[row, slot] += 1
+        self.pending[row, slot] -= 1
+        self.tokens[row, slot] += length
+        self.lengths.add(row, slot, length)
+
+    def labelled(self) -> tuple[xr.Dataset, np.ndarray | None]:
+        """Counts of labels, and for numbers the mean and mean square (2, label) of each."""
+        cell, outcome = np.array(self._cells, np.int64), np.array(self._outcomes, float)
+        cell, outcome = cell[~np.isnan(outcome)], outcome[~np.isnan(outcome)]
+        labels, moments = list(self._codes), None
+        if self.is_numeric:
+            code, moments = _binned(outcome)
+            labels = [f"bin {each}" for each in range(moments.shape[1])]
+        elif len(labels) > self._most_labels:
+            order = np.argsort(-np.bincount(outcome.astype(int), minlength=len(labels)))
+            code = np.minimum(np.argsort(order), self._most_labels - 1)[outcome.astype(int)]
+            labels = [*(labels[each] for each in order[: self._most_labels - 1]), f"{RARE} "]
+        else:
+            code = outcome.astype(np.int64)
+        # With one label there would be no doubt, and nothing to plan by.
+        labels += [f"unseen {each}" for each in range(len(labels), 2)]
+        counts = np.bincount(cell * len(labels) + code, minlength=self.tokens.size * len(labels))
+        values = {
+            "counts": (COUNT_DIMS, counts.reshape(*self.shape, -1)),
+            "generated_tokens": (BRANCH_DIMS, self.tokens.copy()),
+        }
+        grid = self._grid.drop_vars("value_sum", errors="ignore")
+        return grid.assign(values).assign_coords(outcome=labels), moments
+
+    def numbers(self) -> xr.Dataset:
+        """A numeric outcome's rollouts."""
+        row, slot = np.divmod(np.array(self._cells, np.int64), self.shape[1])
+        value = np.array(self._outcomes, float)
+        length = (self.tokens[row, slot] // self.finished[row, slot]).astype(np.int64)
+        rollouts = Rollouts(row, slot, np.isnan(value).astype(int), length, {"value": value})
+        return with_rollouts(self._grid.assign_coords(outcome=[VALUE, OTHER]), rollouts)
+
+
+def _binned(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if len(distinct := np.unique(values)) < 2:
+        return np.zeros(len(values), np.int64), np.array([[0.0, 1.0], [0.0, 1.0]])
+    quartiles = np.quantile(values, np.arange(1, _BINS) / _BINS, method="lower")
+    # Where most values tie, the mean still parts the others from them.
+    edges = distinct if len(distinct) <= _BINS else np.unique([*quartiles, values.mean()])
+    code = np.unique(np.searchsorted(edges, values), return_inverse=True)[1]
+    centred = values - values.mean()
+    return code, np.array([np.bincount(code, centred**power) for power in (1, 2)]) / np.bincount(code)
