@@ -2,7 +2,7 @@
 
 import numpy as np
 import xarray as xr
-from scipy.special import gammaincc
+from scipy.special import log_ndtr
 
 from fpa_bayes.data.response import CHARACTERS_IN_A_TOKEN, response_length, token_positions, unit_of
 from fpa_bayes.data.schema import branch_weights, settings
@@ -12,68 +12,69 @@ from fpa_bayes.models.kernels.averages import decayed_sums, mean_gap
 OFFSET = 10.0
 _REACH_IN_GAPS = 5
 # What each guess counts for against the lengths seen, in rollouts.
-_POSITION_PRIOR, _BRANCH_PRIOR, _QUESTION_PRIOR, _SPREAD_PRIOR = 1, 2, 2, 6
-_USUAL_SPREAD = 0.4
+_POSITION_PRIOR, _QUESTION_PRIOR, _SPREAD_PRIOR = 1, 1, 8
+_USUAL_SPREAD = 0.45
 
 
 class Lengths:
     """At first the rest of the base path, and then what nearby rollouts took.
 
     Short rollouts finish first, so those in flight count too, with the length that their age
-    suggests. A length is taken to be Gamma-distributed, with a variance of `dispersion` × its mean.
+    suggests. Lengths are taken to be log-normal, and no longer than `limit`.
     """
 
     def __init__(self, data: xr.Dataset, limit: int | None = None) -> None:
         self._positions = token_positions(data).astype(float)
-        last = response_length(data) - int(data["position"].values[-1]) - 1
+        last: float = response_length(data) - int(data["position"].values[-1]) - 1
         last /= 1 if unit_of(data) == "token" else CHARACTERS_IN_A_TOKEN
         self._left = self._positions[-1] + last - self._positions + OFFSET
         in_curve = branch_weights(data) > 0
-        self._finished = (data["counts"].to_numpy().sum(-1) * in_curve).astype(float)
-        self._tokens = (data["generated_tokens"].to_numpy() * in_curve).astype(float)
+        self._finished = (data["counts"].to_numpy().sum(-1) * in_curve).sum(1).astype(float)
+        self._tokens = (data["generated_tokens"].to_numpy() * in_curve).sum(1).astype(float)
         self.limit = float(limit or settings(data).get("max_tokens") or np.inf)
-        self.expected = np.zeros(in_curve.shape)  # (position, branch)
-        self.update(np.empty((3, 0), int))
-        mean = self.expected.mean() + OFFSET
-        self._squared, self._scale = _SPREAD_PRIOR * np.array([(_USUAL_SPREAD * mean) ** 2, mean])
+        self.expected = self._left  # (position)
+        self.update(np.empty(0, np.int64), np.empty(0))
+        self._weight = _SPREAD_PRIOR * (self.early() + OFFSET)
+        self._squared = self._weight * _USUAL_SPREAD**2
 
     @property
-    def dispersion(self) -> float:
-        return float(self._squared / self._scale)
+    def spread(self) -> float:
+        """The standard deviation of a length's logarithm; long rollouts count most."""
+        return float(np.sqrt(self._squared / self._weight))
 
-    def add(self, row: int, slot: int, length: int) -> None:
-        expected = self.expected[row, slot]
-        self._squared += (length - expected) ** 2
-        self._scale += expected + OFFSET
-        self._finished[row, slot] += 1
-        self._tokens[row, slot] += length
+    def add(self, row: int, length: int) -> None:
+        expected = self.expected[row] + OFFSET
+        self._squared += expected * np.log((length + OFFSET) / expected) ** 2
+        self._weight += expected
+        self._finished[row] += 1
+        self._tokens[row] += length
 
-    def update(self, flying: np.ndarray) -> None:
-        """`flying` has the rows, slots and ages of the rollouts in flight."""
-        row, slot, age = flying
-        rollouts = self._finished.copy()
-        np.add.at(rollouts, (row, slot), 1)
-        by_row = rollouts.sum(1)
-        reach = _REACH_IN_GAPS * mean_gap(self._positions[by_row > 0])
-        for _ in range(3 if len(age) else 1):
-            tokens = self._tokens.copy()
-            if len(age):
-                np.add.at(tokens, (row, slot), self.given_age(row, slot, age))
-            sums = np.column_stack([tokens.sum(1) + OFFSET * by_row, by_row * self._left])
+    def update(self, row: np.ndarray, age: np.ndarray) -> None:
+        """Estimate anew, given the rows and ages of the rollouts in flight."""
+        rollouts = self._finished + np.bincount(row, minlength=len(self._left))
+        reach = _REACH_IN_GAPS * mean_gap(self._positions[rollouts > 0])
+        prior = _POSITION_PRIOR * self._left
+        for _ in range(3 if len(row) else 1):
+            tokens = self._tokens + OFFSET * rollouts
+            if len(row):
+                tokens += np.bincount(row, self.given_age(row, age), len(tokens))
+            sums = np.column_stack([tokens, rollouts * self._left])
             taken, guessed = sums.sum(0) + _QUESTION_PRIOR * self._left[0]
-            near_taken, near_guessed = sum(decayed_sums(self._positions, sums, reach)).T  # type: ignore[union-attr]
-            prior = _POSITION_PRIOR * self._left
-            ratio = (near_taken + prior * taken / guessed) / (near_guessed + prior)
-            at_row = np.clip(ratio * self._left - OFFSET, 0.5, self.limit)[:, None]
-            self.expected = (tokens + _BRANCH_PRIOR * at_row) / (rollouts + _BRANCH_PRIOR)
+            near = np.add(*decayed_sums(self._positions, sums, reach))
+            ratio = (near[:, 0] + prior * taken / guessed) / (near[:, 1] + prior)
+            self.expected = np.clip(ratio * self._left - OFFSET, 0.5, self.limit)
 
-    def given_age(self, row: np.ndarray, slot: np.ndarray, age: np.ndarray) -> np.ndarray:
+    def given_age(self, row: np.ndarray, age: np.ndarray) -> np.ndarray:
         """The expected length of rollouts that have lasted `age` steps."""
-        mean, scale = self.expected[row, slot], self.dispersion
-        lasting = gammaincc(mean / scale, age / scale)
-        beyond = mean * gammaincc(mean / scale + 1, age / scale) / np.maximum(lasting, 1e-9)
-        return np.minimum(np.where(lasting > 1e-9, beyond, age + scale), self.limit)
+        mean, spread = self.expected[row] + OFFSET, self.spread
+        z = np.log(mean / (age + OFFSET)) / spread - spread / 2
+        longer = np.exp(log_ndtr(z + spread) - log_ndtr(z)) ** (age > 0)
+        return np.minimum(mean * longer - OFFSET, self.limit)
 
     def long(self) -> np.ndarray:
-        """(position, branch): a length that few rollouts pass."""
-        return np.minimum(self.expected + 2 * np.sqrt(self.dispersion * self.expected), self.limit)
+        """(position): a length that few rollouts pass."""
+        return np.minimum(self.expected * np.exp(1.5 * self.spread), self.limit)
+
+    def early(self) -> float:
+        """The length of a rollout from the first quarter of the path."""
+        return float(self.expected[: 1 + len(self.expected) // 4].mean())

@@ -57,15 +57,15 @@ class Planner(ABC):
         np.add.at(self.tally.room, (row, slot), -1)
 
     def prices(self) -> np.ndarray:
-        """(position, branch)"""
-        return self.tally.lengths.expected + self.goal.input_share * self.tally.before[:, None]
+        """(position)"""
+        return self.tally.lengths.expected + self.goal.input_share * self.tally.before
 
     def even_cost(self) -> float:
         """Of one rollout at every position."""
-        return float((self.prices()[:, 0] + _OVERHEAD).sum())
+        return float((self.prices() + _OVERHEAD).sum())
 
     def first_cost(self) -> float:
-        return float(self.prices()[_middles(np.arange(self.tally.shape[0])), 0].sum())
+        return float(self.prices()[_middles(np.arange(self.tally.shape[0]))].sum())
 
     def market(self, stale: float = 0.0) -> Market:
         tally = self.tally
@@ -73,14 +73,14 @@ class Planner(ABC):
             self._outlook, self._seen = Outlook.of(tally, self._rng), len(tally)
         cells = self._outlook.row, self._outlook.slot
         coming = (tally.finished + tally.pending)[cells] - self._outlook.seen
-        return Market(self._outlook, self.prices()[cells] + _OVERHEAD, tally.room[cells], coming)
+        return Market(self._outlook, self.prices()[cells[0]] + _OVERHEAD, tally.room[cells], coming)
 
     @property
     def _is_new(self) -> bool:
         return not len(self.tally) and not self.tally.pending.any()
 
     def _cost_of(self, rollouts: np.ndarray) -> float:
-        return float((rollouts * (self.prices() + _OVERHEAD)).sum())
+        return float(rollouts.sum(1) @ (self.prices() + _OVERHEAD))
 
     def _first_pass(self, market: Market) -> np.ndarray:
         """One rollout in each quarter of the path, of the base branch if it has any."""
@@ -98,7 +98,7 @@ class ToBudget(Planner):
     def _wanted(self, share: float, left: float, steps_left: float) -> tuple[Market, np.ndarray]:
         market, amount = self.market(_STALE), min(self._size(share), left)
         long = self.tally.lengths.long()
-        late = np.maximum(long[market.outlook.row, market.outlook.slot] - max(steps_left, 0), 0)
+        late = np.maximum(long[market.outlook.row] - max(steps_left, 0), 0)
         dearer = market.price * (1 + _LATE * late / long.max())
         hurried = Market(market.outlook, dearer, market.room, market.coming)
         extra = for_amount(hurried, amount, _STEPS)[0]

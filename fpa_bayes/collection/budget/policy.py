@@ -21,10 +21,11 @@ CAP_SAMPLES = 200
 # A budget is spent at this share of it; at the second, once more would make the run last longer.
 _SPENT, _SPENT_WHEN_LATE = 0.985, 0.965
 # A run may take this many times as long as an even one that costs the same.
-_SLOWDOWN = 1.35
+_SLOWDOWN = 1.0
 # The share of a budget that may be promised at once, and when the rest may: see `_schedule`.
-_AT_ONCE, _RELEASE = 0.35, 0.3
-_LOOKS = 60
+_AT_ONCE, _RELEASE = 0.4, 1.0
+_POWER = 3
+_LOOKS = 30
 
 
 class Policy:
@@ -83,7 +84,9 @@ class Policy:
         released = self._released() if purse.open else purse.limit
         if released < purse.limit and released - purse.committed < 0.03 * self._share:
             return False
-        for question in self._changed:
+        # A lone question has no rival, and toward a budget it always wants more.
+        has_choice = len(self.planners) > 1 or self._goal.precision is not None
+        for question in self._changed if has_choice else ():
             self._values[question] = self.planners[question].value(self._share)
         self._changed.clear()
         question = int(self._values.argmax())
@@ -93,7 +96,10 @@ class Policy:
         row, slot = planner.batch(
             self._share, purse.limit - purse.committed, self._deadline - purse.now
         )
-        count = purse.affordable(question, row, slot, released)
+        if not len(row):
+            self._values[question] = 0
+            return self._plan()
+        count = purse.affordable(question, row, released)
         # In the order of the path, each prefix extends one that the engine has just cached.
         for each in np.lexsort((slot[:count], row[:count])):
             self._queue.append(Purchase(question, int(row[each]), int(slot[each])))
@@ -117,9 +123,10 @@ class Policy:
     def _schedule(self, slots: int) -> None:
         left = max(self.purse.limit - self._spent_before, 0)
         self._share = self.purse.limit / len(self._tallies)
-        generated = sum(tally.lengths.expected[:, 0].sum() for tally in self._tallies)
+        generated = sum(tally.lengths.expected.sum() for tally in self._tallies)
         self._work = left * generated / sum(p.even_cost() for p in self.planners) / slots
         self._longest = max(float(tally.lengths.long().max()) for tally in self._tallies)
+        self._typical = np.mean([t.lengths.early() for t in self._tallies])
 
     @property
     def _deadline(self) -> float:
@@ -128,15 +135,12 @@ class Policy:
             return np.inf
         if len(self._tallies) == 1:
             self._longest = float(self._tallies[0].lengths.long().max())
-        return min(self._work + self._longest, _SLOWDOWN * max(self._work, self._longest))
+            self._typical = self._tallies[0].lengths.early()
+        return max(self._work, _RELEASE * self._typical) + _SLOWDOWN * self._longest
 
     def _released(self) -> float:
-        """How much may be promised by now.
-
-        If a whole run fits in the slots at once, sending it all would learn nothing on the way.
-        """
-        share = self.purse.now / (self._deadline - (1 - _RELEASE) * self._longest)
-        if self._goal.precision is not None or self._work > 3 * self._longest:
+        share = (self.purse.now / (_RELEASE * self._typical)) ** _POWER
+        if self._goal.precision is not None:
             share = 1
         left = self.purse.limit - self._spent_before
         return self._spent_before + left * min(_AT_ONCE + (1 - _AT_ONCE) * share, 1)

@@ -43,6 +43,7 @@ class Purse:
         self.limit, self.spent, self.now = limit, spent, 0.0
         self.open: defaultdict[int, dict[Purchase, None]] = defaultdict(dict)
         self._dues: list[float] = []
+        self._settled: set[int] = set()
         # Of the rollouts that have had the time to become overdue.
         self._tested = sum(map(len, tallies))
         self._longest = max(float((t.tokens / np.maximum(t.finished, 1)).max()) for t in tallies)
@@ -53,7 +54,7 @@ class Purse:
         self.open[purchase.question][purchase] = None
 
     def send(self, purchase: Purchase) -> None:
-        expected = self._tallies[purchase.question].lengths.expected[purchase.row, purchase.slot]
+        expected = self._tallies[purchase.question].lengths.expected[purchase.row]
         purchase.sent, purchase.due = self.now, self.now + _OVERDUE * (expected + OFFSET)
         heapq.heappush(self._dues, purchase.due)
 
@@ -61,6 +62,7 @@ class Purse:
         del self.open[purchase.question][purchase]
         if not self.open[purchase.question]:
             del self.open[purchase.question]
+            self._settled.add(purchase.question)
         self.spent += length + self._input_share * prompt_length
         self.now = max(self.now, purchase.sent + length)
         self._longest, self._has_lengths = max(self._longest, length), True
@@ -70,12 +72,15 @@ class Purse:
         while self._dues and (self._dues[0] <= self.now or not self.open):
             heapq.heappop(self._dues)
             self._tested += 1
+        for question in self._settled - self.open.keys():
+            self._tallies[question].lengths.update(np.empty(0, np.int64), np.empty(0))
+        self._settled.clear()
         self._sums, overdue = np.zeros(4), 0
         for question, purchases in self.open.items():
-            row, slot, sent, due = np.array([(p.row, p.slot, p.sent, p.due) for p in purchases]).T
-            flying = np.array([row, slot, np.maximum(self.now - sent, 0)], np.int64)
-            self._tallies[question].lengths.update(flying[:, flying[2] > 0])
-            self._sums += self._terms(question, *flying).sum(1)
+            row, sent, due = np.array([(p.row, p.sent, p.due) for p in purchases]).T
+            row, age = row.astype(np.int64), np.maximum(self.now - sent, 0)
+            self._tallies[question].lengths.update(row[age > 0], age[age > 0])
+            self._sums += self._terms(question, row, age).sum(1)
             overdue += int((due <= self.now).sum())
         self._risk = (overdue + 1) / (self._tested + 1)
 
@@ -84,9 +89,9 @@ class Purse:
         """What will have been spent once all that is promised has arrived, as last reviewed."""
         return float(self.spent + self._sums[0])
 
-    def affordable(self, question: int, row: np.ndarray, slot: np.ndarray, up_to: float) -> int:
+    def affordable(self, question: int, row: np.ndarray, up_to: float) -> int:
         """How many of these rollouts, from the first on, fit with their reserve."""
-        terms = self._terms(question, row, slot, 0 * row)
+        terms = self._terms(question, row, 0 * row)
         cost, to_come, variance, excess = self._sums[:, None] + terms.cumsum(1)
         shared = _SHARED_ERROR * to_come * np.sqrt(cost / (cost + self.spent))
         likely = cost + _STANDARD_DEVIATIONS * np.sqrt(variance + shared**2)
@@ -105,12 +110,12 @@ class Purse:
         return int(np.argmin(np.append(fits, False)))
 
     def _terms(
-        self, question: int, row: np.ndarray, slot: np.ndarray, age: np.ndarray
+        self, question: int, row: np.ndarray, age: np.ndarray
     ) -> np.ndarray:
         """For each rollout: its cost, its tokens to come, their variance, and a runaway's excess."""
         tally = self._tallies[question]
         lengths = tally.lengths
-        length = lengths.given_age(row, slot, age)
+        length = lengths.given_age(row, age)
         to_come = np.maximum(length - age, 0)
         runaway = np.maximum(_RUNAWAY * length, max(self._longest, _LONG_REPLY))
         if self._has_lengths or np.isinf(lengths.limit):
@@ -118,4 +123,4 @@ class Purse:
         else:
             runaway = np.full(len(length), lengths.limit)
         cost = length + self._input_share * tally.before[row]
-        return np.array([cost, to_come, lengths.dispersion * to_come, runaway - length])
+        return np.array([cost, to_come, lengths.spread**2 * length * to_come, runaway - length])

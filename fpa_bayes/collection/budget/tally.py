@@ -41,7 +41,9 @@ class Tally:
         self.pending = np.zeros(self.shape, np.int64)
         self.tokens = data["generated_tokens"].to_numpy().astype(np.int64)
         self.is_numeric = is_numeric(data)
-        self._grid = data.drop_dims(["rollout", "outcome"], errors="ignore")
+        grid = data.drop_dims(["rollout", "outcome"], errors="ignore")
+        self._grid = self._labelled = grid.drop_vars("value_sum", errors="ignore")
+        self._labels: list[str] = []
         self._codes = {label: code for code, label in enumerate(data["outcome"].values.tolist())}
         self._most_labels = max(len(self._codes), MOST_OUTCOMES)
         if self.is_numeric:
@@ -66,7 +68,7 @@ class Tally:
         self.finished[row, slot] += 1
         self.pending[row, slot] -= 1
         self.tokens[row, slot] += length
-        self.lengths.add(row, slot, length)
+        self.lengths.add(row, length)
 
     def labelled(self) -> tuple[xr.Dataset, np.ndarray | None]:
         """Counts of labels, and for numbers the mean and mean square (2, label) of each."""
@@ -85,12 +87,14 @@ class Tally:
         # With one label there would be no doubt, and nothing to plan by.
         labels += [f"unseen {each}" for each in range(len(labels), 2)]
         counts = np.bincount(cell * len(labels) + code, minlength=self.tokens.size * len(labels))
-        values = {
-            "counts": (COUNT_DIMS, counts.reshape(*self.shape, -1)),
-            "generated_tokens": (BRANCH_DIMS, self.tokens.copy()),
-        }
-        grid = self._grid.drop_vars("value_sum", errors="ignore")
-        return grid.assign(values).assign_coords(outcome=labels), moments
+        counts = counts.reshape(*self.shape, -1)
+        if labels != self._labels:
+            values = {"counts": (COUNT_DIMS, counts), "generated_tokens": (BRANCH_DIMS, self.tokens)}
+            self._labels = labels
+            self._labelled = self._grid.assign(values).assign_coords(outcome=labels)
+        # Building a dataset takes longer than planning from it, so its arrays change in place.
+        self._labelled.variables["counts"].values[...] = counts
+        return self._labelled, moments
 
     def numbers(self) -> xr.Dataset:
         """A numeric outcome's rollouts."""
