@@ -12,11 +12,15 @@ def forecast(
         list[float] | None,
         typer.Option(help="A half-width of the 90% intervals; repeat it for more. [default: 0.05]"),
     ] = None,
-    seed: int = 0,
+    price: Annotated[
+        tuple[float, float] | None,
+        typer.Option(metavar="IN OUT", help="What a million input and output tokens cost."),
+    ] = None,
+    seed: Annotated[int, typer.Option(help="For the fit of the pilot.")] = 0,
 ) -> None:
     """Say what a precision will cost, judging from a pilot run."""
     import fpa_bayes as fpa
 
     data = fpa.load(pilot)
     for half_width in precision or [0.05]:
-        print(fpa.forecast(data, half_width, seed=seed))
+        print(fpa.forecast(data, half_width, price=price, seed=seed))

@@ -1,99 +1,95 @@
-"""The budget policy, run live: the collector as its source of rollouts."""
+"""The budget policy, run live on the collector's engine."""
 
 import sys
-import warnings
-from collections import defaultdict
-from dataclasses import asdict, replace
-from functools import cached_property
-from typing import Any
+from itertools import groupby
 
 import numpy as np
-import xarray as xr
 
-from fpa_bayes.collection.asking import ANSWER_TOKENS
-from fpa_bayes.collection.budget.goal import UNLIMITED, Goal, Stop
-from fpa_bayes.collection.budget.policy import plan_round
-from fpa_bayes.collection.budget.spending import spend
+from fpa_bayes.collection.budget.goal import Goal, Stop
+from fpa_bayes.collection.budget.policy import Policy
+from fpa_bayes.collection.budget.purse import Purchase
+from fpa_bayes.collection.budget.spending import policy_for, quietly_modelled, spend
+from fpa_bayes.collection.budget.tally import Outcome, Tally
 from fpa_bayes.collection.collector import Collector
-from fpa_bayes.collection.preflight import Estimate
+from fpa_bayes.collection.preflight import PREFLIGHT_ROLLOUTS, Estimate
 from fpa_bayes.collection.run import Run
-from fpa_bayes.data.schema import branch_weights
-from fpa_bayes.errors import FpaWarning
-from fpa_bayes.io.runs.journal import Lot
-from fpa_bayes.progress import silenced
+from fpa_bayes.io.runs.journal import Key, Lot
+from fpa_bayes.io.runs.ledger import Cell
 
 
 class LiveSource:
-    """Each wave of a round is one order in the journal, marked with its goal and round."""
+    """The policy's supply of rollouts, and the collector's source of orders."""
 
     def __init__(self, collector: Collector, run: Run, goal: Goal, check: bool) -> None:
         if goal.budget is not None:
-            goal = replace(goal, budget=int(goal.budget * run.share))
-        self._collector, self._run, self._goal, self._check = collector, run, goal, check
-        self._round: int | None = None
+            goal = Goal.of(goal.budget * run.share, goal.precision, goal.price)
+        self._collector, self._seed, self._goal, self._check = collector, run.settings.seed, goal, check
+        self._plan = {"design": "adaptive", **goal.record()}
+        self._sent: dict[Key, Purchase] = {}
 
     def collect(self) -> Stop:
-        # What was ordered before an interruption comes first, so that the policy sees whole waves.
+        # The policy starts from finished rollouts, so what an interrupted run ordered comes first.
         self._collector.order([])
-        if any(
-            (data["is_forced"] & ~data["counts"].any("outcome")).any() for data in self.bought()
-        ):
-            note = "forced branches get no rollouts from a budget; add some with --samples"
-            warnings.warn(note, FpaWarning, stacklevel=3)
-        with silenced():
-            stop = spend(self, self._goal, self._run.settings.seed)
+        if not self._collector.ledger.plans:
+            self._preflight(lots := self._trial())
+            self._collector.order(lots, self._plan)
+        stop = spend(self, self._goal, self._seed)
         print(stop, file=sys.stderr)
         return stop
 
     def dry_run(self) -> Estimate:
-        seed = self._run.settings.seed
-        first = plan_round(self.bought(), self._room, self.longest(), self._goal, 0, seed)
-        return self._preflight(self._lots(first.purchases))
+        return self._preflight(self._trial())
 
-    @property
-    def tokens(self) -> int:
-        return self._collector.ledger.tokens
+    def used(self) -> tuple[int, int]:
+        return self._collector.ledger.prompt_tokens, self._collector.ledger.tokens
 
-    def bought(self) -> list[xr.Dataset]:
-        return list(self._collector.datasets().values())
+    def tallies(self) -> list[Tally]:
+        datasets = self._collector.datasets()
+        tallies = [
+            Tally(
+                quietly_modelled(datasets[question.name]),
+                before=np.array([question.tokens_before(at.position) for at in question.grid]),
+                limit=question.max_tokens,
+            )
+            for question in self._collector.questions
+        ]
+        # A text engine's prefixes are estimated from their characters, until it has counted some.
+        guessed = sum(tally.finished.sum(1) @ tally.before for tally in tallies)
+        if guessed and (read := self.used()[0]):
+            for tally in tallies:
+                tally.before = tally.before * read / guessed
+        return tallies
 
-    def room(self) -> list[np.ndarray]:
-        return self._room
+    def serve(self, policy: Policy) -> None:
+        self._policy, self._ordered = policy, self._collector.ledger.ordered.copy()
+        # A run that has nothing to buy does not start its engine.
+        if policy.wants_more():
+            self._collector.stream(self, self._plan)
 
-    @cached_property
-    def _room(self) -> list[np.ndarray]:
-        return [UNLIMITED * (branch_weights(data) > 0) for data in self.bought()]
+    def more(self, free_slots: int) -> list[Lot]:
+        purchases = self._policy.more(free_slots)
+        for purchase in purchases:
+            cell = self._cell(purchase)
+            self._sent[Key(*cell, self._ordered[cell])] = purchase
+            self._ordered[cell] += 1
+        return self._lots(purchases)
 
-    def longest(self) -> list[int]:
-        asking = ANSWER_TOKENS if self._run.settings.ask_model else 0
-        return [question.max_tokens + asking for question in self._collector.questions]
+    def arrived(self, key: Key, outcome: Outcome, length: int, prompt_length: int) -> None:
+        if purchase := self._sent.pop(key, None):
+            self._policy.arrived(purchase, outcome, length, prompt_length)
 
-    def buy(self, purchases: np.ndarray, round_number: int) -> None:
-        lots = self._lots(purchases)
-        if not self._collector.ledger.plans:
-            self._preflight(lots)
-        if round_number != self._round:
-            self._round = round_number
-            print(f"Round {round_number + 1}, after {self.tokens:,} tokens", file=sys.stderr)
-        self._collector.order(lots, self._plan(round_number))
+    def _trial(self) -> list[Lot]:
+        return self._lots(policy_for(self, self._goal, self._seed).trial(PREFLIGHT_ROLLOUTS))
 
     def _preflight(self, lots: list[Lot]) -> Estimate:
         if self._goal.budget is None:
-            print(
-                "The estimate is for the first round; fpa forecast prices the rest.",
-                file=sys.stderr,
-            )
+            print("This estimate is for a pilot; fpa forecast prices the rest.", file=sys.stderr)
         return self._collector.preflight(lots, check=self._check, budget=self._goal.budget)
 
-    def _plan(self, round_number: int) -> dict[str, Any]:
-        return {"design": "adaptive", **asdict(self._goal), "round": round_number}
+    def _cell(self, purchase: Purchase) -> Cell:
+        question = self._collector.questions[purchase.question]
+        return question.name, question.grid[purchase.row].position, purchase.slot
 
-    def _lots(self, purchases: np.ndarray) -> list[Lot]:
-        slots = defaultdict(list)
-        for question, row, slot in sorted(purchases.tolist()):
-            slots[question, row].append(slot)
-        questions = self._collector.questions
-        return [
-            Lot(questions[question].name, questions[question].grid[row].position, tuple(branches))
-            for (question, row), branches in slots.items()
-        ]
+    def _lots(self, purchases: list[Purchase]) -> list[Lot]:
+        cells = groupby(map(self._cell, purchases), key=lambda cell: cell[:2])
+        return [Lot(*place, tuple(slot for *_, slot in group)) for place, group in cells]

@@ -6,16 +6,17 @@ import numpy as np
 import xarray as xr
 
 from fpa_bayes.collection.budget.allocation import for_precision
-from fpa_bayes.collection.budget.goal import UNLIMITED, Goal
-from fpa_bayes.collection.budget.outlook import Outlook
+from fpa_bayes.collection.budget.goal import Goal, money
+from fpa_bayes.collection.budget.planners import ToPrecision
 from fpa_bayes.collection.budget.precision import half_widths
-from fpa_bayes.data.schema import questions
-from fpa_bayes.errors import FpaError
+from fpa_bayes.collection.budget.tally import Tally, require_lengths
+from fpa_bayes.data.schema import questions, settings
 from fpa_bayes.models.base import prepared
+from fpa_bayes.progress import track
 
 # Replays of the "Forking Fast" release cost about what a pilot's plan does, and most lie between
 # these multiples of it. `benchmarks/precision.py` checks that.
-_LOW, _HIGH = 0.2, 2.5
+_MULTIPLES = (1, 0.2, 2.5)
 
 
 @dataclass(frozen=True)
@@ -28,19 +29,30 @@ class Forecast:
     tokens: int
     low: int
     high: int
+    cost: float | None = None
+    cost_low: float | None = None
+    cost_high: float | None = None
 
     def __str__(self) -> str:
-        now = f"After {self.spent:,} tokens the widest 90% interval is ±{self.half_width:.3f}."
+        now = f"After {self.spent:,} tokens the widest 90% interval is ±{self.half_width:.3g}."
         if self.half_width <= self.precision:
             return f"{now} That is within ±{self.precision:g}."
-        return (
+        text = (
             f"{now} ±{self.precision:g} should take about {self.tokens:,} in all "
             f"(likely {self.low:,} to {self.high:,})."
         )
+        if self.cost is None:
+            return text
+        cost, low, high = (money(each or 0) for each in (self.cost, self.cost_low, self.cost_high))
+        return f"{text} With the prefixes, that is about {cost} (likely {low} to {high})."
 
 
 def forecast(
-    pilot: xr.Dataset | xr.DataTree, precision: float = 0.05, *, seed: int = 0
+    pilot: xr.Dataset | xr.DataTree,
+    precision: float = 0.05,
+    *,
+    price: tuple[float, float] | None = None,
+    seed: int = 0,
 ) -> Forecast:
     """Say what `collect(..., precision=precision)` will cost if it goes on from a pilot run.
 
@@ -50,6 +62,8 @@ def forecast(
         A few rollouts of each question, with their lengths.
     precision : float
         The half-width that no 90% interval should exceed.
+    price : (float, float), optional
+        What a million input tokens and a million generated ones cost. By default, the pilot's.
     seed : int
         For the fit of the pilot.
 
@@ -57,21 +71,26 @@ def forecast(
     -------
     Forecast
         `tokens` in all, the pilot's included, and their likely range from `low` to `high`.
+        With a price, `cost`, `cost_low` and `cost_high` say the same in money.
 
     Examples
     --------
     >>> print(fpa.forecast(fpa.simulate(positions=20, samples=5)[0], precision=0.1))
     """
-    Goal.of(None, precision)
-    spent, more, widest = 0, 0.0, 0.0
-    for data in map(prepared, questions(pilot).values()):
-        if not data["generated_tokens"].any():
-            raise FpaError("a forecast counts tokens, and these rollouts have no lengths")
-        room = np.full(data["branch_prob"].shape, UNLIMITED)
-        outlook = Outlook.of(data, room, np.random.default_rng([seed, 5]))
-        half_width = half_widths(data, seed)
-        more += for_precision(outlook, half_width, precision) @ outlook.tokens
-        spent += int(data["generated_tokens"].sum())
+    named = questions(pilot)
+    goal = Goal.of(None, precision, price or settings(next(iter(named.values()))).get("price"))
+    # Tokens read, and tokens generated.
+    spent, more, widest = np.zeros(2), np.zeros(2), 0.0
+    for name, data in track(named.items(), "Forecasting", len(named)):
+        require_lengths(data, name, "a forecast")
+        tally = Tally(prepared(data))
+        market = ToPrecision(tally, goal, seed, np.random.default_rng([seed, 5])).market()
+        half_width, row = half_widths(tally, seed), market.outlook.row
+        each = np.array([tally.before[row], tally.lengths.expected[row]])
+        more += each @ for_precision(market, half_width, precision)
+        spent += tally.finished.sum(1) @ tally.before, tally.tokens.sum()
         widest = max(widest, float(half_width.max()))
-    tokens, low, high = (round(spent + factor * more) for factor in (1, _LOW, _HIGH))
-    return Forecast(precision, widest, spent, tokens, low, high)
+    totals = [spent + multiple * more for multiple in _MULTIPLES]
+    tokens, low, high = (round(generated) for _, generated in totals)
+    costs = [float(goal.price.cost(*total)) for total in totals] if goal.price else []
+    return Forecast(precision, widest, int(spent[1]), tokens, low, high, *costs)

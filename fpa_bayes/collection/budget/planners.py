@@ -13,7 +13,7 @@ from fpa_bayes.errors import FpaError
 
 # A rollout is charged this on top of its length, since even an empty one is a request.
 _OVERHEAD = 3
-_FIRST_PASS_POSITIONS = 4
+FIRST_PASS = 4
 _STEPS, _STEPS_TO_COMPARE = 20, 6
 # A batch costs this share of what its question has had, and at least this of an equal share.
 _GROWTH, _LEAST_SHARE = 0.25, 0.1
@@ -131,7 +131,8 @@ class ToPrecision(Planner):
             self._extra = None
             if cost := extra @ market.price:
                 # Overshooting a little saves many small batches; growing slowly, wrong guesses.
-                amount = np.clip(cost, min(_LEAST_GROWTH * arrived, 3 * cost), arrived)
+                most = max(arrived, _PILOT_ROLLOUTS * market.price.mean())
+                amount = np.clip(cost, min(_LEAST_GROWTH * arrived, 3 * cost), most)
                 amount = max(amount, 2 * cost / extra.sum())
                 self._extra = costing(extra, market.price, market.room, amount)
         return 0.0 if self._extra is None else float(self.half_width.max())
@@ -162,5 +163,5 @@ class ToPrecision(Planner):
 
 
 def _middles(choices: np.ndarray) -> np.ndarray:
-    middles = (np.arange(_FIRST_PASS_POSITIONS) + 0.5) / _FIRST_PASS_POSITIONS
+    middles = (np.arange(FIRST_PASS) + 0.5) / FIRST_PASS
     return np.unique(choices[(middles * len(choices)).astype(int)]) if len(choices) else choices

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fpa_bayes.collection.budget.goal import Goal
-from fpa_bayes.collection.budget.planners import Planner, ToBudget, ToPrecision
+from fpa_bayes.collection.budget.planners import FIRST_PASS, Planner, ToBudget, ToPrecision
 from fpa_bayes.collection.budget.purse import Purchase, Purse
 from fpa_bayes.collection.budget.tally import Outcome, Tally
 from fpa_bayes.errors import FpaError
@@ -20,20 +20,20 @@ from fpa_bayes.errors import FpaError
 CAP_SAMPLES = 200
 # A budget is spent at this share of it; at the second, once more would make the run last longer.
 _SPENT, _SPENT_WHEN_LATE = 0.985, 0.965
-# A run may take this many times as long as an even one that costs the same.
+# If a whole run fits in the slots, sending it all at once would learn nothing on the way. So this
+# share goes at once, and the rest by the time that this multiple of an early rollout has taken.
+_AT_ONCE, _RELEASE, _POWER = 0.4, 1.0, 3
+# The deadline allows this multiple of a long rollout after the last share is released.
 _SLOWDOWN = 1.0
-# The share of a budget that may be promised at once, and when the rest may: see `_schedule`.
-_AT_ONCE, _RELEASE = 0.4, 1.0
-_POWER = 3
+# While nothing can be bought, the policy looks again this often in the time of a long rollout.
 _LOOKS = 30
+_LEAST_BATCH, _TRIAL_SHARE = 0.03, 0.15
 
 
 class Policy:
-    """Call `more` for rollouts to send, and `arrived` with each, until neither has anything left."""
+    """Call `more` for rollouts to send, and `arrived` with each, until neither has any left."""
 
-    def __init__(
-        self, tallies: Sequence[Tally], goal: Goal, seed: int, slots: int, spent: float
-    ) -> None:
+    def __init__(self, tallies: Sequence[Tally], goal: Goal, seed: int, spent: float) -> None:
         kind = ToBudget if goal.precision is None else ToPrecision
         self.planners: list[Planner] = [
             kind(tally, goal, seed, np.random.default_rng([seed, 4, number, len(tally)]))
@@ -41,19 +41,23 @@ class Policy:
         ]
         self._goal, self._tallies, self._spent_before = goal, tallies, spent
         self.purse = Purse(tallies, self._limit(), spent, goal.input_share)
-        self._schedule(slots)
+        self._share = self.purse.limit / len(tallies)
         self.sent = 0
         self._queue: deque[Purchase] = deque()
-        self._look_at = 0.0
+        self._slots, self._look_at = 1, 0.0
+        # For each question: its next batch's worth, an early rollout's length, and a long one's.
         self._values = np.full(len(tallies), np.inf)
-        self._changed = {q for q, tally in enumerate(tallies) if len(tally)}
+        self._early, self._long = np.array([_scales(tally) for tally in tallies]).T
+        self._changed = {question for question, tally in enumerate(tallies) if len(tally)}
+        generated = sum(tally.lengths.expected.sum() for tally in tallies)
+        self._generated_share = generated / sum(planner.even_cost() for planner in self.planners)
 
     def more(self, free_slots: int) -> list[Purchase]:
-        """At most `free_slots` rollouts. None means: ask again after the next arrival."""
-        purse = self.purse
+        """At most `free_slots` rollouts. An empty list means: ask again after the next arrival."""
+        purse, self._slots = self.purse, max(self._slots, free_slots)
         while len(self._queue) < free_slots and (purse.now >= self._look_at or not purse.open):
             if not self._plan():
-                self._look_at = purse.now + self._longest / _LOOKS
+                self._look_at = purse.now + self._long.mean() / _LOOKS
                 break
         purchases = [self._queue.popleft() for _ in range(min(free_slots, len(self._queue)))]
         for purchase in purchases:
@@ -69,78 +73,92 @@ class Policy:
         self.purse.settle(purchase, length, prompt_length or tally.before[purchase.row])
         self._changed.add(purchase.question)
 
+    def wants_more(self) -> bool:
+        """Whether a run with nothing in flight has both money and a use for it."""
+        return not self._has_promised_all() and self._best() is not None
+
     @property
     def is_spent(self) -> bool:
-        """Whether money, and not a lack of anything worth buying, ended the run."""
+        """Whether it was money that ended the run, and not a lack of anything worth buying."""
         return self.purse.spent >= _SPENT_WHEN_LATE * self.purse.limit or self._values.max() > 0
+
+    def trial(self, most: int) -> list[Purchase]:
+        """A few rollouts spread evenly over the questions' paths, to try before anything else."""
+        places = [(q, row) for q, each in enumerate(self._tallies) for row in range(each.shape[0])]
+        price = np.concatenate([planner.prices() for planner in self.planners]).mean()
+        longest = max(tally.lengths.limit for tally in self._tallies)
+        fitting = self.purse.limit * min(_TRIAL_SHARE / price, 1 / longest)
+        count = int(np.clip(fitting, FIRST_PASS, most))
+        chosen = (places[int((i + 0.5) * len(places) / count)] for i in range(count))
+        return [Purchase(q, row, int(self._tallies[q].base_slot[row])) for q, row in chosen]
+
+    def _has_promised_all(self) -> bool:
+        purse = self.purse
+        is_late = not purse.open or self._steps_left() < self._long.mean() / 2
+        return purse.committed >= (_SPENT_WHEN_LATE if is_late else _SPENT) * purse.limit
 
     def _plan(self) -> bool:
         """Queue the next batch of the question where it is worth most, if the budget allows one."""
         purse = self.purse
         purse.review()
-        is_late = purse.now > self._deadline - self._longest / 2 or not purse.open
-        if purse.committed >= (_SPENT_WHEN_LATE if is_late else _SPENT) * purse.limit:
+        for each in self._changed:
+            self._early[each], self._long[each] = _scales(self._tallies[each])
+        released = self._released()
+        is_held = released < min(purse.limit, purse.committed + _LEAST_BATCH * self._share)
+        if is_held or self._has_promised_all():
             return False
-        released = self._released() if purse.open else purse.limit
-        if released < purse.limit and released - purse.committed < 0.03 * self._share:
-            return False
-        # A lone question has no rival, and toward a budget it always wants more.
-        has_choice = len(self.planners) > 1 or self._goal.precision is not None
-        for question in self._changed if has_choice else ():
-            self._values[question] = self.planners[question].value(self._share)
+        while (question := self._best()) is not None:
+            planner = self.planners[question]
+            row, slot = planner.batch(self._share, purse.limit - purse.committed, self._steps_left())
+            if not len(row):
+                self._values[question] = 0
+                continue
+            count = purse.affordable(question, row, released)
+            # In the order of the path, each prefix extends one that the engine has just cached.
+            for each in np.lexsort((slot[:count], row[:count])):
+                self._queue.append(Purchase(question, int(row[each]), int(slot[each])))
+                purse.promise(self._queue[-1])
+            planner.bought(row[:count], slot[:count])
+            self._changed.add(question)
+            return count > 0
+        return False
+
+    def _best(self) -> int | None:
+        # Toward a budget, a lone question has no rival to be compared with.
+        if len(self.planners) > 1 or self._goal.precision is not None:
+            for question in self._changed:
+                self._values[question] = self.planners[question].value(self._share)
         self._changed.clear()
-        question = int(self._values.argmax())
-        if self._values[question] <= 0:
-            return False
-        planner = self.planners[question]
-        row, slot = planner.batch(
-            self._share, purse.limit - purse.committed, self._deadline - purse.now
-        )
-        if not len(row):
-            self._values[question] = 0
-            return self._plan()
-        count = purse.affordable(question, row, released)
-        # In the order of the path, each prefix extends one that the engine has just cached.
-        for each in np.lexsort((slot[:count], row[:count])):
-            self._queue.append(Purchase(question, int(row[each]), int(slot[each])))
-            purse.promise(self._queue[-1])
-        planner.bought(row[:count], slot[:count])
-        self._changed.add(question)
-        return count > 0
+        return int(self._values.argmax()) if self._values.max() > 0 else None
+
+    def _steps_left(self) -> float:
+        """Until the run should end, so as to take little longer than an even one."""
+        if self._goal.precision is not None:
+            return np.inf
+        work = (self.purse.limit - self._spent_before) * self._generated_share / self._slots
+        deadline = max(work, _RELEASE * self._early.mean()) + _SLOWDOWN * self._long.mean()
+        return float(deadline - self.purse.now)
+
+    def _released(self) -> float:
+        """How much of the budget may be promised by now."""
+        purse = self.purse
+        share = _AT_ONCE + (1 - _AT_ONCE) * (purse.now / (_RELEASE * self._early.mean())) ** _POWER
+        if share >= 1 or not purse.open or self._goal.precision is not None:
+            return purse.limit
+        return float(self._spent_before + share * (purse.limit - self._spent_before))
 
     def _limit(self) -> float:
         goal, limit = self._goal, self._goal.limit
         if limit is None:
             return self._spent_before + CAP_SAMPLES * sum(p.even_cost() for p in self.planners)
         least = sum(planner.first_cost() for planner in self.planners)
-        if limit < np.ceil(least) and not any(map(len, self._tallies)):
+        if limit < least and not any(map(len, self._tallies)):
             raise FpaError(
                 f"a budget of {goal.shown(limit)} is too small for a first pass; "
                 f"the least that would do is {goal.shown(least)}"
             )
         return limit
 
-    def _schedule(self, slots: int) -> None:
-        left = max(self.purse.limit - self._spent_before, 0)
-        self._share = self.purse.limit / len(self._tallies)
-        generated = sum(tally.lengths.expected.sum() for tally in self._tallies)
-        self._work = left * generated / sum(p.even_cost() for p in self.planners) / slots
-        self._longest = max(float(tally.lengths.long().max()) for tally in self._tallies)
-        self._typical = np.mean([t.lengths.early() for t in self._tallies])
 
-    @property
-    def _deadline(self) -> float:
-        """In steps. An even run lasts as long as its work, or as its longest rollout."""
-        if self._goal.precision is not None:
-            return np.inf
-        if len(self._tallies) == 1:
-            self._longest = float(self._tallies[0].lengths.long().max())
-            self._typical = self._tallies[0].lengths.early()
-        return max(self._work, _RELEASE * self._typical) + _SLOWDOWN * self._longest
-
-    def _released(self) -> float:
-        share = (self.purse.now / (_RELEASE * self._typical)) ** _POWER
-        if self._goal.precision is not None:
-            share = 1
-        left = self.purse.limit - self._spent_before
-        return self._spent_before + left * min(_AT_ONCE + (1 - _AT_ONCE) * share, 1)
+def _scales(tally: Tally) -> tuple[float, float]:
+    return tally.lengths.early(), float(tally.lengths.long().max())

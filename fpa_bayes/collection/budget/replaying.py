@@ -13,11 +13,11 @@ from fpa_bayes.collection.budget.goal import Goal
 from fpa_bayes.collection.budget.policy import Policy
 from fpa_bayes.collection.budget.purse import Purchase
 from fpa_bayes.collection.budget.spending import quietly_modelled, spend
-from fpa_bayes.collection.budget.tally import Outcome, Tally, tokens_before
+from fpa_bayes.collection.budget.tally import Outcome, Tally, require_lengths, tokens_before
 from fpa_bayes.data.building import gathered
 from fpa_bayes.data.rollouts import Queues, rollouts_of, with_rollouts
 from fpa_bayes.data.schema import Named, base_slots, has_branch_probs, questions, settings
-from fpa_bayes.errors import FpaError, require_whole
+from fpa_bayes.errors import require_whole
 from fpa_bayes.progress import Meter
 
 SLOTS = 256
@@ -81,10 +81,6 @@ def replayed(named: Named, goal: Goal, seed: int, slots: int = SLOTS) -> Named:
     }
 
 
-def has_lengths(data: xr.Dataset) -> bool:
-    return bool(data["generated_tokens"].any())
-
-
 def steps_in_order(lengths: Iterable[int], slots: int = SLOTS) -> int:
     """How long the simulated engine takes over rollouts that are all known beforehand."""
     ends = [0] * slots
@@ -98,11 +94,7 @@ class Recording:
 
     def __init__(self, data: xr.Dataset, name: str | None = None) -> None:
         self.data, self._rollouts = data, rollouts_of(data)
-        where = f"{name}: " if name else ""
-        if not len(self._rollouts):
-            raise FpaError(f"{where}there are no rollouts at all")
-        if not has_lengths(data):
-            raise FpaError(f"{where}replay counts tokens, and these rollouts have no lengths")
+        require_lengths(data, name, "replay")
         row, slot, shape = self._rollouts.row, self._rollouts.slot, data["is_forced"].shape
         if not has_branch_probs(data):
             # Without probabilities there is no choice of branch: a position has one queue.
@@ -122,11 +114,11 @@ class Recording:
         return self._outcomes[index], int(self._rollouts.length[index])
 
     def used(self) -> tuple[int, int]:
-        rollouts = self._rollouts
-        return self._before[rollouts.row[self._taken]].sum(), rollouts.length[self._taken].sum()
+        rollouts, taken = self._rollouts, np.array(self._taken, np.int64)
+        return self._before[rollouts.row[taken]].sum(), rollouts.length[taken].sum()
 
     def tally(self) -> Tally:
-        return Tally(quietly_modelled(self.result()), self._room)
+        return Tally(quietly_modelled(self.result()), self._room, self._before)
 
     def result(self) -> xr.Dataset:
         design = "adaptive" if has_branch_probs(self.data) else "mixture"

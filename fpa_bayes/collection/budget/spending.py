@@ -14,9 +14,6 @@ from fpa_bayes.errors import FpaWarning, require_whole
 
 
 class Supply(Protocol):
-    @property
-    def slots(self) -> int: ...
-
     def tallies(self) -> list[Tally]:
         """Each question as it stands."""
 
@@ -30,7 +27,7 @@ class Supply(Protocol):
 def policy_for(supply: Supply, goal: Goal, seed: int) -> Policy:
     require_whole("seed", seed, least=0)
     read, generated = supply.used()
-    return Policy(supply.tallies(), goal, seed, supply.slots, generated + goal.input_share * read)
+    return Policy(supply.tallies(), goal, seed, generated + goal.input_share * read)
 
 
 def spend(supply: Supply, goal: Goal, seed: int) -> Stop:
@@ -42,7 +39,8 @@ def spend(supply: Supply, goal: Goal, seed: int) -> Stop:
         while policy.sent and not policy.is_spent:
             supply.serve(policy := policy_for(supply, goal, seed))
         widest = max(p.widest() for p in policy.planners if isinstance(p, ToPrecision))
-        reason = "precision" if widest <= goal.precision else "cap" if policy.is_spent else "rollouts"
+        reason = "cap" if policy.is_spent else "rollouts"
+        reason = "precision" if widest <= goal.precision else reason
     read, generated = supply.used()
     return Stop(reason, generated, widest, goal.price.cost(read, generated) if goal.price else None)
 

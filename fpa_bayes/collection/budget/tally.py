@@ -9,7 +9,8 @@ from fpa_bayes.data.modelled import MOST_OUTCOMES
 from fpa_bayes.data.named_outcomes import VALUE, is_numeric
 from fpa_bayes.data.response import CHARACTERS_IN_A_TOKEN, token_positions
 from fpa_bayes.data.rollouts import Rollouts, rollouts_of, with_rollouts
-from fpa_bayes.data.schema import BRANCH_DIMS, COUNT_DIMS, OTHER, RARE
+from fpa_bayes.data.schema import BRANCH_DIMS, COUNT_DIMS, OTHER, RARE, base_slots
+from fpa_bayes.errors import FpaError
 
 type Outcome = str | float | None
 
@@ -19,7 +20,22 @@ _BINS = 4
 
 def tokens_before(data: xr.Dataset) -> np.ndarray:
     """(position): about how many tokens of prompt and base path a rollout from there reads."""
-    return len(data.attrs.get("prompt", "")) // CHARACTERS_IN_A_TOKEN + token_positions(data)
+    guess = len(data.attrs.get("prompt", "")) // CHARACTERS_IN_A_TOKEN + token_positions(data)
+    if "rollout_prompt_length" not in data:
+        return guess
+    rollouts = rollouts_of(data)
+    known = rollouts.extras["prompt_length"] > 0
+    rows, first = np.unique(rollouts.row[known], return_index=True)
+    error = rollouts.extras["prompt_length"][known][first] - guess[rows]
+    return guess + np.interp(guess, guess[rows], error) if len(rows) else guess
+
+
+def require_lengths(data: xr.Dataset, name: str | None, user: str) -> None:
+    where = f"{name}: " if name else ""
+    if not data["counts"].any():
+        raise FpaError(f"{where}there are no rollouts at all")
+    if not data["generated_tokens"].any():
+        raise FpaError(f"{where}{user} counts tokens, and these rollouts have no lengths")
 
 
 class Tally:
@@ -37,6 +53,7 @@ class Tally:
         self.room = np.full(self.shape, UNLIMITED) if room is None else room.copy()
         self.before = tokens_before(data) if before is None else before
         self.lengths = Lengths(data, limit)
+        self.base_slot = base_slots(data)
         self.finished = counts.sum(-1)
         self.pending = np.zeros(self.shape, np.int64)
         self.tokens = data["generated_tokens"].to_numpy().astype(np.int64)
