@@ -13,6 +13,7 @@ from fpa_bayes.studies.trials import NOISE
 ESTIMATES = ("value", "low", "high")
 CONDITION = ["estimator", "samples", "stride"]
 _RESAMPLES = 1000
+LEAST_QUESTIONS = 5
 
 
 def aggregate(rows: pd.DataFrame, seed: int) -> xr.Dataset:
@@ -50,17 +51,23 @@ def _group(rows: pd.DataFrame, rng: np.random.Generator) -> xr.Dataset:
     times = np.vstack([np.ones(size), rng.multinomial(size, np.full(size, 1 / size), _RESAMPLES)])
     weight = xr.DataArray(times, dims=("resample", "question"))
     present = each["tvd"].notnull()
-    total = xr.dot(weight, present.astype(float))
-    mean = each.fillna(0).map(lambda values: xr.dot(weight, values)) / total.where(total > 0)
+    mean = each.map(lambda values: _mean(weight, values))
+    mean["squared_error_with_tokens"] = _mean(weight, each["squared_error"] + 0 * each["tokens"])
 
     fitted = mean.drop_sel(estimator=NOISE, errors="ignore")
     figures = _figures(fitted)
     if NOISE in mean["estimator"]:
         figures |= _noise_figures(mean.sel(estimator=NOISE, stride=1, drop=True))
     questions = present.sum("question").drop_sel(estimator=NOISE, errors="ignore")
-    return xr.Dataset({name: _estimates(values) for name, values in figures.items()}).assign(
+    return xr.Dataset({name: _estimates(values, size) for name, values in figures.items()}).assign(
         questions=questions
     )
+
+
+def _mean(weight: xr.DataArray, values: xr.DataArray) -> xr.DataArray:
+    """Over the questions where the value is known."""
+    total = xr.dot(weight, values.notnull().astype(float))
+    return xr.dot(weight, values.fillna(0)) / total.where(total > 0)
 
 
 def _figures(mean: xr.Dataset) -> dict[str, xr.DataArray]:
@@ -74,7 +81,9 @@ def _figures(mean: xr.Dataset) -> dict[str, xr.DataArray]:
         "rmse_near_forks": share("squared_error_near", "positions_near").clip(0) ** 0.5,
         "rmse_flat": share("squared_error_flat", "positions_flat").clip(0) ** 0.5,
     }
-    ours = [figures[name].transpose("resample", *CONDITION) for name in ("tokens", "rmse")]
+    # A saving compares like with like, so it leaves out the questions that have no lengths.
+    costed = mean["tokens"], mean["squared_error_with_tokens"].clip(0) ** 0.5
+    ours = [each.transpose("resample", *CONDITION) for each in costed]
     paper = [each.reindex(stride=[1]).sel(estimator="pooled", stride=1) for each in ours]
     resamples = zip(*(each.to_numpy() for each in ours + paper), strict=True)
     return figures | {"saving": ours[0].copy(data=[token_saving(*each) for each in resamples])}
@@ -93,13 +102,14 @@ def _noise_figures(mean: xr.Dataset) -> dict[str, xr.DataArray]:
     }
 
 
-def _estimates(values: xr.DataArray) -> xr.DataArray:
+def _estimates(values: xr.DataArray, questions: int) -> xr.DataArray:
+    """There is no interval from a few questions, nor where many resamples have no value."""
+    value, resampled = values.isel(resample=0), values[{"resample": slice(1, None)}]
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        ends = values[{"resample": slice(1, None)}].quantile(
-            [(1 - LEVEL) / 2, (1 + LEVEL) / 2], "resample"
-        )
-    value = values.isel(resample=0)
-    parts = [value, *(end.drop_vars("quantile").where(value.notnull()) for end in ends)]
+        ends = resampled.quantile([(1 - LEVEL) / 2, (1 + LEVEL) / 2], "resample")
+    is_known = value.notnull() & (resampled.isnull().mean("resample") < (1 - LEVEL) / 2)
+    is_known &= questions >= LEAST_QUESTIONS
+    parts = [value, *(end.drop_vars("quantile").where(is_known) for end in ends)]
     return xr.concat(parts, pd.Index(ESTIMATES, name="statistic", dtype=object)).transpose(
         ..., "statistic"
     )

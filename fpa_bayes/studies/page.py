@@ -1,5 +1,6 @@
 """A study's page of figures."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,9 +11,9 @@ from matplotlib.figure import Figure
 
 from fpa_bayes.reporting.figures import data_uri, png
 from fpa_bayes.reporting.templating import environment
-from fpa_bayes.reporting.text import counted, visible, with_interval
+from fpa_bayes.reporting.text import counted, decimal, visible
 from fpa_bayes.studies import plots
-from fpa_bayes.studies.aggregating import figure_table
+from fpa_bayes.studies.aggregating import LEAST_QUESTIONS, figure_table
 from fpa_bayes.studies.conditions import ABLATIONS, ADAPTIVE
 
 _COLUMNS = {
@@ -34,13 +35,15 @@ class _Picture:
 
 
 def write_page(results: xr.Dataset, out: Path) -> None:
-    pictures = _pictures(results)
+    pictures = pictures_of(results)
     (out / "figures").mkdir()
     for picture in pictures:
         (out / "figures" / f"{picture.name}.png").write_bytes(png(picture.figure, dpi=150))
     template = environment(PackageLoader("fpa_bayes.studies")).get_template("study.html")
     page = template.render(
         headlines=headlines(results),
+        left_out=json.loads(results.attrs["left_out"]),
+        least_questions=LEAST_QUESTIONS,
         pictures=[(data_uri(each.figure), each.title, each.caption) for each in pictures],
         header=[
             "estimator",
@@ -68,46 +71,46 @@ def headlines(results: xr.Dataset) -> list[str]:
             lines.append(
                 f"  adaptive at the cost of S={row['samples']}: rmse {row['rmse']:.4f}{saving}"
             )
-        if "noise_slope" in results and results["noise_slope"].sel(group=group).notnull().all():
+        if "noise_slope" in results and results["noise_slope"].sel(group=group).notnull().any():
             slope, low, high = results["noise_slope"].sel(group=group).values
-            lines.append(f"  noise slope {slope:.2f} ({low:.2f} to {high:.2f}); theory says -0.5")
+            lines.append(f"  noise slope {_figure(slope, low, high, 2)}; theory says -0.5")
     return lines
 
 
 def _cell(row: dict[str, float], name: str) -> str:
-    if pd.isna(row[name]):
-        return "–"
-    return with_interval(row[name], row[f"{name}_low"], row[f"{name}_high"], _COLUMNS[name][1])
+    return _figure(row[name], row[f"{name}_low"], row[f"{name}_high"], _COLUMNS[name][1])
+
+
+def _figure(value: float, low: float, high: float, digits: int) -> str:
+    """With its interval, if it has one that these digits can show."""
+    value_text, low_text, high_text = (decimal(each, digits) for each in (value, low, high))
+    between = " to " if low < 0 else "–"
+    return value_text if low_text == high_text else f"{value_text} ({low_text}{between}{high_text})"
 
 
 def _cells(rows: pd.DataFrame) -> list[list[str]]:
     return [
         [
             *(str(row[name]) for name in ("estimator", "samples", "stride", "questions")),
-            f"{row['tokens']:,.0f}",
+            "–" if pd.isna(row["tokens"]) else f"{row['tokens']:,.0f}",
             *(_cell(row, name) for name in _COLUMNS),
         ]
         for row in rows.to_dict("records")
     ]
 
 
-def _pictures(results: xr.Dataset) -> list[_Picture]:
-    pictures = [
-        _Picture(
-            "error",
-            "Error against tokens",
+def pictures_of(results: xr.Dataset) -> list[_Picture]:
+    pictures = []
+    if results["tokens"].notnull().any():
+        caption = (
             "Lines are the densest grid, and dots the sparser ones. A token saving is the "
-            "horizontal distance to the paper's line. Bands are 90% bootstrap intervals over "
-            "questions; they overlap because questions differ, so compare methods by the saving.",
-            plots.error_against_tokens(results),
-        ),
-        _Picture(
-            "coverage",
-            "Coverage",
-            "On the densest grid, where the reference lies between .05 and .95.",
-            plots.coverage(results),
-        ),
-    ]
+            "horizontal distance to the paper's line. Bands overlap because questions differ, so "
+            "compare methods by the saving."
+        )
+        figure = plots.error_against_tokens(results)
+        pictures.append(_Picture("error", "Error against tokens", caption, figure))
+    caption = "On the densest grid, where the reference lies between .05 and .95."
+    pictures.append(_Picture("coverage", "Coverage", caption, plots.coverage(results)))
     if "raw" in results["estimator"]:
         for name, title, caption in (
             (

@@ -10,7 +10,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+from matplotlib.ticker import EngFormatter, Locator, MaxNLocator, NullLocator
 
 from fpa_bayes.reporting.figures import new_figure
 from fpa_bayes.reporting.outcomes import INK, OTHER_COLOUR, PALETTE, outcome_colours
@@ -32,6 +32,7 @@ _COLOURS = {
     "branching": PALETTE[0],
     ADAPTIVE: PALETTE[2],
 }
+_THOUSANDS = EngFormatter(sep="")
 _MARKERS = {"raw": "^", "pooled": "s", "branching": "o", ADAPTIVE: "D"}
 
 
@@ -53,8 +54,7 @@ def error_against_tokens(results: xr.Dataset) -> Figure:
         errors = group["rmse"].sel(statistic="value")
         if (errors > 0).any():
             ax.set_ylim(bottom=0.7 * errors.where(errors > 0).min().item())
-        ax.legend(frameon=False, fontsize="small", loc="lower left")
-    return figure
+    return _with_methods_below(figure)
 
 
 def sweep(results: xr.Dataset, figure_name: str) -> Figure:
@@ -87,9 +87,8 @@ def coverage(results: xr.Dataset) -> Figure:
         ax.axhline(LEVEL, color=INK, linewidth=0.8, linestyle="--")
         _logarithmic(ax, "S, or a budget that costs the same", f"Coverage of {LEVEL:.0%} intervals")
         ax.set_yscale("linear")
-        ax.legend(frameon=False, fontsize="small", ncols=2, loc="lower left")
-        ax.set_ylim(bottom=min(ax.get_ylim()[0], 0.72))
-    return figure
+        ax.set_ylim(bottom=min(ax.get_ylim()[0], 0.8))
+    return _with_methods_below(figure)
 
 
 def noise_law(results: xr.Dataset) -> Figure:
@@ -101,7 +100,7 @@ def noise_law(results: xr.Dataset) -> Figure:
         slope = group["noise_slope"].sel(statistic="value").item()
         line = _with_band(left, group["samples"], group["noise_tvd"], color=colour, marker="o")
         _with_band(right, group["samples"], group["variance_ratio"], color=colour, marker="o")
-        entries.append((line, f"{visible(name, 24)}, slope {slope:.2f}"))
+        entries.append((line, visible(name, 24) + ("" if np.isnan(slope) else f", slope {slope:.2f}")))
     _logarithmic(left, "S", "TVD between two samples")
     _logarithmic(right, "S", "Variance seen ÷ the paper's formula")
     right.set_yscale("linear")
@@ -149,7 +148,8 @@ def first_figure(results: xr.Dataset) -> Figure:
             entries.append(
                 (_with_band(ax, curve["position"], curve, **style), visible(outcome, 16))
             )
-        title = f"{panel['panel'].item()}: {panel['showcase_tokens'].item():,} tokens"
+        title, tokens = panel["panel"].item(), panel["showcase_tokens"].item()
+        title += f": {tokens:,} tokens" if tokens else ""
         _title(ax, f"{title}, TVD {panel['showcase_tvd'].item():.3f}" if index else title, 90)
         ax.set(ylim=(-0.02, 1.02), ylabel="Probability", xmargin=0)
         ax.spines[["top", "right"]].set_visible(False)
@@ -163,6 +163,12 @@ def _by_group(figure: Figure, results: xr.Dataset) -> Iterator[tuple[Axes, xr.Da
     for ax, name in zip(axes, results["group"].values, strict=True):
         _title(ax, name)
         yield ax, results.sel(group=name)
+
+
+def _with_methods_below(figure: Figure) -> Figure:
+    lines = {line.get_label(): line for ax in figure.axes for line in ax.get_legend_handles_labels()[0]}
+    figure.legend(handles=list(lines.values()), loc="outside lower center", ncols=4, frameon=False, fontsize="small")
+    return figure
 
 
 def _present(group: xr.Dataset, methods: Iterable[str]) -> list[str]:
@@ -194,13 +200,21 @@ def _title(ax: Axes, text: str, longest: int = 44) -> None:
 def _logarithmic(ax: Axes, xlabel: str, ylabel: str) -> None:
     ax.set(xlabel=xlabel, ylabel=ylabel)
     ax.spines[["top", "right"]].set_visible(False)
-    for axis, scale, largest in (
-        (ax.xaxis, ax.set_xscale, ax.dataLim.x1),
-        (ax.yaxis, ax.set_yscale, ax.dataLim.y1),
-    ):
-        if largest > 0:
+    for axis, scale in ((ax.xaxis, ax.set_xscale), (ax.yaxis, ax.set_yscale)):
+        if axis.get_data_interval()[1] > 0:
             scale("log")
-        if 0 < largest < 1000:
-            axis.set_major_locator(LogLocator(subs=(1, 2, 3, 5) if largest < 1 else (1, 2, 5)))
-            axis.set_major_formatter(StrMethodFormatter("{x:g}"))
-            axis.set_minor_formatter(NullFormatter())
+            axis.set_major_locator(_FewTicks())
+            axis.set_major_formatter(lambda x, _: f"{x:g}" if x < 1000 else _THOUSANDS(x))
+            axis.set_minor_locator(NullLocator())
+
+
+class _FewTicks(Locator):
+    """The densest round numbers that give a log axis at most six ticks."""
+
+    def __call__(self) -> list[float]:
+        low, high = sorted(self.axis.get_view_interval())  # type: ignore[union-attr]
+        for multiples in ((1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,)):
+            ticks = np.outer(10.0 ** np.arange(-9, 13), multiples).ravel()
+            if len(ticks := ticks[(low <= ticks) & (ticks <= high)]) <= 6:
+                break
+        return list(ticks if len(ticks) > 1 else MaxNLocator(3).tick_values(low, high))

@@ -44,7 +44,9 @@ def run_trials(data: xr.Dataset, sweep: Sweep, seed: int) -> list[Row]:
 def _fits(halves: Halves, sweep: Sweep, seed: int) -> Iterator[Row]:
     sampling = Sampling(_CHAINS, _DRAWS, seed)
     for samples, stride, methods, seen in _cheap_runs(halves, sweep, seed):
-        cost = {"samples": samples, "stride": stride, "tokens": seen["generated_tokens"].sum()}
+        # A source without lengths has zeros in their place.
+        tokens = seen["generated_tokens"].sum() if halves.whole["generated_tokens"].any() else np.nan
+        cost = {"samples": samples, "stride": stride, "tokens": tokens}
         for method in methods:
             posterior = METHODS[method].sample(seen, sampling)["posterior"]["outcome_prob"]
             yield {"estimator": method, **cost, **halves.measure(posterior, seed)}

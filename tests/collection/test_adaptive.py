@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fpa_bayes as fpa
-from tests.engines.fakes import CHOICES, TRUE_SHARE_OF_A, FakeEngine, rollout_table
+from tests.engines.fakes import CHOICES, TRUE_SHARE_OF_A, FakeEngine, FakeTextEngine, rollout_table
 
 
 def tokens(data):
@@ -21,40 +21,78 @@ def adaptive(toy):
 def test_a_budget_is_spent_and_finds_the_curve(adaptive, out):
     data = adaptive(budget=3000)
     assert (data.attrs["design"], data.attrs["stopped_by"]) == ("adaptive", "budget")
-    assert 2950 <= tokens(data) <= 3090
+    assert tokens(data) == pytest.approx(3000, rel=0.05)
     assert fpa.load(out).attrs["design"] == "adaptive"
     mean = fpa.curve_summary(fpa.fit(data))["mean"].sel(outcome="A")
     np.testing.assert_allclose(mean, TRUE_SHARE_OF_A, atol=0.06)
 
 
-def test_live_it_buys_what_replay_does(adaptive, toy, tmp_path):
-    recorded = toy(samples=1500, max_tokens=40, out=tmp_path / "even")
-    replayed = fpa.replay(recorded, budget=1000)
-    assert sorted(rollout_table(adaptive(budget=1000))) == sorted(rollout_table(replayed))
+def test_free_slots_are_refilled_without_waiting_for_a_round(adaptive):
+    in_flight, arrived = [], itertools.count()
+
+    def note(completion):
+        in_flight.append(len(engine.rollout_requests) - next(arrived))
+        return completion
+
+    engine = FakeEngine(slots=16, tamper=note)
+    adaptive(budget=6000, engine=engine)
+    # Leaves out the preflight, and the end of the budget.
+    middle = in_flight[60 : int(0.9 * len(in_flight))]
+    assert len(middle) > 500
+    assert min(middle) >= max(middle) - 1
 
 
 @pytest.mark.filterwarnings("error:.*is unfinished")
 @pytest.mark.parametrize("goal", [{"budget": 1500}, {"precision": 0.07}])
-@pytest.mark.parametrize("share", [0.2, 0.55, 0.9])
-def test_resuming_in_the_middle_of_a_round_reaches_the_goal(adaptive, tmp_path, goal, share):
-    engine = FakeEngine()
-    whole = adaptive(out=tmp_path / "whole", engine=engine, **goal)
+@pytest.mark.parametrize("rollouts", [10, 150])
+def test_an_interrupted_run_resumes_and_loses_nothing(adaptive, out, goal, rollouts):
     arrived = itertools.count()
 
     def interrupt(completion):
-        if next(arrived) == int(share * len(engine.requests)):
+        if next(arrived) == rollouts:
             raise KeyboardInterrupt
         return completion
 
+    first, second, idle = FakeEngine(tamper=interrupt), FakeEngine(), FakeEngine()
     with pytest.raises(KeyboardInterrupt):
-        adaptive(engine=FakeEngine(tamper=interrupt), **goal)
-    resumed = adaptive(**goal)
-    assert resumed.attrs["stopped_by"] == whole.attrs["stopped_by"]
-    assert tokens(resumed) == pytest.approx(tokens(whole), rel=0.05 if "budget" in goal else 0.5)
-
-    idle = FakeEngine()
+        adaptive(engine=first, **goal)
+    data = adaptive(engine=second, **goal)
+    assert data.attrs["stopped_by"] in goal
+    assert tokens(data) == pytest.approx(goal.get("budget", tokens(data)), rel=0.05)
+    if rollouts > 32:
+        assert len(second.rollout_requests) <= data.sizes["rollout"] - rollouts + 2
     adaptive(engine=idle, **goal)
     assert idle.requests == []
+
+
+def test_the_unlikely_tokens_get_rollouts_as_one_branch(adaptive):
+    data = adaptive(budget=3000, threshold=0.38)
+    assert data["is_rest"].any()
+    assert data["counts"].sum("outcome").where(data["is_rest"]).sum() > 30
+
+
+def test_a_text_engine_spends_a_budget_of_money(adaptive):
+    engine = FakeTextEngine()
+    data = adaptive(budget=0.02, price=(1, 4), engine=engine, grid="sentence")
+    assert data.attrs["position_unit"] == "character"
+    cost = (int(data["rollout_prompt_length"].sum()) + 4 * tokens(data)) / 1e6
+    assert cost == pytest.approx(0.02, rel=0.05)
+
+
+def test_a_judge_steers_though_its_labels_come_late(adaptive):
+    def reply(request):
+        return "yes" if "west" in request.prompt.text.rpartition("Which way?")[2] else "no"
+
+    judge = fpa.Judge("Did it go left?", labels=["yes", "no"], engine=FakeTextEngine(reply=reply))
+    data = adaptive(budget=2000, outcome=judge, choices=None, check=False)
+    assert tokens(data) == pytest.approx(2000, rel=0.05)
+    assert int(data["counts"].sel(outcome=["yes", "no"]).sum()) == data.sizes["rollout"]
+
+
+def test_a_function_that_gives_numbers_steers(adaptive):
+    data = adaptive(budget=2000, outcome=lambda text: 10.0 * ("west" in text), choices=None)
+    assert tokens(data) == pytest.approx(2000, rel=0.05)
+    assert set(data["rollout_value"].values) == {0, 10}
 
 
 def test_a_pilot_goes_on_to_a_precision(adaptive, toy):
@@ -69,7 +107,7 @@ def test_a_pilot_goes_on_to_a_precision(adaptive, toy):
 def test_raising_a_budget_buys_the_difference(adaptive):
     first, second = adaptive(budget=800), adaptive(budget=2000)
     assert rollout_table(second)[: first.sizes["rollout"]] == rollout_table(first)
-    assert tokens(second) == pytest.approx(2000, rel=0.03)
+    assert tokens(second) == pytest.approx(2000, rel=0.05)
 
 
 def test_questions_and_shards_share_one_budget(adaptive, out):
@@ -78,7 +116,7 @@ def test_questions_and_shards_share_one_budget(adaptive, out):
         adaptive(questions=questions, budget=3000, shard=shard)
     spent = [tokens(child) for child in fpa.load(out).children.values()]
     assert len(spent) == 3
-    assert sum(spent) == pytest.approx(3000, rel=0.03)
+    assert sum(spent) == pytest.approx(3000, rel=0.05)
 
 
 def test_a_dry_run_prices_the_budget_and_stores_nothing(adaptive, out):

@@ -1,6 +1,10 @@
 import json
+import re
+import shutil
 import subprocess
 import sys
+from itertools import pairwise
+from pathlib import Path
 
 import joblib
 import numpy as np
@@ -10,8 +14,12 @@ import xarray as xr
 
 import fpa_bayes as fpa
 from fpa_bayes.data.building import build_tree
-from fpa_bayes.studies import running
+from fpa_bayes.studies import plots, running
 from fpa_bayes.studies.aggregating import token_saving
+from fpa_bayes.studies.halves import Halves
+from fpa_bayes.studies.page import pictures_of
+
+pytestmark = pytest.mark.slow
 
 SMALL = {"samples": [5, 20, 50], "strides": [1, 4], "budgets": [5]}
 
@@ -19,8 +27,8 @@ SMALL = {"samples": [5, 20, 50], "strides": [1, 4], "budgets": [5]}
 @pytest.fixture(scope="module")
 def questions():
     named = {
-        f"q{s}": fpa.simulate(positions=40, samples=80, design="per-branch", seed=s)[0]
-        for s in range(3)
+        f"q{s}": fpa.simulate(positions=30, samples=80, design="per-branch", seed=s)[0]
+        for s in range(5)
     }
     return {"</script>$x$": build_tree(named)}
 
@@ -36,7 +44,8 @@ def test_it_writes_a_dataset_a_table_and_a_page(done):
     xr.testing.assert_equal(xr.load_dataset(out / "study.nc"), results)
     table = pd.read_csv(out / "study.csv").set_index(["estimator", "samples", "stride"])
     assert table.loc[("raw", 5, 1), "rmse"] > 2 * table.loc[("branching", 5, 1), "rmse"]
-    assert (table["rmse_low"] <= table["rmse_high"]).all()
+    assert (table["rmse_low"] < table["rmse"]).all()
+    assert (table["rmse"] < table["rmse_high"]).all()
     # Fifty samples are more than half of what was recorded.
     assert 50 not in table.index.unique("samples")
     near = table.xs((20, 1), level=["samples", "stride"])["rmse_near_forks"]
@@ -45,6 +54,59 @@ def test_it_writes_a_dataset_a_table_and_a_page(done):
     assert page.count("<img") == len(list((out / "figures").iterdir())) == 7
     assert "&lt;/script&gt;$x$" in page
     assert "</script>" not in page
+    assert not re.search(r"\((\S+)–\1\)", page)
+
+
+def test_no_ticks_overlap_and_no_legend_covers_a_plot(done):
+    for picture in pictures_of(done[0]):
+        picture.figure.draw_without_rendering()
+        axes = picture.figure.axes
+        for legend in filter(None, [*picture.figure.legends, *(ax.get_legend() for ax in axes)]):
+            assert not legend.get_window_extent().count_overlaps([ax.bbox for ax in axes])
+        for ax in axes:
+            boxes = [each.get_window_extent() for each in ax.get_xticklabels() if each.get_text()]
+            assert not any(first.overlaps(second) for first, second in pairwise(boxes))
+
+
+def test_unknown_lengths_are_not_zero_and_a_bad_file_costs_only_itself(tmp_path):
+    (folder := tmp_path / "group").mkdir()
+    data = fpa.simulate(positions=12, samples=20)[0]
+    fpa.save(data, folder / "known.nc")
+    np.save(folder / "unknown.npy", data["counts"].sum("branch").values)
+    (folder / "bad.csv").write_text("a,b\n")
+    with pytest.warns(fpa.FpaWarning, match="left out.*bad.csv"):
+        results = fpa.study(folder, tmp_path / "out", samples=[5], strides=[1], budgets=[5], jobs=1)
+    even = results.sel(estimator="pooled", samples=5, stride=1).squeeze()
+    assert even["questions"] == 2
+    assert even["tokens"][0] == fpa.thin(Halves.of(data).first, 5)["generated_tokens"].sum()
+    # Two questions are too few for an interval.
+    assert even["rmse"].isnull().values.tolist() == [False, True, True]
+    assert "bad.csv" in (tmp_path / "out/study.html").read_text(encoding="utf-8")
+    assert "nan" not in plots.noise_law(results).axes[1].get_legend().get_texts()[0].get_text()
+
+
+def test_a_rerun_removes_stale_plots_and_keeps_an_edited_table(tmp_path):
+    data, options = fpa.simulate(positions=8, samples=40)[0], {"budgets": [], "jobs": 1}
+    fpa.study(data, tmp_path, samples=[20], strides=[1], **options)
+    assert (tmp_path / "figures/ablations.png").exists()
+    fpa.study(data, tmp_path, samples=[5], strides=[1], **options)
+    assert not (tmp_path / "figures/ablations.png").exists()
+    (tmp_path / "study.csv").write_text("my notes")
+    with pytest.raises(fpa.FpaError, match="has been changed"):
+        fpa.study(data, tmp_path, samples=[5], strides=[1], **options)
+    assert (tmp_path / "study.csv").read_text() == "my notes"
+
+
+def test_a_study_of_format_1_opens_and_is_kept_when_the_call_is_run_again(tmp_path):
+    stored = Path(__file__).parents[1] / "stored/study-v1"
+    out = shutil.copytree(stored, tmp_path / "study")
+    earlier = xr.load_dataset(out / "study.nc")
+    assert earlier.attrs["format_version"] == 1
+    with pytest.warns(fpa.FpaWarning, match="earlier-1"):
+        results = fpa.study(out / "rollouts.nc", out, samples=[5], strides=[1], budgets=[], jobs=1)
+    assert (out / "earlier-1/study.nc").read_bytes() == (stored / "study.nc").read_bytes()
+    where = {"estimator": "raw", "statistic": "value"}
+    assert results["tokens"].sel(where).item() == earlier["tokens"].sel(where).item()
 
 
 def test_the_noise_law_holds_in_simulation(done):
@@ -73,9 +135,9 @@ def test_it_resumes_after_an_interruption(questions, done, tmp_path, monkeypatch
     with pytest.raises(KeyboardInterrupt):
         fpa.study(questions, tmp_path, jobs=1, **SMALL)
     xr.testing.assert_identical(fpa.study(questions, tmp_path, jobs=1, **SMALL), done[0])
-    assert len(calls) == 4
+    assert len(calls) == 6
     fpa.study(questions, tmp_path, jobs=1, samples=[5], strides=[4], budgets=[])
-    assert len(calls) == 7
+    assert len(calls) == 11
 
 
 def test_a_dask_cluster_gives_the_same_numbers(questions, done, tmp_path):
@@ -94,7 +156,7 @@ def test_what_it_cannot_do_is_named(questions, tmp_path):
     with pytest.raises(fpa.FpaError, match="too few rollouts"):
         fpa.study(questions, tmp_path / "few", samples=[90], budgets=[], jobs=1)
     fpa.save(fpa.simulate(positions=3)[0], tmp_path / "study.nc")
-    with pytest.raises(fpa.FpaError, match="did not write"):
+    with pytest.raises(fpa.FpaError, match="not an earlier result"):
         fpa.study(questions, tmp_path, jobs=1)
 
 
