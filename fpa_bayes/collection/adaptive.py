@@ -23,7 +23,12 @@ class LiveSource:
     def __init__(self, collector: Collector, run: Run, goal: Goal, check: bool) -> None:
         if goal.budget is not None:
             goal = Goal.of(goal.budget * run.share, goal.precision, goal.price)
-        self._collector, self._seed, self._goal, self._check = collector, run.settings.seed, goal, check
+        self._collector, self._seed, self._goal, self._check = (
+            collector,
+            run.settings.seed,
+            goal,
+            check,
+        )
         self._plan = {"design": "adaptive", **goal.record()}
         self._sent: dict[Key, Purchase] = {}
 

@@ -7,7 +7,7 @@ import xarray as xr
 
 from fpa_bayes.data.schema import Data
 from fpa_bayes.errors import FpaError
-from fpa_bayes.io.loading import is_folder_of_files, question_files
+from fpa_bayes.io.folders import is_folder_of_files, question_files
 
 type Stores = str | Path | Sequence[str | Path] | Data | Mapping[str, Data]
 

@@ -100,7 +100,9 @@ def noise_law(results: xr.Dataset) -> Figure:
         slope = group["noise_slope"].sel(statistic="value").item()
         line = _with_band(left, group["samples"], group["noise_tvd"], color=colour, marker="o")
         _with_band(right, group["samples"], group["variance_ratio"], color=colour, marker="o")
-        entries.append((line, visible(name, 24) + ("" if np.isnan(slope) else f", slope {slope:.2f}")))
+        entries.append(
+            (line, visible(name, 24) + ("" if np.isnan(slope) else f", slope {slope:.2f}"))
+        )
     _logarithmic(left, "S", "TVD between two samples")
     _logarithmic(right, "S", "Variance seen ÷ the paper's formula")
     right.set_yscale("linear")
@@ -166,8 +168,16 @@ def _by_group(figure: Figure, results: xr.Dataset) -> Iterator[tuple[Axes, xr.Da
 
 
 def _with_methods_below(figure: Figure) -> Figure:
-    lines = {line.get_label(): line for ax in figure.axes for line in ax.get_legend_handles_labels()[0]}
-    figure.legend(handles=list(lines.values()), loc="outside lower center", ncols=4, frameon=False, fontsize="small")
+    lines = {
+        line.get_label(): line for ax in figure.axes for line in ax.get_legend_handles_labels()[0]
+    }
+    figure.legend(
+        handles=list(lines.values()),
+        loc="outside lower center",
+        ncols=4,
+        frameon=False,
+        fontsize="small",
+    )
     return figure
 
 

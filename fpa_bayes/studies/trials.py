@@ -45,7 +45,9 @@ def _fits(halves: Halves, sweep: Sweep, seed: int) -> Iterator[Row]:
     sampling = Sampling(_CHAINS, _DRAWS, seed)
     for samples, stride, methods, seen in _cheap_runs(halves, sweep, seed):
         # A source without lengths has zeros in their place.
-        tokens = seen["generated_tokens"].sum() if halves.whole["generated_tokens"].any() else np.nan
+        tokens = (
+            seen["generated_tokens"].sum() if halves.whole["generated_tokens"].any() else np.nan
+        )
         cost = {"samples": samples, "stride": stride, "tokens": tokens}
         for method in methods:
             posterior = METHODS[method].sample(seen, sampling)["posterior"]["outcome_prob"]

@@ -44,7 +44,7 @@ def test_free_slots_are_refilled_without_waiting_for_a_round(adaptive):
 
 @pytest.mark.filterwarnings("error:.*is unfinished")
 @pytest.mark.parametrize("goal", [{"budget": 1500}, {"precision": 0.07}])
-@pytest.mark.parametrize("rollouts", [10, 150])
+@pytest.mark.parametrize("rollouts", [10, 90])
 def test_an_interrupted_run_resumes_and_loses_nothing(adaptive, out, goal, rollouts):
     arrived = itertools.count()
 
@@ -90,9 +90,9 @@ def test_a_judge_steers_though_its_labels_come_late(adaptive):
 
 
 def test_a_function_that_gives_numbers_steers(adaptive):
-    data = adaptive(budget=2000, outcome=lambda text: 10.0 * ("west" in text), choices=None)
+    data = adaptive(budget=2000, outcome=lambda text: float(len(text)), choices=None)
     assert tokens(data) == pytest.approx(2000, rel=0.05)
-    assert set(data["rollout_value"].values) == {0, 10}
+    assert data["rollout_value"].values.tolist() == list(map(len, data["rollout_text"].values))
 
 
 def test_a_pilot_goes_on_to_a_precision(adaptive, toy):

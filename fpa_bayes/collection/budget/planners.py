@@ -39,7 +39,9 @@ class Planner(ABC):
         """What its next batch is worth beside other questions'; 0 if it wants none now."""
 
     @abstractmethod
-    def _wanted(self, share: float, left: float, steps_left: float) -> tuple[Market, np.ndarray]: ...
+    def _wanted(
+        self, share: float, left: float, steps_left: float
+    ) -> tuple[Market, np.ndarray]: ...
 
     def batch(self, share: float, left: float, steps_left: float) -> Batch:
         """Rows and slots in random order, so that any first part is a fair sample of the plan."""
@@ -116,7 +118,9 @@ class ToPrecision(Planner):
         super().__init__(tally, goal, seed, rng)
         self.precision = float(goal.precision or 0)
         if self.precision >= 0.5 and not tally.is_numeric:
-            raise FpaError(f"precision is {goal.precision!r}; it is a half-width, between 0 and 0.5")
+            raise FpaError(
+                f"precision is {goal.precision!r}; it is a half-width, between 0 and 0.5"
+            )
         self.half_width = np.array([np.inf])
         self._extra: np.ndarray | None = None
         self._planned_at = -1

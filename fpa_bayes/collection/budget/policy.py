@@ -22,9 +22,9 @@ CAP_SAMPLES = 200
 _SPENT, _SPENT_WHEN_LATE = 0.985, 0.965
 # If a whole run fits in the slots, sending it all at once would learn nothing on the way. So this
 # share goes at once, and the rest by the time that this multiple of an early rollout has taken.
-_AT_ONCE, _RELEASE, _POWER = 0.4, 1.0, 3
+_AT_ONCE, _RELEASE, _POWER = 0.35, 0.9, 3
 # The deadline allows this multiple of a long rollout after the last share is released.
-_SLOWDOWN = 1.0
+_SLOWDOWN = 0.8
 # While nothing can be bought, the policy looks again this often in the time of a long rollout.
 _LOOKS = 30
 _LEAST_BATCH, _TRIAL_SHARE = 0.03, 0.15
@@ -109,7 +109,9 @@ class Policy:
             return False
         while (question := self._best()) is not None:
             planner = self.planners[question]
-            row, slot = planner.batch(self._share, purse.limit - purse.committed, self._steps_left())
+            row, slot = planner.batch(
+                self._share, purse.limit - purse.committed, self._steps_left()
+            )
             if not len(row):
                 self._values[question] = 0
                 continue

@@ -18,7 +18,7 @@ from fpa_bayes.collection.budget.tally import Tally
 _LIKELY, _AT_WORST = 1.04, 1.2
 _STANDARD_DEVIATIONS = 1.7
 # How wrong the expected lengths may all be, before much has been spent.
-_SHARED_ERROR = 0.15
+_SHARED_ERROR = 0.3
 # A rollout is overdue at this multiple of its expected length. It may then be running away, to the
 # longest length seen, or a multiple of its own, or the length of a long reply in a chat.
 _OVERDUE, _RUNAWAY, _LONG_REPLY = 3, 3, 1024
@@ -75,12 +75,14 @@ class Purse:
         for question in self._settled - self.open.keys():
             self._tallies[question].lengths.update(np.empty(0, np.int64), np.empty(0))
         self._settled.clear()
-        self._sums, overdue = np.zeros(4), 0
+        self._sums, self._running_away, overdue = np.zeros(4), 0.0, 0
         for question, purchases in self.open.items():
             row, sent, due = np.array([(p.row, p.sent, p.due) for p in purchases]).T
             row, age = row.astype(np.int64), np.maximum(self.now - sent, 0)
             self._tallies[question].lengths.update(row[age > 0], age[age > 0])
-            self._sums += self._terms(question, row, age).sum(1)
+            terms = self._terms(question, row, age)
+            self._sums += terms.sum(1)
+            self._running_away += terms[3, due <= self.now].sum()
             overdue += int((due <= self.now).sum())
         self._risk = (overdue + 1) / (self._tested + 1)
 
@@ -96,7 +98,8 @@ class Purse:
         shared = _SHARED_ERROR * to_come * np.sqrt(cost / (cost + self.spent))
         likely = cost + _STANDARD_DEVIATIONS * np.sqrt(variance + shared**2)
         one_more = min(self._longest, self._tallies[question].lengths.limit)
-        worst = cost + np.maximum(self._risk * excess, one_more - terms[1])
+        runaways = self._running_away + self._risk * (excess - self._running_away)
+        worst = cost + np.maximum(runaways, one_more - terms[1])
         fits = (
             (self.spent + cost - terms[0] / 2 <= up_to)
             & (self.spent + likely <= _LIKELY * self.limit)
@@ -109,10 +112,8 @@ class Purse:
             fits[0] &= at_worst <= _AT_WORST * self.limit
         return int(np.argmin(np.append(fits, False)))
 
-    def _terms(
-        self, question: int, row: np.ndarray, age: np.ndarray
-    ) -> np.ndarray:
-        """For each rollout: its cost, its tokens to come, their variance, and a runaway's excess."""
+    def _terms(self, question: int, row: np.ndarray, age: np.ndarray) -> np.ndarray:
+        """Each rollout's cost, tokens to come, their variance, and excess if it runs away."""
         tally = self._tallies[question]
         lengths = tally.lengths
         length = lengths.given_age(row, age)

@@ -106,7 +106,10 @@ class Tally:
         counts = np.bincount(cell * len(labels) + code, minlength=self.tokens.size * len(labels))
         counts = counts.reshape(*self.shape, -1)
         if labels != self._labels:
-            values = {"counts": (COUNT_DIMS, counts), "generated_tokens": (BRANCH_DIMS, self.tokens)}
+            values = {
+                "counts": (COUNT_DIMS, counts),
+                "generated_tokens": (BRANCH_DIMS, self.tokens),
+            }
             self._labels = labels
             self._labelled = self._grid.assign(values).assign_coords(outcome=labels)
         # Building a dataset takes longer than planning from it, so its arrays change in place.
@@ -130,4 +133,6 @@ def _binned(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     edges = distinct if len(distinct) <= _BINS else np.unique([*quartiles, values.mean()])
     code = np.unique(np.searchsorted(edges, values), return_inverse=True)[1]
     centred = values - values.mean()
-    return code, np.array([np.bincount(code, centred**power) for power in (1, 2)]) / np.bincount(code)
+    return code, np.array([np.bincount(code, centred**power) for power in (1, 2)]) / np.bincount(
+        code
+    )

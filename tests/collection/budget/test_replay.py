@@ -35,7 +35,9 @@ def widest(data):
     return float((summary["high"] - summary["low"]).max() / 2)
 
 
-@pytest.mark.parametrize("goal", [{"budget": 9000}, pytest.param({"precision": 0.12}, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "goal", [{"budget": 9000}, pytest.param({"precision": 0.12}, marks=pytest.mark.slow)]
+)
 def test_changing_the_rollouts_it_did_not_buy_changes_nothing(goal):
     data = recorded()[0]
     bought, rollouts, rng = fpa.replay(data, **goal), rollouts_of(data), np.random.default_rng(0)
