@@ -33,16 +33,16 @@ class Outlook:
 
     @classmethod
     def of(cls, tally: Tally, rng: np.random.Generator) -> "Outlook":
-        data, moments = tally.labelled()
+        data = tally.labelled()
         layout = Layout.of(data)
         curve, (branches, row, slot) = layout.curve(), layout.branches(np.arange(len(layout.node)))
         variances = Branching().step_variances(data, layout, rng, _WARMUP, _SWEEPS)
         mean, variance, _ = draw_targets(layout.path, variances, curve, rng)
         mean = normalise(np.maximum(mean, 0) + np.minimum(variance, 1)[:, None] / mean.shape[1])
-        if moments is None:
+        if not tally.is_numeric:
             doubt, spread = 1 - (mean**2).sum(1) + _LEAST_DOUBT, (mean * (1 - mean)).max(1)
         else:
-            spread = mean @ moments[1] - (mean @ moments[0]) ** 2
+            spread = tally.variance_nearby()
             doubt = spread + _LEAST_DOUBT * spread.mean()
         seen = tally.finished[row, slot]
         return cls(layout, curve, branches, row, slot, seen, variances, variance, doubt, spread)

@@ -21,7 +21,8 @@ _GROWTH, _LEAST_SHARE = 0.25, 0.1
 _STALE, _STALE_TO_COMPARE = 0.1, 0.3
 # A rollout that may end after the deadline by its own length looks this much dearer.
 _LATE = 4.0
-_PILOT_ROLLOUTS, _LEAST_GROWTH = 40, 0.12
+# Fewer rollouts than a pilot's can look precise only because they missed a branch.
+_PILOT_ROLLOUTS, _LEAST_GROWTH = 64, 0.12
 
 type Batch = tuple[np.ndarray, np.ndarray]
 
@@ -57,6 +58,9 @@ class Planner(ABC):
     def bought(self, row: np.ndarray, slot: np.ndarray) -> None:
         np.add.at(self.tally.pending, (row, slot), 1)
         np.add.at(self.tally.room, (row, slot), -1)
+
+    def drawn_slot(self, row: int) -> int:
+        return int(self._rng.multinomial(1, self.tally.weights[row]).argmax())
 
     def prices(self) -> np.ndarray:
         """(position)"""
@@ -126,17 +130,19 @@ class ToPrecision(Planner):
         self._planned_at = -1
 
     def value(self, share: float) -> float:
+        if self._pilot_lacks > 0:
+            return np.inf
         tally = self.tally
         arrived, coming = self._cost_of(tally.finished), self._cost_of(tally.pending)
         is_due = not coming or (len(tally) > 1.25 * self._planned_at and coming < arrived / 2)
-        if is_due and len(tally) > self._planned_at:
+        if is_due and len(tally) > max(self._planned_at, _PILOT_ROLLOUTS / 2):
             market, self._planned_at = self.market(), len(tally)
-            extra = self.needed(market)
+            self.half_width = half_widths_to_plan_by(tally, market.outlook, self.precision, self._seed)
+            extra = for_precision(market, self.half_width, self.precision)
             self._extra = None
             if cost := extra @ market.price:
                 # Overshooting a little saves many small batches; growing slowly, wrong guesses.
-                most = max(arrived, _PILOT_ROLLOUTS * market.price.mean())
-                amount = np.clip(cost, min(_LEAST_GROWTH * arrived, 3 * cost), most)
+                amount = np.clip(cost, min(_LEAST_GROWTH * arrived, 3 * cost), arrived)
                 amount = max(amount, 2 * cost / extra.sum())
                 self._extra = costing(extra, market.price, market.room, amount)
         return 0.0 if self._extra is None else float(self.half_width.max())
@@ -147,17 +153,14 @@ class ToPrecision(Planner):
             return float(self.half_width.max())
         return float(half_widths(self.tally, self._seed).max()) if len(self.tally) else np.inf
 
-    def needed(self, market: Market) -> np.ndarray:
-        """All the rollouts that the precision should take, beyond those on their way."""
-        self.half_width = half_widths_to_plan_by(
-            self.tally, market.outlook, self.precision, self._seed
-        )
-        return for_precision(market, self.half_width, self.precision)
+    @property
+    def _pilot_lacks(self) -> int:
+        return _PILOT_ROLLOUTS - len(self.tally) - int(self.tally.pending.sum())
 
     def _wanted(self, share: float, left: float, steps_left: float) -> tuple[Market, np.ndarray]:
         market = self.market(np.inf)
         if self._extra is None:
-            return market, for_amount(market, _PILOT_ROLLOUTS * market.price.mean(), _STEPS)[0]
+            return market, for_amount(market, self._pilot_lacks * market.price.mean(), _STEPS)[0]
         return market, self._extra
 
     def bought(self, row: np.ndarray, slot: np.ndarray) -> None:

@@ -90,7 +90,7 @@ class Policy:
         fitting = self.purse.limit * min(_TRIAL_SHARE / price, 1 / longest)
         count = int(np.clip(fitting, FIRST_PASS, most))
         chosen = (places[int((i + 0.5) * len(places) / count)] for i in range(count))
-        return [Purchase(q, row, int(self._tallies[q].base_slot[row])) for q, row in chosen]
+        return [Purchase(q, row, self.planners[q].drawn_slot(row)) for q, row in chosen]
 
     def _has_promised_all(self) -> bool:
         purse = self.purse

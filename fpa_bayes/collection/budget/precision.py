@@ -17,7 +17,7 @@ _FAR = 2.0
 
 def half_widths(tally: Tally, seed: int) -> np.ndarray:
     """(position): the widest outcome's, exactly as `fit(data, seed=seed)` has it."""
-    data = tally.numbers() if tally.is_numeric else tally.labelled()[0]
+    data = tally.numbers() if tally.is_numeric else tally.labelled()
     with silenced():
         groups = Branching().sample(data, Sampling.plan(data, DEFAULT_CHAINS, None, seed))
     curve = groups["posterior"]["outcome_mean" if tally.is_numeric else "outcome_prob"].to_numpy()

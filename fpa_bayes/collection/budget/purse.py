@@ -84,7 +84,8 @@ class Purse:
             self._sums += terms.sum(1)
             self._running_away += terms[3, due <= self.now].sum()
             overdue += int((due <= self.now).sum())
-        self._risk = (overdue + 1) / (self._tested + 1)
+        # A cautious chance that a rollout runs away, in the manner of the rule of three.
+        self._risk = min((2 * overdue + 4) / (self._tested + 1), 1)
 
     @property
     def committed(self) -> float:
@@ -124,4 +125,4 @@ class Purse:
         else:
             runaway = np.full(len(length), lengths.limit)
         cost = length + self._input_share * tally.before[row]
-        return np.array([cost, to_come, lengths.spread**2 * length * to_come, runaway - length])
+        return np.array([cost, to_come, np.expm1(lengths.spread**2) * length * to_come, runaway - length])

@@ -9,13 +9,15 @@ from fpa_bayes.data.modelled import MOST_OUTCOMES
 from fpa_bayes.data.named_outcomes import VALUE, is_numeric
 from fpa_bayes.data.response import CHARACTERS_IN_A_TOKEN, token_positions
 from fpa_bayes.data.rollouts import Rollouts, rollouts_of, with_rollouts
-from fpa_bayes.data.schema import BRANCH_DIMS, COUNT_DIMS, OTHER, RARE, base_slots
+from fpa_bayes.data.schema import BRANCH_DIMS, COUNT_DIMS, OTHER, RARE, branch_weights
 from fpa_bayes.errors import FpaError
+from fpa_bayes.models.kernels.averages import decayed_sums, mean_gap
 
 type Outcome = str | float | None
 
 # To find where a number's distribution moves, the planner treats its quartiles as labels.
 _BINS = 4
+_REACH_IN_GAPS = 3
 
 
 def tokens_before(data: xr.Dataset) -> np.ndarray:
@@ -53,7 +55,7 @@ class Tally:
         self.room = np.full(self.shape, UNLIMITED) if room is None else room.copy()
         self.before = tokens_before(data) if before is None else before
         self.lengths = Lengths(data, limit)
-        self.base_slot = base_slots(data)
+        self.weights = branch_weights(data)
         self.finished = counts.sum(-1)
         self.pending = np.zeros(self.shape, np.int64)
         self.tokens = data["generated_tokens"].to_numpy().astype(np.int64)
@@ -87,14 +89,12 @@ class Tally:
         self.tokens[row, slot] += length
         self.lengths.add(row, length)
 
-    def labelled(self) -> tuple[xr.Dataset, np.ndarray | None]:
-        """Counts of labels, and for numbers the mean and mean square (2, label) of each."""
-        cell, outcome = np.array(self._cells, np.int64), np.array(self._outcomes, float)
-        cell, outcome = cell[~np.isnan(outcome)], outcome[~np.isnan(outcome)]
-        labels, moments = list(self._codes), None
+    def labelled(self) -> xr.Dataset:
+        """The counts of labels, or of bins of numbers."""
+        (cell, outcome), labels = self._known(), list(self._codes)
         if self.is_numeric:
-            code, moments = _binned(outcome)
-            labels = [f"bin {each}" for each in range(moments.shape[1])]
+            code = _bins(outcome)
+            labels = [f"bin {each}" for each in range(code.max(initial=0) + 1)]
         elif len(labels) > self._most_labels:
             order = np.argsort(-np.bincount(outcome.astype(int), minlength=len(labels)))
             code = np.minimum(np.argsort(order), self._most_labels - 1)[outcome.astype(int)]
@@ -114,7 +114,23 @@ class Tally:
             self._labelled = self._grid.assign(values).assign_coords(outcome=labels)
         # Building a dataset takes longer than planning from it, so its arrays change in place.
         self._labelled.variables["counts"].values[...] = counts
-        return self._labelled, moments
+        return self._labelled
+
+    def variance_nearby(self) -> np.ndarray:
+        """(position): of one rollout's number, judged from the positions around."""
+        cell, value = self._known()
+        if len(value) < 2 or not value.std():
+            return np.ones(self.shape[0])
+        row, value = cell // self.shape[1], value - value.mean()
+        sums = np.column_stack([np.bincount(row, value**k, self.shape[0]) for k in range(3)])
+        rows = np.arange(self.shape[0], dtype=float)
+        reach = _REACH_IN_GAPS * mean_gap(np.unique(row))
+        count, total, squares = np.add(*decayed_sums(rows, sums, reach)).T
+        return (np.maximum(squares - total**2 / (count + 1e-9), 0) + value.var()) / (count + 1)
+
+    def _known(self) -> tuple[np.ndarray, np.ndarray]:
+        cell, outcome = np.array(self._cells, np.int64), np.array(self._outcomes, float)
+        return cell[~np.isnan(outcome)], outcome[~np.isnan(outcome)]
 
     def numbers(self) -> xr.Dataset:
         """A numeric outcome's rollouts."""
@@ -125,14 +141,9 @@ class Tally:
         return with_rollouts(self._grid.assign_coords(outcome=[VALUE, OTHER]), rollouts)
 
 
-def _binned(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    if len(distinct := np.unique(values)) < 2:
-        return np.zeros(len(values), np.int64), np.array([[0.0, 1.0], [0.0, 1.0]])
-    quartiles = np.quantile(values, np.arange(1, _BINS) / _BINS, method="lower")
-    # Where most values tie, the mean still parts the others from them.
-    edges = distinct if len(distinct) <= _BINS else np.unique([*quartiles, values.mean()])
-    code = np.unique(np.searchsorted(edges, values), return_inverse=True)[1]
-    centred = values - values.mean()
-    return code, np.array([np.bincount(code, centred**power) for power in (1, 2)]) / np.bincount(
-        code
-    )
+def _bins(values: np.ndarray) -> np.ndarray:
+    edges = np.unique(values)
+    if len(edges) > _BINS:
+        # Where most values tie, the mean still parts the others from them.
+        edges = np.unique([*np.quantile(values, np.arange(1, _BINS) / _BINS), values.mean()])
+    return np.unique(np.searchsorted(edges, values), return_inverse=True)[1]

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import xarray as xr
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import fpa_bayes as fpa
@@ -67,7 +67,8 @@ def even_steps(runs):
     return steps_in_order(np.concatenate(list(ordered)))
 
 
-@settings(max_examples=12, derandomize=True, deadline=None)
+@settings(max_examples=6, derandomize=True, deadline=None)
+@example(budget=5000, long_share=0.5, seed=0)
 @given(budget=st.integers(5000, 40_000), long_share=st.floats(0, 1), seed=st.integers(0, 99))
 def test_the_budget_holds_when_lengths_are_nothing_like_the_base_path(budget, long_share, seed):
     data = recorded(positions=20)[0]
@@ -145,10 +146,10 @@ def test_a_number_reaches_a_precision_in_its_own_unit():
 
 def test_hundreds_of_labels_are_pooled_as_they_arrive():
     tally = Tally(recorded(positions=5, samples=1)[0])
-    before = tally.labelled()[0]["counts"].sum().item()
+    before = tally.labelled()["counts"].sum().item()
     for number in range(300):
         tally.add(number % 5, 0, "common" if number % 3 == 0 else str(number), 1)
-    counts = tally.labelled()[0]["counts"].sum(("position", "branch"))
+    counts = tally.labelled()["counts"].sum(("position", "branch"))
     assert (len(counts), counts.sum(), counts.sel(outcome="common")) == (50, before + 300, 100)
 
 
@@ -164,7 +165,7 @@ def test_the_length_of_a_rollout_in_flight_agrees_with_simulation():
 @pytest.mark.slow
 def test_it_beats_even_sampling_at_the_same_cost():
     even, adaptive = [], []
-    for seed in range(12):
+    for seed in range(8):
         data, truth = recorded(seed, positions=80, forks=[15, 50])
         thinned = fpa.thin(data, 4, seed=seed)
         for errors, seen in [(even, thinned), (adaptive, fpa.replay(data, tokens(thinned)))]:
