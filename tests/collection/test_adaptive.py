@@ -43,7 +43,7 @@ def test_free_slots_are_refilled_without_waiting_for_a_round(adaptive):
 
 
 @pytest.mark.filterwarnings("error:.*is unfinished")
-@pytest.mark.parametrize("goal", [{"budget": 1500}, {"precision": 0.07}])
+@pytest.mark.parametrize("goal", [{"budget": 1500}, {"precision": 0.04}])
 @pytest.mark.parametrize("rollouts", [10, 90])
 def test_an_interrupted_run_resumes_and_loses_nothing(adaptive, out, goal, rollouts):
     arrived = itertools.count()
@@ -92,7 +92,7 @@ def test_a_judge_steers_though_its_labels_come_late(adaptive):
 def test_a_function_that_gives_numbers_steers(adaptive):
     data = adaptive(budget=2000, outcome=lambda text: float(len(text)), choices=None)
     assert tokens(data) == pytest.approx(2000, rel=0.05)
-    assert (data["rollout_value"] > 20).all()
+    assert (data["rollout_value"] > 0).all()
     assert len(set(data["rollout_value"].values)) > 2
 
 

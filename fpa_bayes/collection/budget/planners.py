@@ -137,7 +137,9 @@ class ToPrecision(Planner):
         is_due = not coming or (len(tally) > 1.25 * self._planned_at and coming < arrived / 2)
         if is_due and len(tally) > max(self._planned_at, _PILOT_ROLLOUTS / 2):
             market, self._planned_at = self.market(), len(tally)
-            self.half_width = half_widths_to_plan_by(tally, market.outlook, self.precision, self._seed)
+            self.half_width = half_widths_to_plan_by(
+                tally, market.outlook, self.precision, self._seed
+            )
             extra = for_precision(market, self.half_width, self.precision)
             self._extra = None
             if cost := extra @ market.price:

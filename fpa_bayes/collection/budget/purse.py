@@ -20,8 +20,8 @@ _STANDARD_DEVIATIONS = 1.7
 # How wrong the expected lengths may all be, before much has been spent.
 _SHARED_ERROR = 0.3
 # A rollout is overdue at this multiple of its expected length. It may then be running away, to the
-# longest length seen, or a multiple of its own, or the length of a long reply in a chat.
-_OVERDUE, _RUNAWAY, _LONG_REPLY = 3, 3, 1024
+# longest length seen, or a multiple of its own, or, until many have been tested, a long reply's.
+_OVERDUE, _RUNAWAY, _LONG_REPLY, _WELL_TESTED = 3, 3, 1024, 100
 
 
 @dataclass(eq=False, slots=True)
@@ -85,7 +85,7 @@ class Purse:
             self._running_away += terms[3, due <= self.now].sum()
             overdue += int((due <= self.now).sum())
         # A cautious chance that a rollout runs away, in the manner of the rule of three.
-        self._risk = min((2 * overdue + 4) / (self._tested + 1), 1)
+        self._risk = min((overdue + 3) / (self._tested + 1), 1)
 
     @property
     def committed(self) -> float:
@@ -99,7 +99,9 @@ class Purse:
         shared = _SHARED_ERROR * to_come * np.sqrt(cost / (cost + self.spent))
         likely = cost + _STANDARD_DEVIATIONS * np.sqrt(variance + shared**2)
         one_more = min(self._longest, self._tallies[question].lengths.limit)
-        runaways = self._running_away + self._risk * (excess - self._running_away)
+        in_flight = sum(map(len, self.open.values())) + 1 + np.arange(len(row))
+        share = np.minimum(self._risk + 2 * np.sqrt(self._risk / in_flight), 1)
+        runaways = self._running_away + share * (excess - self._running_away)
         worst = cost + np.maximum(runaways, one_more - terms[1])
         fits = (
             (self.spent + cost - terms[0] / 2 <= up_to)
@@ -119,10 +121,14 @@ class Purse:
         lengths = tally.lengths
         length = lengths.given_age(row, age)
         to_come = np.maximum(length - age, 0)
-        runaway = np.maximum(_RUNAWAY * length, max(self._longest, _LONG_REPLY))
+        runaway = np.maximum(_RUNAWAY * length, self._longest)
+        if self._tested < _WELL_TESTED:
+            runaway = np.maximum(runaway, _LONG_REPLY)
         if self._has_lengths or np.isinf(lengths.limit):
             runaway = np.minimum(runaway, lengths.limit)
         else:
             runaway = np.full(len(length), lengths.limit)
         cost = length + self._input_share * tally.before[row]
-        return np.array([cost, to_come, np.expm1(lengths.spread**2) * length * to_come, runaway - length])
+        return np.array(
+            [cost, to_come, np.expm1(lengths.spread**2) * length * to_come, runaway - length]
+        )
