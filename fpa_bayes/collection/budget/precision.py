@@ -8,6 +8,7 @@ from fpa_bayes.collection.budget.outlook import Outlook
 from fpa_bayes.collection.budget.tally import Tally
 from fpa_bayes.inference.result import interval
 from fpa_bayes.models.branching import Branching
+from fpa_bayes.models.numeric.model import Numeric
 from fpa_bayes.models.sampling import DEFAULT_CHAINS, Sampling
 from fpa_bayes.progress import silenced
 
@@ -19,7 +20,9 @@ def half_widths(tally: Tally, seed: int) -> np.ndarray:
     """(position): the widest outcome's, exactly as `fit(data, seed=seed)` has it."""
     data = tally.numbers() if tally.is_numeric else tally.labelled()
     with silenced():
-        groups = Branching().sample(data, Sampling.plan(data, DEFAULT_CHAINS, None, seed))
+        groups = (Numeric() if tally.is_numeric else Branching()).sample(
+            data, Sampling.plan(data, DEFAULT_CHAINS, None, seed)
+        )
     curve = groups["posterior"]["outcome_mean" if tally.is_numeric else "outcome_prob"].to_numpy()
     draws = curve.reshape(curve.shape[0] * curve.shape[1], curve.shape[2], -1)
     return np.ptp(interval(draws, LEVEL), axis=0).max(1) / 2

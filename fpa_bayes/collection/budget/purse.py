@@ -22,6 +22,7 @@ _SHARED_ERROR = 0.3
 # A rollout is overdue at this multiple of its expected length. It may then be running away, to the
 # longest length seen, or a multiple of its own, or, until many have been tested, a long reply's.
 _OVERDUE, _RUNAWAY, _LONG_REPLY, _WELL_TESTED = 3, 3, 1024, 100
+_FEW = 10
 
 
 @dataclass(eq=False, slots=True)
@@ -48,6 +49,8 @@ class Purse:
         self._tested = sum(map(len, tallies))
         self._longest = max(float((t.tokens / np.maximum(t.finished, 1)).max()) for t in tallies)
         self._has_lengths = self._tested > 0
+        # With room for only a few runaways, chance does not average out.
+        self._is_small = limit < _FEW * min(max(t.lengths.limit for t in tallies), _LONG_REPLY)
         self.review()
 
     def promise(self, purchase: Purchase) -> None:
@@ -86,6 +89,8 @@ class Purse:
             overdue += int((due <= self.now).sum())
         # A cautious chance that a rollout runs away, in the manner of the rule of three.
         self._risk = min((overdue + 3) / (self._tested + 1), 1)
+        if self._is_small:
+            self._risk = 1
 
     @property
     def committed(self) -> float:

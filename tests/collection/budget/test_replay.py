@@ -68,7 +68,8 @@ def even_steps(runs):
 
 
 @settings(max_examples=6, derandomize=True, deadline=None)
-@example(budget=5000, long_share=0.5, seed=0)
+@example(budget=5000, long_share=0.25, seed=0)
+@example(budget=9000, long_share=0.5, seed=1)
 @given(budget=st.integers(5000, 40_000), long_share=st.floats(0, 1), seed=st.integers(0, 99))
 def test_the_budget_holds_when_lengths_are_nothing_like_the_base_path(budget, long_share, seed):
     data = recorded(positions=20)[0]
