@@ -77,9 +77,8 @@ def tallies(data: xr.Dataset) -> np.ndarray:
 
 
 def rollout_sd(data: xr.Dataset) -> float:
-    """The standard deviation of all the rollouts' numbers."""
-    count, total, squares = tallies(data).sum((0, 1))
-    return float(np.sqrt(max(squares / count - (total / count) ** 2, 0)))
+    """The standard deviation of all the numbers that the curve rests on."""
+    return float(data.attrs["value_sd"])
 
 
 def shrunk(

@@ -41,7 +41,7 @@ class Analysis:
             return self if reference is None else replace(self, notes=(*self.notes, note))
         if reference is not None:
             if not _usable(reference)[reference["position"].isin(fitted["position"])].any():
-                raise FpaError("--reference has no rollouts at the input's positions")
+                raise FpaError("the reference has no rollouts at the input's positions")
             name = f"a reference of {int(reference['counts'].sum()):,} rollouts"
             return replace(self, reference=reference, reference_name=name)
         if fitted is recorded:
@@ -54,7 +54,7 @@ class Analysis:
             )
         note = (
             f"Too few rollouts were left out to score against: {rollouts}, where most positions "
-            f"need {_LEAST_LEFT_OUT}. Fit fewer, or give --reference."
+            f"need {_LEAST_LEFT_OUT}. Fit fewer, or give a reference."
         )
         return replace(self, notes=(*self.notes, note))
 

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fpa_bayes.analysis.branch_draws import tallies
 from fpa_bayes.analysis.curve import Curve
 from fpa_bayes.data.curve import curve_of, mean_of, variance_of
 from fpa_bayes.data.modelled import relabelled
-from fpa_bayes.data.named_outcomes import outcome_name, select_outcome
+from fpa_bayes.data.named_outcomes import VALUE, outcome_name, select_outcome
+from fpa_bayes.data.rollouts import rollouts_of
 from fpa_bayes.data.schema import branch_weights, is_mixture, validate
 from fpa_bayes.data.weights import sampled_weights, tvd
 from fpa_bayes.errors import FpaError
@@ -62,10 +62,13 @@ def _numeric_score(curve: Curve, reference: Reference, seed: int) -> pd.Series:
         known, variance = reference, 0 * reference
     else:
         reference = select_outcome(validate(reference), curve.outcomes[0])
-        count, total, squares = np.moveaxis(tallies(reference), -1, 0)
+        rollouts, count = rollouts_of(reference), reference["counts"].sel(outcome=VALUE).to_numpy()
+        squares, n = np.zeros(count.shape), np.maximum(count, 1)
+        np.add.at(
+            squares, (rollouts.row, rollouts.slot), np.nan_to_num(rollouts.extras["value"]) ** 2
+        )
+        spread = (squares - reference["value_sum"].to_numpy() ** 2 / n) / np.maximum(n - 1, 1)
         weight = sampled_weights(count, branch_weights(reference), is_mixture(reference))
-        n = np.maximum(count, 1)
-        spread = (squares - total**2 / n) / np.maximum(n - 1, 1)
         known = mean_of(reference)
         variance = known.copy(data=(weight**2 * spread / n).sum(1))
     positions = _shared_positions(curve, known)

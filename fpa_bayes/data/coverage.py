@@ -7,11 +7,13 @@ import xarray as xr
 
 from fpa_bayes.data.response import CHARACTERS_IN_A_TOKEN, response_length, text_between, unit_of
 from fpa_bayes.data.schema import branch_weights, has_branch_probs
+from fpa_bayes.data.sentences import split_sentences
 
 # A stretch without rollouts is a gap, and not the grid's own spacing, if it passes both of these.
 _USUAL_SPACINGS, _SHARE_OF_RESPONSE = 8, 0.1
 # Rollouts' lengths tell how far a response goes on only roughly, so they must pass these too.
 _SHARE_IF_ESTIMATED, _TOKENS_IF_ESTIMATED = 1 / 3, 50
+_SENTENCES_IN_A_STEP = 3
 _GAPS_NAMED = 3
 _END_OF_REASONING = "</think>"
 
@@ -49,6 +51,8 @@ class Coverage:
         if self.gaps:
             named = ", ".join(f"{start:,}–{stop - 1:,}" for start, stop in self.gaps[:_GAPS_NAMED])
             more = f" and {len(self.gaps) - _GAPS_NAMED} more" * (len(self.gaps) > _GAPS_NAMED)
+            if self.reaches_end and self.gaps[0][0] > 0:
+                more += ", except their effect as a whole"
             said = (
                 f"{min(self.share, 0.99):.0%} of the response was measured. "
                 f"Nothing is known of {self.unit}s {named}{more}."
@@ -80,6 +84,11 @@ def coverage_of(data: xr.Dataset) -> Coverage:
     starts, stops = np.append(0, seen + 1), np.append(seen, length)
     spacing = np.median(np.diff(seen)) if len(seen) > 1 else 1
     is_gap = stops - starts > max(_USUAL_SPACINGS * spacing, _SHARE_OF_RESPONSE * length)
+    if spacing > 2:
+        # On a grid of sentences, a long one is no gap. Other tools split them a little otherwise.
+        for k in np.flatnonzero(is_gap & (np.diff([-1, *rows, len(positions)]) == 1)):
+            text = text_between(data, starts[k], stops[k])
+            is_gap[k] = not 0 < len(split_sentences(text)) <= _SENTENCES_IN_A_STEP
     if "planned" in data:
         waiting = np.setdiff1d(positions[data["planned"].to_numpy() > 0], seen)
         is_gap[np.searchsorted(seen, waiting)] = True

@@ -25,7 +25,7 @@ def forked():
     return one_choice(8, before, after, [other], length=16)
 
 
-@pytest.mark.parametrize("with_data", [True])
+@pytest.mark.parametrize("with_data", [True, False])
 def test_each_side_has_its_rollouts_and_its_phrase(quick, forked, with_data):
     fit = quick(forked)
     found = fpa.explain(fit, forked) if with_data else Findings.of(fit).explanations[8]

@@ -66,3 +66,10 @@ def test_a_grid_over_the_reasoning_alone_is_whole(whole):
     data["base_token"][103] = "</think>"
     assert coverage_of(data).spans == [(0, 103)]
     assert coverage_of(data.isel(position=slice(40))).gaps == [(40, 103)]
+
+
+def test_a_long_sentence_is_no_gap_but_many_skipped_ones_are():
+    data = fpa.simulate(positions=[*range(0, 50, 5), *range(150, 200, 5)], forks=0)[0]
+    assert coverage_of(data).is_whole
+    data["base_token"][:] = [" We", " add", " the", " numbers", "."] * 39 + [" So"]
+    assert coverage_of(data).gaps == [(46, 150)]
