@@ -131,13 +131,13 @@ def _rule_or_function(kind: str | None, pattern: str | None) -> Any:
     file, _, name = (kind or "").rpartition(":")
     if not file:
         return kind
-    from fpa_bayes.outcomes.functions import Numeric
+    from fpa_bayes.outcomes.functions import Measure
     from fpa_bayes.outcomes.judges import Judge
 
     try:
         found = runpy.run_path(file).get(name)
     except Exception as error:
         raise FpaError(f"--outcome: {file} could not be run: {error!r}") from None
-    if not callable(found) and not isinstance(found, Judge | Numeric | dict):
+    if not callable(found) and not isinstance(found, Judge | Measure | dict):
         raise FpaError(f"--outcome: {file} has no function {name!r}")
     return found

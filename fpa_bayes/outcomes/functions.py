@@ -26,7 +26,7 @@ class Shown(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Numeric:
+class Measure:
     """A function whose result is a number, such as a reward, with its bounds and unit.
 
     A function that returns floats is taken as numeric anyway. This also makes whole numbers count
@@ -43,7 +43,7 @@ class Numeric:
 
     Examples
     --------
-    >>> words = fpa.Numeric(lambda response: len(response.split()), bounds=(0, None), unit="words")
+    >>> words = fpa.Measure(lambda response: len(response.split()), bounds=(0, None), unit="words")
     >>> data = fpa.reextract(fpa.datasets.example(), words)
     """
 
@@ -54,15 +54,15 @@ class Numeric:
     def __post_init__(self) -> None:
         ends = [each for each in self.bounds if each is not None]
         if not callable(self.function) or len(self.bounds) != 2 or ends != sorted(set(ends)):
-            raise FpaError("Numeric takes a function, and bounds as (least, greatest)")
+            raise FpaError("Measure takes a function, and bounds as (least, greatest)")
 
 
 class Function:
     """Calls a function with the parts of `Shown` that it requires by name, or with batches."""
 
-    def __init__(self, outcome: Callable[..., Any] | Numeric) -> None:
-        self._numeric = outcome if isinstance(outcome, Numeric) else None
-        self._function = outcome.function if isinstance(outcome, Numeric) else outcome
+    def __init__(self, outcome: Callable[..., Any] | Measure) -> None:
+        self._numeric = outcome if isinstance(outcome, Measure) else None
+        self._function = outcome.function if isinstance(outcome, Measure) else outcome
         self.described = str(describe(self._function))
         self.info = OutcomeInfo()
         if self._numeric:

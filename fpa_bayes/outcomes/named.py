@@ -10,12 +10,12 @@ from typing import Any
 from fpa_bayes.data.named_outcomes import ANSWER, LENGTH, OutcomeInfo, check_outcome_name
 from fpa_bayes.errors import FpaError
 from fpa_bayes.io.runs.readings import Contents, Readings, Source, digest_of, read_readings
-from fpa_bayes.outcomes.functions import Function, Numeric, Shown
+from fpa_bayes.outcomes.functions import Function, Measure, Shown
 from fpa_bayes.outcomes.judges import Judge
 from fpa_bayes.outcomes.reader import Reader, Rule, describe, make_reader
 from fpa_bayes.outcomes.reading import Reading, Subject
 
-type One = Rule | Callable[..., Any] | Numeric | Judge
+type One = Rule | Callable[..., Any] | Measure | Judge
 type Outcome = One | Mapping[str, One]
 
 
@@ -147,19 +147,19 @@ def by_name(outcome: Outcome) -> dict[str, One]:
         return dict(outcome)
     if isinstance(outcome, Judge):
         return {"score" if outcome.scale else "judgement": outcome}
-    if isinstance(outcome, Numeric):
+    if isinstance(outcome, Measure):
         return {"score": outcome}
     return {"tokens" if outcome == LENGTH else ANSWER: outcome}
 
 
 def _is_rule(outcome: One) -> bool:
-    return outcome != LENGTH and not (callable(outcome) or isinstance(outcome, Numeric | Judge))
+    return outcome != LENGTH and not (callable(outcome) or isinstance(outcome, Measure | Judge))
 
 
 def _reader_apart(outcome: One) -> Function | Judge:
     if isinstance(outcome, Judge):
         return outcome
-    if callable(outcome) or isinstance(outcome, Numeric):
+    if callable(outcome) or isinstance(outcome, Measure):
         return Function(outcome)
     if outcome in (None, "choice"):
         raise FpaError("a multiple choice must be the first of a run's rules; or use fpa.reextract")

@@ -14,7 +14,7 @@ from fpa_bayes.data.named_outcomes import outcome_info, outcome_names, select_ou
 from fpa_bayes.engines.base import FAILED
 from fpa_bayes.errors import FpaError, FpaWarning
 from fpa_bayes.outcomes.again import judge, reextract
-from fpa_bayes.outcomes.functions import Numeric, Shown
+from fpa_bayes.outcomes.functions import Measure, Shown
 from fpa_bayes.outcomes.judges import Judge
 from fpa_bayes.outcomes.named import Outcomes, outcome_of
 from tests.engines.fakes import CHOICES, FakeEngine, FakeTextEngine
@@ -261,10 +261,10 @@ def test_what_counts_as_a_number(toy, tmp_path):
         return outcome_info(toy(outcome, out=tmp_path / str(next(runs)), samples=2, **changes)).kind
 
     runs = count()
-    assert [kind(len), kind(Numeric(len)), kind("length")] == ["label", "number", "number"]
+    assert [kind(len), kind(Measure(len)), kind("length")] == ["label", "number", "number"]
     assert [kind(lambda _: 0.5), kind(lambda _: 0.5, answer=0.5)] == ["number", "label"]
     with pytest.raises(FpaError, match="not a number from 0 to 1"):
-        kind(Numeric(len, bounds=(0, 1)))
+        kind(Measure(len, bounds=(0, 1)))
 
 
 def test_cut_off_rollouts_are_kept_apart_and_not_judged(toy):
