@@ -56,6 +56,7 @@ from .models.segments import Segments as Segments
 from .outcomes.again import judge as judge
 from .outcomes.again import reextract as reextract
 from .outcomes.choice import extract_choice as extract_choice
+from .outcomes.functions import Measure as Measure
 from .outcomes.judges import Judge as Judge
 from .outcomes.stated import extract_answer as extract_answer
 from .pipeline.analysing import analyse as analyse
