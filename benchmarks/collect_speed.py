@@ -105,7 +105,7 @@ def main() -> None:
         if arguments.engine == "torch":
             from transformers import AutoModelForCausalLM
 
-            ours = engine._network
+            ours = engine.network
             network = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=ours.dtype)
             network.to(ours.device)
         warm_up(engine)

@@ -46,7 +46,8 @@ def _grouped_attention(
     # The query heads that share a key head stand in for a sequence of queries.
     grouped = query.reshape(rows, key.shape[1], -1, features)
     scale = options.get("scaling") or features**-0.5
-    layer, positions, prefixes = getattr(key, "shared", lambda: (0, None, ()))()
+    shared: Any = getattr(key, "shared", lambda: (0, None, ()))
+    layer, positions, prefixes = shared()
     if not prefixes:
         output = torch.nn.functional.scaled_dot_product_attention(
             grouped, key, value, attn_mask=attention_mask, scale=scale

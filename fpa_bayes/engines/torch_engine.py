@@ -59,7 +59,8 @@ class TorchEngine(TokenEngine):
         self.context_length = context_length(network)
         self.dtype = str(network.dtype).removeprefix("torch.")
         self._ends = end_token_ids(tokenizer.eos_token_id, network.generation_config.eos_token_id)
-        use_grouped_attention(network.eval())
+        self.network = network.eval()
+        use_grouped_attention(network)
         self._new_batch = batch_maker(network)
 
     @classmethod
@@ -87,7 +88,7 @@ class TorchEngine(TokenEngine):
     @torch.inference_mode()
     def generate(self, requests: Requests) -> Generator[Completion]:
         """When the device runs out of memory, half of the rows wait, and none loses its tokens."""
-        waiting = (each and self._row(each) for each in requests)
+        waiting = (self._row(each) if each else None for each in requests)
         rows: list[_Row] = []
         parked: list[_Row] = []
         while True:
@@ -123,7 +124,7 @@ class TorchEngine(TokenEngine):
         return set(self._ends.intersection(candidates))
 
     def close(self) -> None:
-        del self._new_batch
+        del self.network, self._new_batch
 
     def _row(self, request: Request) -> _Row:
         encode = self.tokenizer.encode_continuation

@@ -112,13 +112,12 @@ class TokenServer(ServerEngine, TokenEngine):
             if (again := redraw(done, draws)) is None:
                 break
             request = again
-        if done.finish_reason == FAILED or not done.token_ids:
+        if done.finish_reason == FAILED or not (ids := done.token_ids):
             return Completion(request, FAILED)
         if request.temperature not in (0, 1) or request.top_p != 1:
             # Converting it would take the rivals of every token.
             done = replace(done, logprob=None)
         if not done.text:
-            ids = done.token_ids
             ended = done.finish_reason == STOPPED and self.end_tokens(ids[-1:])
             text = self.tokenizer.continuation(self.tokens_of(request), ids[:-1] if ended else ids)
             done = replace(done, text=text)
