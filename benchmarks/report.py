@@ -1,6 +1,7 @@
-"""The report's size and speed: on Llama row 39, on long paths, and in a browser.
+"""The report's size and speed: on Llama row 39, on long responses, and in a browser.
 
-python benchmarks/report.py
+python benchmarks/report.py              # all of them
+python benchmarks/report.py trace index  # or some: row39, trace, index, 3500, 10000, 35000
 """
 
 import shutil
@@ -8,20 +9,28 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import warnings
+import time
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 from common import ROW_39, timed
 from playwright.sync_api import sync_playwright
 
 import fpa_bayes as fpa
+from fpa_bayes.analysis.comparison import Analysis
+from fpa_bayes.analysis.findings import Findings
+from fpa_bayes.analysis.groups import Summary
+from fpa_bayes.data.building import build_dataset
+from fpa_bayes.reporting.index import Entry, Index, write_index
 
-LENGTHS = (3_500, 10_000, 35_000)
+CASES = ("row39", "trace", "index", "3500", "10000", "35000")
 OUTCOMES = 5
 # The time from an action until the frame after it has been painted.
 UNTIL_PAINTED = """async ([selector, key]) => {
     const [target, start] = [document.querySelector(selector), performance.now()];
-    if (key) target.dispatchEvent(new KeyboardEvent("keydown", { key }));
+    if (key) target.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true }));
     else target.click();
     await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
     return performance.now() - start;
@@ -29,21 +38,67 @@ UNTIL_PAINTED = """async ([selector, key]) => {
 # A process inherits the peak memory of its parent, so a small one stands between.
 LAUNCHER = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, capture_output=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(used.ru_utime + used.ru_stime, used.ru_maxrss)"""
 ACTIONS = {
     "next token": [("#response", "ArrowRight")],
     "next fork": [("#response", "n")],
+    "sort": [("[data-sort=question]", None)],
     "zoom": [("#chart", "+"), ("#chart", "-")],
     "switch model": [("[data-model='1']", None), ("[data-model='0']", None)],
 }
 
 
 def run_fit(source, out, *options):
-    """The peak memory of `fpa fit` in a process of its own, in MB."""
+    """The CPU seconds and peak megabytes of `fpa fit`, in a process of its own."""
     main = "from fpa_bayes.cli.app import main; main()"
     command = [sys.executable, "-c", main, "fit", source, "--out", out, *options]
-    peak = subprocess.check_output([sys.executable, "-c", LAUNCHER, *command])
-    return int(peak) / (1e6 if sys.platform == "darwin" else 1e3)
+    seconds, peak = subprocess.check_output([sys.executable, "-c", LAUNCHER, *command]).split()
+    return float(seconds), int(peak) / (1e6 if sys.platform == "darwin" else 1e3)
+
+
+def long_trace(tokens=16_000, sentences=600, rollouts=10_000):
+    """A made-up trace with three forks. Each rollout has text as long as the rest of the trace."""
+    rng = np.random.default_rng(0)
+    words = np.array([f" w{number}" for number in range(300)], object)
+    starts = np.linspace(0, tokens, sentences, endpoint=False).astype(int)
+    base = rng.choice(words, tokens)
+    base[starts], base[starts - 1] = " Then", "."
+    rows = np.arange(rollouts) % sentences
+    chance = np.array([0.3, 0.7, 0.4, 0.95])[rows * 4 // sentences]
+    wrong = rng.zipf(2, rollouts).astype(str)
+    table = pd.DataFrame({"branch": rows, "length": tokens - starts[rows]})
+    table["outcome"] = np.where(rng.random(rollouts) < chance, "0", wrong)
+    table["text"] = ["".join(rng.choice(words, length).tolist()) for length in table["length"]]
+    branches = pd.DataFrame({"position": starts, "token": " Then", "prob": 1.0, "is_base": True})
+    return build_dataset(
+        branches, table, design="per-branch", base_tokens=base.tolist(), correct_answer="0"
+    )
+
+
+def source_of(case, folder):
+    """The arguments of `fpa fit` for a case."""
+    if case == "row39":
+        return ROW_39, "--samples", "20"
+    if case == "trace":
+        data = long_trace()
+    else:
+        data, _ = fpa.simulate(positions=int(case), outcomes=OUTCOMES, forks=5, samples=10)
+    fpa.save(data, folder / f"{case}.nc")
+    # A fixed penalty and bandwidth bring in the paper's model, so the switch is timed too.
+    both = ("--penalty", "32", "--bandwidth", "32") if case == "10000" else ()
+    return folder / f"{case}.nc", *both
+
+
+def large_index(folder, questions=1000):
+    """The index of one real question's entry, repeated."""
+    analysis = Analysis(Findings.of(fpa.fit(fpa.thin(fpa.load(ROW_39), 20))))
+    entry = Entry.of("row39", "questions/row39", analysis)
+    entries = [replace(entry, name=f"q{number}") for number in range(questions)]
+    start = time.process_time()
+    summary = Summary.of({"all": {entry.name: entry.digest for entry in entries}})
+    write_index(Index(entries, {}, summary, {}), folder)
+    return time.process_time() - start
 
 
 def in_browser(browser, report):
@@ -60,29 +115,21 @@ def in_browser(browser, report):
     return ", ".join(figures)
 
 
-def main(folder):
-    warnings.simplefilter("ignore", fpa.FpaWarning)
-    fit = fpa.fit(fpa.thin(fpa.load(ROW_39), 20))
-    fpa.report(fit)
-    print(f"fpa.report of row 39 at S=20, warm: {timed(fpa.report, fit)[1]:.1f} s")
-
-    runs = {"row 39, S=20": (ROW_39, "--samples", "20")}
-    for length in LENGTHS:
-        data, _ = fpa.simulate(positions=length, outcomes=OUTCOMES, forks=5, samples=10)
-        fpa.save(data, folder / f"{length}.nc")
-        # A fixed penalty and bandwidth bring in the paper's model, so the switch is timed too.
-        both = ("--penalty", "32", "--bandwidth", "32") if length == 10_000 else ()
-        runs[f"{length:,} positions"] = (folder / f"{length}.nc", *both)
+def main(folder, cases):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        for name, (source, *options) in runs.items():
-            memory, seconds = timed(run_fit, source, folder / "results", *options)
-            report = folder / "results" / "report.html"
-            size = report.stat().st_size / 1e6
-            print(f"{name}: fpa fit {seconds:.0f} s, {memory:.0f} MB; report.html {size:.2f} MB")
-            print(f"  {in_browser(browser, report)}", flush=True)
+        for case in cases:
+            out = folder / case
+            if case == "index":
+                page, made = out / "index.html", f"written in {large_index(out):.0f} s of CPU"
+            else:
+                source, *options = source_of(case, folder)
+                seconds, memory = run_fit(source, out, *options)
+                page, made = out / "report.html", f"fpa fit {seconds:.0f} s of CPU, {memory:.0f} MB"
+            print(f"{case}: {made}; {page.name} {page.stat().st_size / 1e6:.2f} MB", flush=True)
+            print(f"  {in_browser(browser, page)}", flush=True)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
-        main(Path(name))
+        main(Path(name), sys.argv[1:] or CASES)

@@ -60,10 +60,14 @@ from .outcomes.functions import Measure as Measure
 from .outcomes.judges import Judge as Judge
 from .outcomes.stated import extract_answer as extract_answer
 from .pipeline.analysing import analyse as analyse
+from .pipeline.comparing import report_contrast as report_contrast
+from .pipeline.comparing import report_summary as report_summary
 from .pipeline.reports import report as report
 from .reporting.plots.branches import plot_branches as plot_branches
+from .reporting.plots.contrasts import plot_contrast as plot_contrast
 from .reporting.plots.curves import plot as plot
 from .reporting.plots.curves import plot_stacked as plot_stacked
+from .reporting.plots.groups import plot_summary as plot_summary
 from .reporting.plots.positions import plot_forks as plot_forks
 from .reporting.plots.positions import plot_tokens as plot_tokens
 from .reporting.plots.sentences import plot_importance as plot_importance

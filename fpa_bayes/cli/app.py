@@ -6,6 +6,7 @@ import warnings
 import typer
 
 from fpa_bayes.cli.collect import CollectCommand, collect
+from fpa_bayes.cli.contrast import contrast
 from fpa_bayes.cli.demo import demo
 from fpa_bayes.cli.export import export
 from fpa_bayes.cli.fit import fit
@@ -13,6 +14,7 @@ from fpa_bayes.cli.forecast import forecast
 from fpa_bayes.cli.intervene import intervene
 from fpa_bayes.cli.judge import judge
 from fpa_bayes.cli.study import study
+from fpa_bayes.cli.summary import summary
 from fpa_bayes.errors import FpaError, FpaWarning, printable
 
 app = typer.Typer(
@@ -35,6 +37,8 @@ app.command()(fit)
 app.command()(export)
 app.command()(judge)
 app.command()(intervene)
+app.command()(summary)
+app.command()(contrast)
 app.command()(study)
 
 

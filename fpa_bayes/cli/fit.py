@@ -31,10 +31,14 @@ def fit(
     ] = None,
     stride: Annotated[int, option("With --samples, use every N-th position.", "N")] = 1,
     budget: Annotated[
-        int | None, option("Fit what an adaptive run of this many tokens would see.", "TOKENS")
+        float | None, option("Fit what an adaptive run of this many tokens would see.", "TOKENS")
     ] = None,
     precision: Annotated[
         float | None, option("Fit what an adaptive run to this precision would see.", "ERROR")
+    ] = None,
+    price: Annotated[
+        tuple[float, float] | None,
+        option("The price of a million input and output tokens. --budget is then money.", "IN OUT"),
     ] = None,
     reference: Annotated[Path | None, option("Other rollouts to score against.", "PATH")] = None,
     level: Annotated[float, option("The level of every credible interval.", "P")] = 0.9,
@@ -56,6 +60,10 @@ def fit(
     sampler: Annotated[str, option("auto, the model's quick one, or nuts.", "NAME")] = "auto",
     draws: Annotated[
         int | None, option("Draws for each of 4 chains. Default: 250, or what fits.", "N")
+    ] = None,
+    tune: Annotated[int | None, option("Warm-up steps of each chain.", "N")] = None,
+    target_accept: Annotated[
+        float | None, option("NUTS's target rate of acceptance. Raise it if chains diverge.", "P")
     ] = None,
     counterfactual: Annotated[
         bool,

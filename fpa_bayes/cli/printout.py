@@ -3,17 +3,22 @@
 import io
 import sys
 import textwrap
+from pathlib import Path
 
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
 from fpa_bayes.analysis.comparison import Analysis
+from fpa_bayes.analysis.contrasts import Contrast
+from fpa_bayes.analysis.groups import Summary
 from fpa_bayes.data.schema import NOT_ANSWERS
 from fpa_bayes.errors import FpaError, printable
 from fpa_bayes.pipeline.analysing import Results, listed
 from fpa_bayes.reporting import listings, prose
+from fpa_bayes.reporting.contrast import contrast_listings, partly_measured
 from fpa_bayes.reporting.index import index_listing
+from fpa_bayes.reporting.summary import summary_listings
 from fpa_bayes.reporting.text import visible
 
 FITTING = "A model's first fit compiles it, which can take a minute."
@@ -21,7 +26,7 @@ _WIDEST = 100
 _MOST_ROWS = 12
 _MOST_SEGMENTS = 40
 _MOST_RANKED = 5
-_LONGEST_TEXT = 40
+_LONGEST_TEXT, _LONGEST_UNWRAPPED = 40, 24
 
 
 def print_results(results: Results) -> None:
@@ -29,15 +34,41 @@ def print_results(results: Results) -> None:
     screen = _Screen()
     if results.analysis:
         _print_analysis(screen, results.analysis)
-    else:
-        screen.tables(index_listing(results.entries, _MOST_ROWS))
+    if index := results.index:
+        screen.tables(index_listing(index.entries, _MOST_ROWS))
+        if index.summary:
+            _print_summary(screen, index.summary)
+        if index.contrasts:
+            screen.heading("Contrasts")
+            told = [f"{name}: {sentence}" for name, (_, sentence) in index.contrasts.items()]
+            screen.say(
+                *told[:_MOST_ROWS], *["… and more in index.html."] * (len(told) > _MOST_ROWS)
+            )
     *names, last = results.files
     screen.console.print()
     screen.say(f"Wrote {', '.join(names)} and {last}.")
-    screen.console.print(Text(f"Open {visible(results.page)}", "bold"), soft_wrap=True)
-    if failed := len(results.failures):
-        total = failed + len(results.entries)
-        raise FpaError(f"{failed} of {total} could not be fitted:{listed(results.failures)}")
+    screen.point_to(results.page)
+    if index and (failed := len(index.failures)):
+        total = failed + len(index.entries)
+        raise FpaError(f"{failed} of {total} could not be fitted:{listed(index.failures)}")
+
+
+def print_summary(summary: Summary, page: Path | None) -> None:
+    _print_summary(screen := _Screen(), summary)
+    screen.point_to(page)
+
+
+def print_contrast(contrast: Contrast, page: Path | None) -> None:
+    screen = _Screen()
+    screen.heading(contrast.sentence)
+    screen.say(*partly_measured(contrast))
+    screen.tables(*contrast_listings(contrast, _MOST_RANKED, _LONGEST_UNWRAPPED))
+    screen.point_to(page)
+
+
+def _print_summary(screen: "_Screen", summary: Summary) -> None:
+    screen.tables(*summary_listings(summary))
+    screen.say(*summary.notes)
 
 
 def _print_analysis(screen: "_Screen", analysis: Analysis) -> None:
@@ -88,6 +119,9 @@ class _Screen:
         self.console.print()
         self.console.print(Text(printable(text), "bold"))
 
+    def point_to(self, page: Path | None) -> None:
+        self.console.print(Text(f"Open {visible(page)}", "bold"), soft_wrap=True)
+
     def say(self, *paragraphs: str) -> None:
         for paragraph in paragraphs:
             lines = textwrap.fill(printable(paragraph), self.console.width, break_on_hyphens=False)
@@ -99,7 +133,12 @@ class _Screen:
                 self.heading(listing.title)
                 self.say(listing.caption)
                 columns = [
-                    Column(Text(printable(name)), overflow="fold") for name in listing.header
+                    Column(
+                        Text(printable(name)),
+                        overflow="fold",
+                        no_wrap=max(map(len, cells)) < _LONGEST_UNWRAPPED,
+                    )
+                    for name, *cells in zip(listing.header, *listing.rows, strict=True)
                 ]
                 table = Table(*columns, box=None, header_style="dim", pad_edge=False)
                 for row in listing.rows:

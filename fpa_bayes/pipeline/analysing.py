@@ -6,26 +6,30 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import xarray as xr
+
 from fpa_bayes.analysis.comparison import Analysis
 from fpa_bayes.data.schema import Named
 from fpa_bayes.errors import FpaError
 from fpa_bayes.inference.parallel import map_questions
+from fpa_bayes.io.fits import load_fit
 from fpa_bayes.io.results import writing_results
+from fpa_bayes.pipeline.indexing import index_of
 from fpa_bayes.pipeline.plan import Plan
 from fpa_bayes.pipeline.sources import Source, identity, matched, read
-from fpa_bayes.pipeline.steps import analysis_of, replayed, why_unusable
+from fpa_bayes.pipeline.steps import analysis_of, seen_by, why_unusable
 from fpa_bayes.reporting.folder import QUESTION_FILES, question_folders, write_question
-from fpa_bayes.reporting.index import INDEX_FILES, Entry, write_index
+from fpa_bayes.reporting.index import INDEX_FILES, Entry, Index, write_index
 
 
 @dataclass(frozen=True)
 class Results:
-    """`page` is the one to open. One question has an `analysis`, and many have `entries`."""
+    """`page` is the one to open. One question has an `analysis`, and many have an `index`."""
 
     page: Path
     files: list[str]
     analysis: Analysis | None = field(default=None, repr=False)
-    entries: list[Entry] = field(default_factory=list, repr=False)
+    index: Index | None = field(default=None, repr=False)
     failures: dict[str, str] = field(default_factory=dict)
 
 
@@ -71,7 +75,7 @@ def analyse(
     if None not in named:
         return _analyse_many(named, references, failures, plan, source, out)
     with writing_results(out, "fit", QUESTION_FILES) as draft:
-        analysis = analysis_of(named[None], replayed(named, plan)[None], references.get(None), plan)
+        analysis = analysis_of(named[None], seen_by(plan, named)[None], references.get(None), plan)
         write_question(analysis, draft.root)
         draft.about["."] = [identity(None, named[None], source)]
         files = _names_in(draft.root)
@@ -94,7 +98,7 @@ def _analyse_many(
             write_question(analysis, draft.root / folders[name], name, folders[name])
             return Entry.of(name, folders[name], analysis)
 
-        seen = replayed(named, plan)
+        seen = seen_by(plan, named)
         todo = {name: (named[name], seen[name], references.get(name)) for name in folders}
         entries, errors = map_questions(work, todo, plan.jobs)
         for name, error in errors.items():
@@ -102,12 +106,16 @@ def _analyse_many(
             failures[name] = str(error) if isinstance(error, FpaError) else repr(error)
         if not entries:
             raise FpaError(f"no question could be fitted:{listed(failures)}")
-        write_index(list(entries.values()), draft.root, failures)
-        about = {name: identity(name, named[name], source) for name in entries}
-        draft.about.update({folders[name]: [each] for name, each in about.items()})
-        draft.about["."] = list(about.values())
+        draft.about.update(
+            {folders[name]: [identity(name, named[name], source)] for name in entries}
+        )
+
+        def fit_of(name: str) -> xr.DataTree:
+            return load_fit(draft.root / folders[name] / "fit.nc")
+
+        write_index(index := index_of(entries, failures, fit_of, draft, plan.seed), draft.root)
         files = _names_in(draft.root)
-    return Results(out / "index.html", files, None, list(entries.values()), failures)
+    return Results(out / "index.html", files, None, index, failures)
 
 
 def _names_in(folder: Path) -> list[str]:

@@ -4,14 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fpa_bayes.errors import FpaError, require_choice, require_fraction, require_whole
+from fpa_bayes.collection.budget.goal import Goal
+from fpa_bayes.errors import FpaError, require_choice, require_whole
 from fpa_bayes.inference.choosing import DEFAULT_MODEL, ModelChoice, chosen_model
 from fpa_bayes.inference.fitting import Request
 from fpa_bayes.models.base import Model
 from fpa_bayes.models.kernels.pelt import COSTS
 from fpa_bayes.pipeline.own_model import load_builder
 
-_LEAST = {"samples": 1, "stride": 1, "budget": 1, "draws": 4, "jobs": 1, "seed": 0}
+_LEAST = {"samples": 1, "stride": 1, "draws": 4, "jobs": 1, "seed": 0}
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,9 @@ class Plan:
     outcome: str | None = None
     samples: int | None = None
     stride: int = 1
-    budget: int | None = None
+    budget: float | None = None
     precision: float | None = None
+    price: tuple[float, float] | None = None
     level: float = 0.9
     min_size: float | None = None
     min_probability: float = 0.9
@@ -30,6 +32,8 @@ class Plan:
     bandwidth: float | None = None
     sampler: str = "auto"
     draws: int | None = None
+    tune: int | None = None
+    target_accept: float | None = None
     counterfactual: bool = False
     jobs: int | None = None
     seed: int = 0
@@ -40,13 +44,11 @@ class Plan:
                 continue
             if name in _LEAST:
                 require_whole(name, value, _LEAST[name])
-            elif name == "precision":
-                require_fraction(name, value)
             elif name in ("penalty", "bandwidth", "min_size") and not value >= 0:
                 raise FpaError(f"{name} is {value}; it must be a positive number")
         if self.cost is not None:
             require_choice("cost", self.cost, COSTS)
-        if self.samples and self.is_adaptive:
+        if self.goal and self.samples:
             raise FpaError("give samples for an even run, or a budget or precision, not both")
         if self.stride > 1 and not self.samples:
             raise FpaError("stride needs samples, the rollouts to keep at each position")
@@ -54,8 +56,11 @@ class Plan:
         self.chosen_model()
 
     @property
-    def is_adaptive(self) -> bool:
-        return self.budget is not None or self.precision is not None
+    def goal(self) -> Goal | None:
+        """That of an adaptive run, if one is to be replayed."""
+        if self.budget is None and self.precision is None and self.price is None:
+            return None
+        return Goal.of(self.budget, self.precision, self.price)
 
     @property
     def tuning(self) -> dict[str, Any]:
@@ -64,7 +69,7 @@ class Plan:
         return {name: value for name, value in given.items() if value is not None}
 
     def request(self) -> Request:
-        names = ("seed", "level", "sampler", "draws")
+        names = ("seed", "level", "sampler", "draws", "tune", "target_accept")
         return Request(**{name: getattr(self, name) for name in names})
 
     def chosen_model(self) -> Model:

@@ -10,6 +10,7 @@ from fpa_bayes.analysis.scoring import Reference
 from fpa_bayes.errors import FpaError
 from fpa_bayes.inference.result import fits_of
 from fpa_bayes.io.results import writing_results
+from fpa_bayes.pipeline.indexing import index_of
 from fpa_bayes.pipeline.sources import identity
 from fpa_bayes.progress import track
 from fpa_bayes.reporting.folder import question_folders
@@ -70,17 +71,16 @@ def report(
         return written(render(analysis_of(None), diagnostic_plots=diagnostic_plots), path)
     if path is None or is_page(path):
         raise FpaError("many questions make many pages, so give report a folder to write to")
-    folders, entries = question_folders(map(str, fits)), []
+    folders, entries = question_folders(map(str, fits)), {}
     needed = [*INDEX_FILES, *(f"{folder}/report.html" for folder in folders.values())]
     with writing_results(path, "report", needed) as draft:
         for name, folder in track(folders.items(), "Writing reports", len(folders)):
             analysis = analysis_of(name)
             page = render(analysis, name, folder, diagnostic_plots)
             written(page, draft.root / folder / "report.html")
-            entries.append(Entry.of(name, folder, analysis))
+            entries[name] = Entry.of(name, folder, analysis)
             draft.about[folder] = [identity(name, analysis.main.data)]
-        draft.about["."] = [each for (each,) in draft.about.values()]
-        index = write_index(entries, draft.root, {})
+        index = write_index(index_of(entries, {}, fits.__getitem__, draft), draft.root)
     return Report(index, path / "index.html")
 
 

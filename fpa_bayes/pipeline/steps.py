@@ -5,9 +5,8 @@ import xarray as xr
 from fpa_bayes.analysis.comparison import Analysis
 from fpa_bayes.analysis.counterfactual import counterfactual_importance
 from fpa_bayes.analysis.findings import Findings
-from fpa_bayes.collection.budget.replaying import replay
-from fpa_bayes.data.building import gathered
-from fpa_bayes.data.schema import Named, checked_questions
+from fpa_bayes.collection.budget.replaying import replayed
+from fpa_bayes.data.schema import Named
 from fpa_bayes.data.thinning import thinned
 from fpa_bayes.inference.fitting import fit_prepared
 from fpa_bayes.models.base import prepared
@@ -18,17 +17,14 @@ def why_unusable(data: xr.Dataset, plan: Plan) -> str | None:
     """What would stop a budget that the question shares with others."""
     if not data["counts"].any():
         return "there are no rollouts at all"
-    if plan.is_adaptive and not data["generated_tokens"].any():
+    if plan.goal and not data["generated_tokens"].any():
         return "a budget counts tokens, and these rollouts have no lengths"
     return None
 
 
-def replayed(named: Named, plan: Plan) -> Named:
+def seen_by(plan: Plan, named: Named) -> Named:
     """What an adaptive run would have seen, if the plan asks for one. All share one budget."""
-    if not plan.is_adaptive or not named:
-        return named
-    seen = replay(gathered(named), plan.budget, precision=plan.precision, seed=plan.seed)  # type: ignore[type-var]
-    return dict(zip(named, checked_questions(seen).values(), strict=True))
+    return replayed(named, plan.goal, plan.seed) if plan.goal and named else named
 
 
 def analysis_of(

@@ -27,7 +27,7 @@ _LONGEST_NAME = 60
 _RESERVED_ON_WINDOWS = re.compile(r"con|prn|aux|nul|com\d|lpt\d", re.IGNORECASE)
 
 
-def question_folders(names: Iterable[str]) -> dict[str, str]:
+def question_folders(names: Iterable[str], under: str = "questions") -> dict[str, str]:
     """A relative folder for each question, safe in a link and distinct on any file system."""
     folders, taken = {}, set()
     for name in names:
@@ -39,7 +39,7 @@ def question_folders(names: Iterable[str]) -> dict[str, str]:
             number += 1
             folder = f"{stem}-{number}"
         taken.add(folder.lower())
-        folders[name] = f"questions/{folder}"
+        folders[name] = f"{under}/{folder}"
     return folders
 
 
@@ -47,7 +47,10 @@ def write_question(
     analysis: Analysis, folder: Path, name: str | None = None, place: str | None = None
 ) -> None:
     """One of many questions has a `name`, and a `place` below their index."""
-    save_fit(analysis.main.fit, folder / "fit.nc")
+    fit = analysis.main.fit.copy()
+    # The folder's own name may have been cut down.
+    fit.attrs = fit.attrs | ({} if name is None else {"question_name": name})
+    save_fit(fit, folder / "fit.nc")
     for file, table in tables(analysis).items():
         write_csv(table, folder / file)
     (folder / "curve.png").write_bytes(png(overview(analysis)))

@@ -1,6 +1,7 @@
 """The index of many questions' reports."""
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +9,9 @@ import numpy as np
 import pandas as pd
 
 from fpa_bayes.analysis.comparison import Analysis
+from fpa_bayes.analysis.digests import Digest
 from fpa_bayes.analysis.findings import Findings
+from fpa_bayes.analysis.groups import Summary
 from fpa_bayes.analysis.tokens import joined, token_rows
 from fpa_bayes.io.files import write_csv
 from fpa_bayes.reporting import prose
@@ -16,6 +19,7 @@ from fpa_bayes.reporting.listings import Listing
 from fpa_bayes.reporting.outcomes import looks
 from fpa_bayes.reporting.prose import Row
 from fpa_bayes.reporting.scale import Scale
+from fpa_bayes.reporting.summary import SUMMARY_FILES, Shown, write_summary_files
 from fpa_bayes.reporting.templating import environment, written
 from fpa_bayes.reporting.text import (
     counted,
@@ -25,7 +29,7 @@ from fpa_bayes.reporting.text import (
     visible,
 )
 
-INDEX_FILES = ("index.html", "tokens.csv")
+INDEX_FILES = ("index.html", "tokens.csv", *SUMMARY_FILES)
 _SPARKLINE_POINTS = 51
 
 
@@ -34,7 +38,9 @@ class Entry:
     """What the index keeps of a question, once its fit is gone from memory."""
 
     name: str
-    link: str
+    folder: str
+    condition: str | None
+    subject: str  # the same for a question under each of its conditions
     question: str
     model: str
     level: float
@@ -50,6 +56,7 @@ class Entry:
     tvd: float
     sparkline: list[tuple[str, str]]  # each outcome's colour, and its path in a 100 × 100 box
     tokens: pd.DataFrame
+    digest: Digest
 
     @classmethod
     def of(cls, name: str, folder: str, analysis: Analysis) -> "Entry":
@@ -62,9 +69,12 @@ class Entry:
             where, text = prose.place(found, fork), quoted(fork["text"], 24)
         share = f"{min(coverage.share, 0.99):.0%} measured" if coverage.gaps else None
         unfinished = coverage.planned and "unfinished"
+        condition = found.data.attrs.get("condition")
         return cls(
             name=name,
-            link=f"{folder}/report.html",
+            folder=folder,
+            condition=condition,
+            subject=re.sub(f"(^|[@_]){re.escape(condition)}$", "", name) if condition else name,
             question=" ".join(str(found.data.attrs.get("question", "")).split()),
             model=found.model,
             level=found.level,
@@ -80,26 +90,45 @@ class Entry:
             tvd=analysis.scores[0]["tvd"] if analysis.scores else np.nan,
             sparkline=_sparkline(found),
             tokens=token_rows(found),
+            digest=Digest.of(found),
         )
 
 
-def write_index(entries: Sequence[Entry], folder: Path, failures: Mapping[str, str]) -> str:
-    """Write `index.html` and `tokens.csv`, and return the page."""
-    page = environment().get_template("index.html")
-    html = page.render(
-        entries=_ranked(entries),
-        headline=index_headline(entries),
-        failures=failures,
-        level=level_name(entries[0].level),
-        scored=any(np.isfinite(entry.tvd) for entry in entries),
+@dataclass(frozen=True)
+class Index:
+    """`contrasts` has a link and a sentence for each question that was contrasted with another."""
+
+    entries: list[Entry]
+    failures: dict[str, str]
+    summary: Summary | None
+    contrasts: dict[str, tuple[str, str]]
+
+
+def write_index(index: Index, folder: Path) -> str:
+    """Write the page and the tables about all the questions, and return the page."""
+    entries = index.entries
+    html = (
+        environment()
+        .get_template("index.html")
+        .render(
+            index=index,
+            entries=_ranked(entries),
+            headline=index_headline(entries),
+            summary=index.summary and Shown.of(index.summary),
+            level=level_name(entries[0].level),
+            scored=any(np.isfinite(entry.tvd) for entry in entries),
+        )
     )
     write_csv(joined({entry.name: entry.tokens for entry in entries}), folder / "tokens.csv")
+    if index.summary:
+        write_summary_files(index.summary, folder)
     return written(html, folder / "index.html").html
 
 
 def index_headline(entries: Sequence[Entry]) -> str:
     forking = sum(entry.forks > 0 for entry in entries)
-    return f"Found a fork in {forking:,} of {counted(len(entries), 'question')}."
+    what = "fit" if any(entry.condition for entry in entries) else "question"
+    return f"Found a fork in {forking:,} of {counted(len(entries), what)}."
 
 
 def index_listing(entries: Sequence[Entry], most: int) -> Listing:

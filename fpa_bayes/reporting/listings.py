@@ -109,6 +109,8 @@ def sentence_listing(analysis: Analysis, most: int, longest: int | None = None) 
         caption += " The counterfactual one is against rollouts that said something else there."
     if "tag" in table:
         columns["Tag"] = lambda row: "–" if pd.isna(row["tag"]) else visible(row["tag"], longest)
+    if not (table["low"] * table["high"] > 0).any():
+        caption += " Every interval includes 0, so this order is uncertain."
     if unknown := int(table["effect"].isna().sum()):
         caption += f" Of the {len(table):,} sentences, {unknown:,} could not be measured."
     ranked = table.dropna(subset="effect").sort_values("rank")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import xarray as xr
 
-from fpa_bayes.analysis.findings import Findings
+from fpa_bayes.analysis.curve import Curve
 from fpa_bayes.data.schema import CUT_OFF_LABEL, NOT_ANSWERS, OTHER, RARE
 from fpa_bayes.reporting.text import told_apart
 
@@ -85,7 +85,7 @@ def on_dark(colour: str) -> str:
     return _ON_DARK.get(colour, colour)
 
 
-def looks(found: Findings, longest: int = 32) -> dict[str, Look]:
+def looks(found: Curve, longest: int = 32) -> dict[str, Look]:
     """By label, in the order to list them: letters as they come, and else the leading one first."""
     data, labels = found.data, found.outcomes
     colours = {labels[0]: PALETTE[0]} if found.is_numeric else outcome_colours(data)

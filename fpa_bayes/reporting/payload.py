@@ -47,7 +47,7 @@ def payload(analysis: Analysis) -> dict[str, Any]:
         "models": [_model(each) for each in analysis.models],
         "branches": _branches(found),
         "examples": _examples(found),
-        "focus": found.focus if len(found.forks) or len(found.decisive_alternatives) else 0,
+        "focus": _focus(found),
     }
 
 
@@ -57,6 +57,14 @@ def packed(values: Any) -> tuple[float, float, str]:
     low, high = np.nanmin(values, initial=0), np.nanmax(values, initial=np.finfo("f").tiny)
     codes = np.nan_to_num(np.rint((values - low) / (high - low) * _STEPS), nan=_UNKNOWN)
     return float(low), float(high), base64.b64encode(codes.astype("<u2").tobytes()).decode()
+
+
+def _focus(found: Findings) -> int:
+    """The row to select first."""
+    if len(found.forks) or len(found.decisive_alternatives):
+        return found.focus
+    top = [] if found.importance is None else found.importance.query("rank == 1")["position"]
+    return next(map(found.row, top), int(found.measured.argmax()))
 
 
 def _colours(colour: str) -> dict[str, str]:

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from fpa_bayes.analysis.comparison import Analysis
+from fpa_bayes.analysis.curve import Curve
 from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.data.named_outcomes import ANSWER, outcome_name
 from fpa_bayes.data.schema import CUT_OFF_LABEL, NOT_ANSWERS, OTHER, RARE
@@ -25,7 +26,7 @@ type Row = Mapping[Any, Any]
 
 _LONGEST_OUTCOME = 60
 _NOTABLE_MASS = 0.05
-_LONGEST_SENTENCE = 600
+_LONGEST_SENTENCE = 300
 _STOPS = {
     "budget": "Sampling stopped when the budget was spent.",
     "precision": "Sampling stopped when the precision was reached.",
@@ -82,9 +83,9 @@ def headline(found: Findings) -> str:
     where = f"{'within' if is_span and found.unit == 'token' else 'at'} {place(found, fork)}"
     if not is_span and fork["text"]:
         where += f", {quoted(fork['text'])}"
-    if len(forks) > 1:
-        where = f"in {len(forks):,} places, most of all {where}"
-    return _capital(f"{part.strip()}{', ' * bool(part)}{subject(found)} forks {where}.")
+    if len(forks) == 1:
+        return _capital(f"{subject(found)} forks {where}.")
+    return _capital(f"{subject(found)} forks in {len(forks):,} places{part}, most of all {where}.")
 
 
 def explanation(found: Findings) -> list[str]:
@@ -98,7 +99,7 @@ def explanation(found: Findings) -> list[str]:
     return [paragraph for sentences in paragraphs if (paragraph := " ".join(sentences))]
 
 
-def glossary(found: Findings) -> str:
+def glossary(found: Curve) -> str:
     """What the labels that are no answer mean."""
     meanings = dict(OTHER_JUMPS.values())
     attrs = found.data.attrs
@@ -188,11 +189,11 @@ def _change(found: Findings, fork: Row, outcome: str) -> str:
 
 
 def _context(found: Findings, fork: Row) -> str:
-    sentence = fork["sentence_text"].strip()
-    if sentence and sentence == fork["text"].strip():
+    sentence, text = (" ".join(fork[name].split()) for name in ("sentence_text", "text"))
+    if sentence and sentence == text:
         return f"Sentence {fork['sentence']} reads {quoted(sentence, _LONGEST_SENTENCE)}"
     if sentence:
-        lies = "It lies in" if fork["text"].strip() in sentence else "Its likeliest place is"
+        lies = "It lies in" if text in sentence else "Its likeliest place is"
         return f"{lies} sentence {fork['sentence']}, {quoted(sentence, _LONGEST_SENTENCE)}"
     return ""
 

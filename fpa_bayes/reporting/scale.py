@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fpa_bayes.analysis.findings import Findings
-from fpa_bayes.data.named_outcomes import outcome_name
+from fpa_bayes.analysis.curve import Curve
+from fpa_bayes.data.curve import mean_of
+from fpa_bayes.data.named_outcomes import outcome_info, outcome_name
 from fpa_bayes.reporting import text
 
 
@@ -22,13 +23,14 @@ class Scale:
     high: float = 1.0
 
     @classmethod
-    def of(cls, found: Findings) -> "Scale":
+    def of(cls, found: Curve) -> "Scale":
         if not found.is_numeric:
             return cls()
-        curve, unit = found.curve, found.value_unit and text.visible(found.value_unit)
+        unit = outcome_info(found.data).unit
+        unit, (lows, highs) = unit and text.visible(unit), found.bounds[:, found.measured]
         # A few wild raw means must not flatten the curve.
-        raw = np.nanquantile(curve["raw"], [0.02, 0.98])
-        low, high = min(float(curve["low"].min()), raw[0]), max(float(curve["high"].max()), raw[1])
+        raw = np.nanquantile(mean_of(found.data), [0.02, 0.98])
+        low, high = float(min(lows.min(), raw[0])), float(max(highs.max(), raw[1]))
         margin = max(0.03 * (high - low), found.min_size / 2)
         label = f"Mean {text.visible(outcome_name(found.data))}" + (f" ({unit})" if unit else "")
         digits = max(0, 1 - math.floor(math.log10(found.min_size)))

@@ -93,3 +93,20 @@ def trace_data(sentences=60, samples=40, measured=None, fork=TRACE_FORK):
         correct_answer=LONG_ANSWERS[2],
         interventions=json.dumps([edit | {"branch": 1, "control_branch": 2}]),
     )
+
+
+def conditions(seed=0):
+    """One response, whose curve a hint moves from position 10 on."""
+    curves = {"plain": [[0.7, 0.3]] * 20, "$hint{$<b>": [[0.7, 0.3]] * 10 + [[0.1, 0.9]] * 10}
+    return {
+        name: fpa.simulate(curve, samples=60, seed=seed + k)[0].assign_attrs(condition=name)
+        for k, (name, curve) in enumerate(curves.items())
+    }
+
+
+def drawn(ax, gid):
+    return ax.findobj(lambda artist: artist.get_gid() == gid)
+
+
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]

@@ -6,17 +6,9 @@ from matplotlib.colors import to_hex
 import fpa_bayes as fpa
 from fpa_bayes.reporting import fonts
 from fpa_bayes.reporting.outcomes import OTHER_COLOUR, PALETTE, RARE_COLOUR, outcome_colours
-from tests.reporting.support import FORKS, HOSTILE_FORK, OUTCOMES, TOKENS, quick_fit
+from tests.reporting.support import FORKS, HOSTILE_FORK, OUTCOMES, TOKENS, drawn, legend, quick_fit
 
 PLOTS = [fpa.plot, fpa.plot_stacked, fpa.plot_forks, fpa.plot_branches, fpa.plot_tokens]
-
-
-def drawn(ax, gid):
-    return ax.findobj(lambda artist: artist.get_gid() == gid)
-
-
-def legend(ax):
-    return [text.get_text() for text in ax.get_legend().get_texts()]
 
 
 def band_at(ax, outcome, x):

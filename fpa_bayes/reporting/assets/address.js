@@ -38,10 +38,3 @@ else {
   };
   watchers.push({ keys: ["selected", "view", "model"], show: remember });
 }
-
-// A report that was passed on alone has no index above it.
-const toIndex = byId("to-index");
-if (toIndex && location.pathname.endsWith(`/${toIndex.dataset.from}`)) {
-  toIndex.hidden = false;
-  toIndex.lastElementChild.href = "../../index.html";
-}

@@ -201,11 +201,6 @@ function drawChart(pen, box) {
   pen.rect(box.left, 0, box.right - box.left, box.floor);
   pen.clip();
 
-  for (const gap of data.gaps) {
-    const [left, right] = gap.map((position) => clamp(box.x(position), box.left, box.right));
-    hatch(pen, left, right, box.top, box.floor);
-    if (right - left > 90) write(pen, "not measured", (left + right) / 2, (box.top + box.bottom) / 2, { colour: theme.ink });
-  }
   const runs = columns(box);
   const shown = [...outcomes.keys()].filter((k) => !hidden.has(k) && !outcomes[k].rare);
   outcomes.forEach(({ rare }, k) => rare && drawSteps(pen, box, runs, model.mean, k, colourOf(k), 1));
@@ -218,6 +213,13 @@ function drawChart(pen, box) {
     for (const k of shown) drawSteps(pen, box, runs, data.forced.mean, k, colourOf(k), 1.2, [2, 3]);
   }
   for (const k of shown) drawSteps(pen, box, runs, model.mean, k, colourOf(k), 1.8);
+  for (const gap of data.gaps) {
+    const [left, right] = gap.map((position) => clamp(box.x(position), box.left, box.right));
+    pen.fillStyle = theme.paper;
+    pen.fillRect(left, box.top - 2, right - left, box.bottom - box.top + 4);
+    hatch(pen, left, right, box.top, box.floor);
+    if (right - left > 90) write(pen, "not measured", (left + right) / 2, (box.top + box.bottom) / 2, { colour: theme.ink });
+  }
   for (const cut of model.cuts) rule(pen, box.x(cut), box.top, box.x(cut), box.bottom, theme.muted, [4, 3]);
 
   pen.fillStyle = theme.ink;

@@ -15,9 +15,11 @@ function paintOverview() {
   const [first, last] = [response.scrollTop, response.scrollTop + response.clientHeight].map(rowAtHeight);
   bar(edges[first], edges[last + 1], 0, height, `${theme.muted}38`);
   for (const [from, to] of data.gaps) hatch(pen, overviewX(from), overviewX(to), 0, height);
+  const { step } = state.model;
+  const tallest = step.reduce((most, size) => (size > most ? size : most), data.minSize);
   for (let row = 0; row < ROWS; row++) {
     const { strength, gainer } = stepAfter(state.model, row);
-    if (strength) bar(edges[row], edges[row + 1], height - strength * (height - 9), height, colourOf(gainer));
+    if (strength) bar(edges[row], edges[row + 1], height - (step[row] / tallest) * (height - 9), height, colourOf(gainer));
   }
   for (const row of state.matches) bar(edges[row], edges[row] + 1, 0, 8, theme.match);
   bar(edges[state.selected], edges[state.selected] + 1, 0, height, theme.ink);

@@ -8,7 +8,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from fpa_bayes.analysis.findings import Findings
+from fpa_bayes.analysis.curve import Curve
 from fpa_bayes.reporting.fonts import make_legible
 
 type Style = dict[str, Any]
@@ -26,7 +26,7 @@ def axes_or_new(ax: Axes | None, height: float) -> Axes:
     return ax
 
 
-def edges(found: Findings) -> np.ndarray:
+def edges(found: Curve) -> np.ndarray:
     """A position's value is held over its tokens, so that a jump is vertical and follows them."""
     return np.append(found.positions, found.ends[-1]) - 0.5
 
@@ -40,7 +40,7 @@ def corners(edges: np.ndarray) -> np.ndarray:
     return np.repeat(edges, 2)[1:-1]
 
 
-def frame(ax: Axes, found: Findings, ylabel: str) -> None:
+def frame(ax: Axes, found: Curve, ylabel: str) -> None:
     """The response's tokens along x."""
     limits = [
         min([found.positions[0], *(start for start, _ in found.coverage.gaps)]) - 0.5,
@@ -60,16 +60,19 @@ def hatch(ax: Axes, gaps: Sequence[tuple[int, int]]) -> None:
     """Mark the parts of the response that were not measured, and name the widest."""
     if not gaps:
         return
+    ax.spines[:].set_zorder(4)
     upright, (left, right) = ax.get_xaxis_transform(), ax.get_xlim()
-    stripes: Style = {"facecolor": "none", "edgecolor": "#c9c9c9", "hatch": "///", "lw": 0}
+    stripes: Style = {"facecolor": "white", "edgecolor": "#c9c9c9", "hatch": "///", "lw": 0}
     spans = [(start - 0.5, stop - start) for start, stop in gaps]
-    ax.broken_barh(spans, (0, 1), transform=upright, gid="unmeasured", **stripes)
+    ax.broken_barh(spans, (0, 1), transform=upright, gid="unmeasured", zorder=3.5, **stripes)
     start, stop = max(np.clip(gaps, left, right).tolist(), key=np.ptp)
     if stop > start:
         box: Style = {"facecolor": "white", "edgecolor": "none", "pad": 1}
         turn = 90 * (stop - start < 0.2 * (right - left))
         where: Style = {"ha": "center", "va": "center", "rotation": turn, "transform": upright}
-        ax.text((start + stop) / 2, 0.5, "not measured", fontsize="x-small", bbox=box, **where)
+        ax.text(
+            (start + stop) / 2, 0.5, "not measured", fontsize="x-small", bbox=box, zorder=4, **where
+        )
 
 
 def legend(ax: Axes, entries: Sequence[tuple[Artist, str]]) -> None:

@@ -1,0 +1,39 @@
+"""`fpa summary`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from fpa_bayes.cli.options import option
+
+
+def summary(
+    groups: Annotated[
+        list[Path],
+        Argument(
+            metavar="RESULTS...",
+            help="A folder that fpa fit wrote, or a file of fits, for each group of questions.",
+        ),
+    ],
+    out: Annotated[Path, option("The folder for the summary.", "FOLDER")] = Path("summary"),
+    by: Annotated[
+        str | None,
+        option("Group the questions by this fact, such as subject or condition.", "NAME"),
+    ] = None,
+    level: Annotated[
+        float | None, option("The level of every interval. Default: the fits'.", "P")
+    ] = None,
+    min_size: Annotated[
+        float | None, option("The least jump that counts as a fork.", "SIZE")
+    ] = None,
+    seed: Annotated[int, option("The seed of the intervals.", "N")] = 0,
+) -> None:
+    """Summarise many questions, and compare groups of them."""
+    from fpa_bayes.cli.printout import print_summary
+    from fpa_bayes.pipeline.comparing import summary_of, write_summary
+    from fpa_bayes.pipeline.stored import named_paths
+
+    fits = named_paths(groups) if len(groups) > 1 else groups[0]
+    found = summary_of(fits, by, min_size=min_size, level=level, seed=seed)
+    print_summary(found, write_summary(found, out).path)

@@ -1,0 +1,50 @@
+"""What is written about all of a folder's questions: contrasts, the summary and the index."""
+
+import warnings
+from collections.abc import Callable, Mapping
+
+import xarray as xr
+
+from fpa_bayes.analysis.contrasts import Contrast
+from fpa_bayes.analysis.digests import Digest
+from fpa_bayes.analysis.groups import Summary
+from fpa_bayes.errors import FpaError, FpaWarning
+from fpa_bayes.io.results import Draft
+from fpa_bayes.progress import track
+from fpa_bayes.reporting.contrast import write_contrast_files
+from fpa_bayes.reporting.folder import question_folders
+from fpa_bayes.reporting.index import Entry, Index
+
+
+def index_of(
+    entries: Mapping[str, Entry],
+    failures: dict[str, str],
+    fit_of: Callable[[str], xr.DataTree],
+    draft: Draft,
+    seed: int = 0,
+) -> Index:
+    """Write each condition's contrast with its question's first, and summarise by condition."""
+    groups: dict[str, dict[str, Digest]] = {}
+    first: dict[str, str] = {}
+    for name, entry in entries.items():
+        groups.setdefault(entry.condition or "all", {})[entry.subject] = entry.digest
+        first.setdefault(entry.subject, name)
+    pairs = {name: first[e.subject] for name, e in entries.items() if first[e.subject] != name}
+    folders, level = question_folders(pairs, "contrasts"), next(iter(entries.values())).level
+    contrasts = {}
+    for name, base in track(pairs.items(), "Contrasting", len(pairs)):
+        try:
+            names = [str(entries[each].condition) for each in (base, name)]
+            contrast = Contrast.of(fit_of(base), fit_of(name), names, level)
+        except FpaError as error:
+            warnings.warn(f"{name} has no contrast with {base}: {error}", FpaWarning, stacklevel=2)
+            continue
+        write_contrast_files(contrast, draft.root / folders[name], folders[name])
+        draft.about[folders[name]] = [
+            *draft.about[entries[base].folder],
+            *draft.about[entries[name].folder],
+        ]
+        contrasts[name] = (f"{folders[name]}/contrast.html", contrast.sentence)
+    draft.about["."] = [each for entry in entries.values() for each in draft.about[entry.folder]]
+    summary = Summary.of(groups, level, seed) if len(first) > 1 else None
+    return Index(list(entries.values()), failures, summary, contrasts)

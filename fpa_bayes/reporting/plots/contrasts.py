@@ -1,0 +1,116 @@
+"""One response under two conditions."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import xarray as xr
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from fpa_bayes.analysis.contrasts import Contrast
+from fpa_bayes.reporting.fonts import make_legible
+from fpa_bayes.reporting.outcomes import INK, Look, looks
+from fpa_bayes.reporting.plots.axes import (
+    LITERAL,
+    Style,
+    axes_or_new,
+    corners,
+    frame,
+    hatch,
+    held,
+    legend,
+)
+from fpa_bayes.reporting.plots.marks import outcome_entries
+from fpa_bayes.reporting.text import level_name, told_apart, visible
+
+_LONGEST_NAME = 22
+
+
+def plot_contrast(
+    a: xr.DataTree,
+    b: xr.DataTree | None = None,
+    *,
+    names: tuple[str, str] | None = None,
+    ax: Axes | None = None,
+    level: float | None = None,
+) -> Axes:
+    """Draw the difference between two curves of one response, and mark where they part.
+
+    Parameters
+    ----------
+    a, b, level
+        As in `contrast`.
+    names : pair of str, optional
+        What to call the two. By default their conditions, or their names in the tree.
+    ax : Axes, optional
+        Where to draw; by default on a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> a, b = (fpa.fit(fpa.simulate(positions=20, seed=seed)[0]) for seed in (0, 1))
+    >>> fpa.plot_contrast(a, b, names=("plain", "hinted"))
+    """
+    contrast = Contrast.of(a, b, names, level)
+    return draw_difference(axes_or_new(ax, 2.9), contrast)
+
+
+def contrast_looks(contrast: Contrast) -> dict[str, Look]:
+    first = contrast.curves[0]
+    if contrast.is_numeric:
+        return looks(first)
+    counts = first.data[["counts"]].reindex(outcome=contrast.outcomes, fill_value=0)
+    return looks(replace(first, data=counts))
+
+
+def draw_difference(ax: Axes, contrast: Contrast) -> Axes:
+    x, (a, b) = _corners(contrast), told_apart(contrast.names, _LONGEST_NAME)
+    ax.axhline(0, color=INK, lw=0.6)
+    for look in contrast_looks(contrast).values():
+        rows = contrast.table[contrast.table["outcome"] == look.label]
+        line: Style = {"color": look.colour, "lw": 0.6 if look.is_rare else 1.3}
+        ax.plot(x, held(rows["difference"]), gid=f"difference {look.label}", **line)
+        if not look.is_rare:
+            band: Style = {"color": look.colour, "alpha": 0.22, "lw": 0}
+            ax.fill_between(x, held(rows["low"]), held(rows["high"]), **band)
+    interval = Patch(color=INK, alpha=0.22, lw=0)
+    keys: list[tuple[Artist, str]] = [(interval, f"{level_name(contrast.level)} interval")]
+    if contrast.parting:
+        where = contrast.parting.position - 0.5
+        keys.append((ax.axvline(where, color=INK, lw=0.8, ls="--", gid="parting"), "they part"))
+    _framed(ax, contrast, f"{b} − {a}", keys)
+    return ax
+
+
+def draw_both(ax: Axes, contrast: Contrast) -> None:
+    x, styles = _corners(contrast), {"mean_a": (0, (2, 1.5)), "mean_b": "-"}
+    for look in contrast_looks(contrast).values():
+        rows = contrast.table[contrast.table["outcome"] == look.label]
+        for column, style in styles.items():
+            ax.plot(x, held(rows[column]), color=look.colour, ls=style, lw=1.2)
+    lines = [Line2D([], [], color=INK, ls=style, lw=1.2) for style in styles.values()]
+    keys = list(zip(lines, told_apart(contrast.names, _LONGEST_NAME), strict=True))
+    what = f"Mean {contrast.outcomes[0]}" if contrast.is_numeric else "Probability of the outcome"
+    _framed(ax, contrast, visible(what), keys)
+
+
+def _corners(contrast: Contrast) -> np.ndarray:
+    end = contrast.curves[0].ends[contrast.rows[0][-1]]
+    return corners(np.append(contrast.positions, end) - 0.5)
+
+
+def _framed(ax: Axes, contrast: Contrast, label: str, keys: Sequence[tuple[Artist, str]]) -> None:
+    first, second = contrast.curves
+    frame(ax, first, label)
+    if first.unit == second.unit:
+        hatch(ax, [gap for gap in second.coverage.gaps if gap not in first.coverage.gaps])
+    ax.yaxis.label.set(**LITERAL)
+    make_legible(ax.yaxis.label)
+    shown = [] if contrast.is_numeric else contrast_looks(contrast).values()
+    legend(ax, [*outcome_entries(shown), *keys])

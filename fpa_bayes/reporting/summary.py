@@ -1,0 +1,104 @@
+"""The summary of many questions, as a page of its own or at the top of their index."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from fpa_bayes.analysis.groups import MEASURES, Summary
+from fpa_bayes.io.files import write_csv
+from fpa_bayes.reporting.figures import data_uri, new_figure, png
+from fpa_bayes.reporting.listings import Columns, Listing
+from fpa_bayes.reporting.plots.groups import curves_of, draw_groups
+from fpa_bayes.reporting.prose import Row
+from fpa_bayes.reporting.templating import environment
+from fpa_bayes.reporting.text import decimal, level_name, visible
+
+SUMMARY_FILES = ("summary.csv", "mean_curve.csv", "summary.png")
+
+
+@dataclass(frozen=True)
+class Shown:
+    title: str
+    notes: list[str]
+    listings: list[Listing]
+    figure: str | None
+
+    @classmethod
+    def of(cls, summary: Summary) -> "Shown":
+        groups = ", ".join(visible(group, 30) for group in summary.groups[:4])
+        title = f"Summary of {groups}{', …' * (len(summary.groups) > 4)}"
+        figure = _figure(summary)
+        return cls(
+            title if len(summary.groups) > 1 else "Summary of the questions",
+            summary.notes,
+            summary_listings(summary),
+            figure and data_uri(figure),
+        )
+
+
+def render_summary(summary: Summary) -> str:
+    return environment().get_template("summary.html").render(summary=Shown.of(summary))
+
+
+def write_summary_files(summary: Summary, folder: Path) -> None:
+    write_csv(summary.table, folder / "summary.csv")
+    write_csv(summary.curve, folder / "mean_curve.csv")
+    if figure := _figure(summary):
+        (folder / "summary.png").write_bytes(png(figure))
+
+
+def summary_listings(summary: Summary) -> list[Listing]:
+    """The groups' own figures, and then their differences."""
+    is_group = summary.table["group"].isin(summary.groups)
+    own = (
+        f"The {level_name(summary.level)} intervals allow both for which questions were drawn and "
+        "for each fit’s own uncertainty. A question counts by its probability of a fork, so that "
+        "share can exceed the share with a fork that is sure. An answer has settled once it stays "
+        "above 90%; one that never does counts as settling at the end."
+    )
+    between = "Where two groups share questions, the difference is paired, on those alone."
+    return [
+        _listing("Summary", own, summary.table[is_group], len(summary.groups) > 1, signed=False),
+        _listing("Differences", between, summary.table[~is_group], True, signed=True),
+    ]
+
+
+def _listing(
+    title: str, caption: str, table: pd.DataFrame, by_group: bool, signed: bool
+) -> Listing:
+    def figure(row: Row, column: str) -> str:
+        value, measure = row[column], row["measure"]
+        if math.isinf(value):
+            return "unknown" if signed else "after the end"
+        if measure in ("largest_step", "median_settled_token"):
+            return decimal(value, 2 if measure == "largest_step" else 0, signed)
+        return decimal(100 * value, 0, signed) + "%" * (not math.isnan(value))
+
+    def interval(row: Row) -> str:
+        low, high = figure(row, "low"), figure(row, "high")
+        if math.isinf(row["high"]) and math.isfinite(row["low"]):
+            return f"{low} or {'more' if signed else 'later'}"
+        return low if low == high else f"{low} to {high}"
+
+    group: Columns = {"Group": lambda row: visible(row["group"], 60)} if by_group else {}
+    columns: Columns = {
+        "Measure": lambda row: MEASURES[row["measure"]],
+        **group,
+        "Estimate": lambda row: figure(row, "mean"),
+        "Interval": interval,
+        "Questions": lambda row: f"{row['questions']:,}{', paired' * row['paired']}",
+    }
+    order = table["measure"].map(list(MEASURES).index).argsort(kind="stable")
+    return Listing.of(title, caption, table.iloc[order], columns)
+
+
+def _figure(summary: Summary) -> Figure | None:
+    if not (shown := list(curves_of(summary))):
+        return None
+    figure = new_figure(2.9, width=2 + 3 * len(shown))
+    for ax, show in zip(figure.subplots(1, len(shown), squeeze=False)[0], shown, strict=True):
+        draw_groups(ax, summary, show, with_legend=show == shown[-1])
+    return figure
