@@ -13,7 +13,7 @@ OFFSET = 10.0
 _REACH_IN_GAPS = 5
 # What each guess counts for against the lengths seen, in rollouts.
 _POSITION_PRIOR, _QUESTION_PRIOR, _SPREAD_PRIOR = 1, 1, 8
-_USUAL_SPREAD = 0.45
+USUAL_SPREAD = 0.45
 
 
 class Lengths:
@@ -35,7 +35,7 @@ class Lengths:
         self.expected = self._left  # (position)
         self.update(np.empty(0, np.int64), np.empty(0))
         self._weight = _SPREAD_PRIOR * (self.early() + OFFSET)
-        self._squared = self._weight * _USUAL_SPREAD**2
+        self._squared = self._weight * USUAL_SPREAD**2
 
     @property
     def spread(self) -> float:

@@ -10,30 +10,35 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import ndtr
 
-from fpa_bayes.collection.budget.lengths import OFFSET
+from fpa_bayes.collection.budget.lengths import OFFSET, USUAL_SPREAD
 from fpa_bayes.collection.budget.tally import Tally
 
 # Spending aims at the limit, should stay under the first multiple of it, and must under the second.
-_LIKELY, _AT_WORST = 1.04, 1.2
+_LIKELY, _AT_WORST = 1.04, 1.17
 _STANDARD_DEVIATIONS = 1.7
 # How wrong the expected lengths may all be, before much has been spent.
 _SHARED_ERROR = 0.3
 # A rollout is overdue at this multiple of its expected length. It may then be running away, to the
-# longest length seen, or a multiple of its own, or, until many have been tested, a long reply's.
+# longest length seen, or a multiple of its own, or a long reply's until many have ended on time.
 _OVERDUE, _RUNAWAY, _LONG_REPLY, _WELL_TESTED = 3, 3, 1024, 100
 _FEW = 10
 
 
 @dataclass(eq=False, slots=True)
 class Purchase:
-    """One rollout. `sent` and `due` are times on the purse's clock."""
+    """One rollout, with the time at which it was `sent` and the length `usual` for it then."""
 
     question: int
     row: int
     slot: int
     sent: float = np.inf
-    due: float = np.inf
+    usual: float = np.inf
+
+    @property
+    def due(self) -> float:
+        return self.sent + _OVERDUE * self.usual
 
 
 class Purse:
@@ -58,7 +63,7 @@ class Purse:
 
     def send(self, purchase: Purchase) -> None:
         expected = self._tallies[purchase.question].lengths.expected[purchase.row]
-        purchase.sent, purchase.due = self.now, self.now + _OVERDUE * (expected + OFFSET)
+        purchase.sent, purchase.usual = self.now, expected + OFFSET
         heapq.heappush(self._dues, purchase.due)
 
     def settle(self, purchase: Purchase, length: int, prompt_length: float) -> None:
@@ -78,19 +83,19 @@ class Purse:
         for question in self._settled - self.open.keys():
             self._tallies[question].lengths.update(np.empty(0, np.int64), np.empty(0))
         self._settled.clear()
-        self._sums, self._running_away, overdue = np.zeros(4), 0.0, 0
+        self._overdue = sum(p.due <= self.now for each in self.open.values() for p in each)
+        # A cautious chance that a rollout runs away, in the manner of the rule of three.
+        most = self._overdue + 3 * np.sqrt(self._overdue) + 3
+        self._risk = 1.0 if self._is_small else min(most / (self._tested + 1), 1)
+        self._sums = np.zeros(5)
         for question, purchases in self.open.items():
-            row, sent, due = np.array([(p.row, p.sent, p.due) for p in purchases]).T
+            row, sent, usual = np.array([(p.row, p.sent, p.usual) for p in purchases]).T
             row, age = row.astype(np.int64), np.maximum(self.now - sent, 0)
             self._tallies[question].lengths.update(row[age > 0], age[age > 0])
-            terms = self._terms(question, row, age)
-            self._sums += terms.sum(1)
-            self._running_away += terms[3, due <= self.now].sum()
-            overdue += int((due <= self.now).sum())
-        # A cautious chance that a rollout runs away, in the manner of the rule of three.
-        self._risk = min((overdue + 3) / (self._tested + 1), 1)
-        if self._is_small:
-            self._risk = 1
+            # The longer a rollout has outlasted its like, the likelier it is running away.
+            lasting = ndtr(np.log(usual / (age + OFFSET)) / USUAL_SPREAD)
+            risk = self._risk / (self._risk + (1 - self._risk) * lasting)
+            self._sums += self._terms(question, row, age, risk).sum(1)
 
     @property
     def committed(self) -> float:
@@ -99,41 +104,34 @@ class Purse:
 
     def affordable(self, question: int, row: np.ndarray, up_to: float) -> int:
         """How many of these rollouts, from the first on, fit with their reserve."""
-        terms = self._terms(question, row, 0 * row)
-        cost, to_come, variance, excess = self._sums[:, None] + terms.cumsum(1)
-        shared = _SHARED_ERROR * to_come * np.sqrt(cost / (cost + self.spent))
-        likely = cost + _STANDARD_DEVIATIONS * np.sqrt(variance + shared**2)
-        one_more = min(self._longest, self._tallies[question].lengths.limit)
-        in_flight = sum(map(len, self.open.values())) + 1 + np.arange(len(row))
-        share = np.minimum(self._risk + 2 * np.sqrt(self._risk / in_flight), 1)
-        runaways = self._running_away + share * (excess - self._running_away)
-        worst = cost + np.maximum(runaways, one_more - terms[1])
-        fits = (
-            (self.spent + cost - terms[0] / 2 <= up_to)
-            & (self.spent + likely <= _LIKELY * self.limit)
-            & (self.spent + worst <= _AT_WORST * self.limit)
-        )
-        if not self.open and len(fits):
+        terms = self._terms(question, row, 0 * row, self._risk)
+        cost, to_come, variance, excess, excess_variance = self._sums[:, None] + terms.cumsum(1)
+        total = self.spent + cost
+        shared = _SHARED_ERROR * to_come * np.sqrt(cost / total)
+        likely = total + _STANDARD_DEVIATIONS * np.sqrt(variance + shared**2)
+        one_long = np.maximum(self._longest - terms[1], 0)
+        worst = total + np.maximum(excess + 2.5 * np.sqrt(excess_variance), one_long)
+        if not self.open:
             # A small budget has no room for a reserve, and goes one rollout at a time.
-            at_worst = self.spent + cost[0] - terms[1, 0] + max(one_more, terms[1, 0])
-            fits[0] = self.spent + cost[0] <= _LIKELY * self.limit
-            fits[0] &= at_worst <= _AT_WORST * self.limit
-        return int(np.argmin(np.append(fits, False)))
+            likely[0], worst[0] = total[0], total[0] + one_long[0]
+        fits = (likely <= _LIKELY * self.limit) & (worst <= _AT_WORST * self.limit)
+        return int(np.argmin(np.append(fits & (total - terms[0] / 2 <= up_to), False)))
 
-    def _terms(self, question: int, row: np.ndarray, age: np.ndarray) -> np.ndarray:
-        """Each rollout's cost, tokens to come, their variance, and excess if it runs away."""
+    def _terms(
+        self, question: int, row: np.ndarray, age: np.ndarray, risk: np.ndarray | float
+    ) -> np.ndarray:
+        """For each: its cost, and the mean and variance of what is to come and of an excess."""
         tally = self._tallies[question]
         lengths = tally.lengths
         length = lengths.given_age(row, age)
         to_come = np.maximum(length - age, 0)
-        runaway = np.maximum(_RUNAWAY * length, self._longest)
-        if self._tested < _WELL_TESTED:
-            runaway = np.maximum(runaway, _LONG_REPLY)
-        if self._has_lengths or np.isinf(lengths.limit):
-            runaway = np.minimum(runaway, lengths.limit)
+        if not self._has_lengths and np.isfinite(lengths.limit):
+            least = lengths.limit
+        elif self._tested < _WELL_TESTED or self._is_small or self._overdue:
+            least = max(self._longest, _LONG_REPLY)
         else:
-            runaway = np.full(len(length), lengths.limit)
+            least = self._longest
+        excess = np.minimum(np.maximum(_RUNAWAY * length, least), lengths.limit) - length
         cost = length + self._input_share * tally.before[row]
-        return np.array(
-            [cost, to_come, np.expm1(lengths.spread**2) * length * to_come, runaway - length]
-        )
+        variance = np.expm1(lengths.spread**2) * length * to_come
+        return np.array([cost, to_come, variance, risk * excess, risk * (1 - risk) * excess**2])

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import xarray as xr
-from hypothesis import example, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import fpa_bayes as fpa
@@ -67,14 +67,12 @@ def even_steps(runs):
     return steps_in_order(np.concatenate(list(ordered)))
 
 
-@settings(max_examples=6, derandomize=True, deadline=None)
-@example(budget=5000, long_share=0.25, seed=0)
-@example(budget=9000, long_share=0.5, seed=1)
-@given(budget=st.integers(5000, 40_000), long_share=st.floats(0, 1), seed=st.integers(0, 99))
-def test_the_budget_holds_when_lengths_are_nothing_like_the_base_path(budget, long_share, seed):
+@pytest.mark.parametrize("budget", [5000, 30_000])
+@pytest.mark.parametrize("long_share", [0.03, 0.25, 0.6, 1])
+def test_the_budget_holds_when_lengths_are_nothing_like_the_base_path(budget, long_share):
     data = recorded(positions=20)[0]
-    is_long = np.random.default_rng(seed).random(data.sizes["rollout"]) < long_share
-    bought = fpa.replay(with_lengths(data, np.where(is_long, 800, 20), 800), budget, seed=seed)
+    is_long = np.random.default_rng(budget).random(data.sizes["rollout"]) < long_share
+    bought = fpa.replay(with_lengths(data, np.where(is_long, 800, 20), 800), budget)
     assert min(0.95 * budget, budget - 800) <= tokens(bought) <= 1.2 * budget
     assert bought.attrs["design"] == "adaptive"
 
