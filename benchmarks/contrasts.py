@@ -21,7 +21,9 @@ def excluding(table):
 
 
 def simulated(seed):
-    a, same, shifted = (fitted(share, 3 * seed + k) for k, share in enumerate((FLAT, FLAT, SHIFTED)))
+    a, same, shifted = (
+        fitted(share, 3 * seed + k) for k, share in enumerate((FLAT, FLAT, SHIFTED))
+    )
     null, real = fpa.contrast(a, same), fpa.contrast(a, shifted)
     inside = real.query("outcome == 'A' and 50 <= position < 100")
     parts_at = real.attrs["parts_at"]
@@ -47,4 +49,6 @@ def recorded(path):
 
 if __name__ == "__main__":
     print(pd.DataFrame(map(simulated, range(SEEDS))).mean().round(3))
-    print(pd.DataFrame(map(recorded, stores("llama")[:10] + stores("deepseek")[:10])).mean().round(3))
+    print(
+        pd.DataFrame(map(recorded, stores("llama")[:10] + stores("deepseek")[:10])).mean().round(3)
+    )

@@ -196,7 +196,9 @@ def _differences(groups: Mapping[str, Members], boot: Bootstrap) -> Iterator[tup
         before, after, questions = boot.measures(a), boot.measures(b), min(len(a), len(b))
         for measure in (name for name in before if name in after):
             with np.errstate(invalid="ignore"):
-                estimate, replicates = map(np.subtract, after[measure], before[measure])
+                estimate, replicates = (
+                    np.subtract(after[measure][k], before[measure][k]) for k in (0, 1)
+                )
             figures = boot.interval(estimate, replicates, questions)
             yield f"{second} - {first}", measure, *figures, len(a.keys() | b.keys()), bool(shared)
 

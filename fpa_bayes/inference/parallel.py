@@ -26,7 +26,8 @@ def map_questions[T, R](
     require_whole("jobs", jobs)
     parallel = joblib.Parallel(min(jobs, len(named) or 1), return_as="generator", max_nbytes=None)
     done = parallel(joblib.delayed(_attempt)(work, *each) for each in named.items())
-    results, failures = {}, {}
+    results: dict[str, Any] = {}
+    failures: dict[str, Any] = {}
     for (result, notes), name in zip(track(done, description, len(named)), named, strict=True):
         for note in notes:
             warnings.warn(printable(f"{name}: {note}"), FpaWarning, stacklevel=3)
