@@ -80,7 +80,7 @@ def contrast_listings(contrast: Contrast, most: int, longest: int | None = None)
         f"Under {a}": lambda row: chance(row, "a"),
         f"Under {b} ": lambda row: chance(row, "b"),
         "Change": lambda row: (
-            decimal(row["difference"], signed=True) + " or more" * row["is_bound"]
+            decimal(row["difference"], signed=True) + " or beyond" * row["is_bound"]
         ),
     }
     where = f"Where each outcome differs most, as {b} less {a}. Being the largest, these run high."

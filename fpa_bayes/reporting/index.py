@@ -63,7 +63,7 @@ class Entry:
         found, checks = analysis.main, analysis.main.checks
         forks, scale, coverage = prose.true_forks(found), Scale.of(found), found.coverage
         size, where, text = 0.0, "", ""
-        size_text = f"none (up to {scale.size(found.largest_jump_bound)} missed)"
+        size_text = f"none (up to {scale.bound(found.largest_jump_bound)} missed)"
         for fork in forks.head(1).to_dict("records"):
             size, size_text = fork["size"], scale.cell(fork, "size", "size_low", "size_high")
             where, text = prose.place(found, fork), quoted(fork["text"], 24)

@@ -35,7 +35,7 @@ def payload(analysis: Analysis) -> dict[str, Any]:
             | _colours(look.colour)
             for look in sorted(looks(found).values(), key=lambda look: look.index)
         ],
-        "edges": [*found.positions.tolist(), int(found.ends[-1])],
+        "edges": [*found.positions.tolist(), int(found.coverage.length)],
         "gaps": np.array(found.coverage.gaps).tolist(),
         "textBefore": text_between(found.data, 0, found.positions[0]),
         "pieces": found.pieces,

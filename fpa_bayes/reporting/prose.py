@@ -48,7 +48,7 @@ def true_forks(found: Findings) -> pd.DataFrame:
 def subject(found: Findings) -> str:
     name = outcome_name(found.data)
     if found.is_numeric:
-        return f"the mean {visible(name)}"
+        return "the mean" if name == ANSWER else f"the mean {visible(name)}"
     return "the answer" if name == ANSWER else f"the outcome {quoted(name)}"
 
 
@@ -190,6 +190,8 @@ def _change(found: Findings, fork: Row, outcome: str) -> str:
 
 def _context(found: Findings, fork: Row) -> str:
     sentence, text = (" ".join(fork[name].split()) for name in ("sentence_text", "text"))
+    if sentence == text and fork["span_start"] == fork["span_end"]:
+        return ""
     if sentence and sentence == text:
         return f"Sentence {fork['sentence']} reads {quoted(sentence, _LONGEST_SENTENCE)}"
     if sentence:
@@ -211,9 +213,11 @@ def _largest_fork(found: Findings) -> Iterator[str]:
         )
         yield f"There the curve of {gains}, and that of {loses}."
     ends = interval(fork["size_low"], fork["size_high"], scale.digits)
+    is_wide = found.row(fork["span_start"]) < found.row(fork["span_end"])
     measure = " (" if found.is_numeric else " in total variation distance (TVD; "
     yield (
-        f"The jump is {scale.size(fork['size'])}{measure}{level_name(found.level)} credible "
+        f"The {'largest single ' * is_wide}jump is "
+        f"{scale.size(fork['size'])}{measure}{level_name(found.level)} credible "
         f"interval {ends}), and exceeds {found.min_size:g} with probability "
         f"{percent(fork['probability'])}."
     )
@@ -233,14 +237,16 @@ def _alternative(token: str, probability: float) -> str:
 
 def _no_fork(found: Findings) -> Iterator[str]:
     scale, measured = Scale.of(found), found.coverage.measured
-    if not (measured[1:] & measured[:-1]).any():
+    if not found.is_numeric and found.final_answer is None:
+        yield "Without answers, nothing can be said of where they were decided."
+    elif not (measured[1:] & measured[:-1]).any():
         yield "A fork is a jump from one position to the next, and no such pair was measured."
     else:
         measure = "" if found.is_numeric else " in total variation distance (TVD)"
         yield (
             f"Nowhere{'' if found.coverage.is_whole else ' in that part'} is it "
             f"{level_name(found.min_probability)} sure that {subject(found)} jumps by more than "
-            f"{found.min_size:g}{measure}. A jump of up to {scale.size(found.largest_jump_bound)} "
+            f"{found.min_size:g}{measure}. A jump of up to {scale.bound(found.largest_jump_bound)} "
             f"could have been missed ({level_name(found.level)} upper bound)."
         )
         position, mass = found.missing_mass

@@ -48,6 +48,10 @@ class Scale:
         """A jump or an effect, with its unit."""
         return text.decimal(size, self.digits, signed) + (f" {self.unit}" if self.unit else "")
 
+    def bound(self, size: float) -> str:
+        """Rounded up, so that it stays a bound."""
+        return self.size(math.ceil(size * 10**self.digits) / 10**self.digits)
+
     def cell(self, row: Mapping[Any, Any], *columns: str, signed: bool = False) -> str:
         """A size and its interval, from these three columns of a table's row."""
         size, low, high = (row[column] for column in columns)

@@ -1,5 +1,6 @@
 import csv
 import gzip
+import os
 from pathlib import Path
 
 import pandas as pd
@@ -198,8 +199,10 @@ def test_a_bad_file_does_not_stop_the_rest_of_a_folder(run_fpa, data):
     fpa.save(data, "in/good.nc")
     fpa.save(build_tree({"..": data, "few": fpa.thin(data, 3)}), "in/pair.nc")
     Path("in/cut.json").write_text('{"meta": ')
+    Path(os.fsdecode(b"in/caf\xe9\x1b[2J.csv")).write_text("position,outcome\n0,A\n")
     result = run_fpa("fit", "in", "--samples", 20, "--jobs", 2)
-    assert result.code == 1 and "2 of 4 could not be fitted" in result.err
+    assert result.code == 1 and "3 of 5 could not be fitted" in result.err
+    assert "\x1b" not in result.out + result.err
     assert "cut.json: the JSON is cut off" in result.err and "pair_few: 20 samples" in result.err
     assert sorted(path.name for path in Path("results/questions").iterdir()) == ["good", "pair"]
     in_parallel = fpa.load_fit("results/questions/good/fit.nc")["posterior"]

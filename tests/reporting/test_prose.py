@@ -21,7 +21,6 @@ def words(fit, **options):
 def test_a_fork_is_told_with_its_size_its_alternative_and_the_cost(fit, simulated):
     text, fork = words(fit), fpa.forks(fit).iloc[0]
     assert f"2 places, most of all at token {fork.position}, “ word{fork.position}”." in text
-    assert f"entence {fork.sentence} reads “{fork.sentence_text.strip()}”" in text
     gainer = fpa.curve_summary(fit)["mean"].sel(outcome=fork.to_outcome).values
     before, after = gainer[fork.position : fork.position + 2]
     assert f"{fork.to_outcome} rises from {before:.0%} to {after:.0%}" in text
@@ -43,7 +42,7 @@ def test_no_fork_says_how_large_one_could_have_been_missed(flat):
         re.search(r"^No fork was found\..*up to ([\d.]+) could have been missed", text)[1]
     )
     steps = np.abs(np.diff(flat["posterior"]["outcome_prob"].values, axis=2)).sum(-1) / 2
-    assert bound == pytest.approx(np.quantile(steps.max(-1), 0.9), abs=0.005)
+    assert 0 <= bound - np.quantile(steps.max(-1), 0.9) < 0.01
     scarce = fpa.fit(fpa.simulate(positions=40, forks=0, samples=1)[0])
     assert Findings.of(scarce).largest_jump_bound > Findings.of(flat).largest_jump_bound
 

@@ -42,10 +42,8 @@ def corners(edges: np.ndarray) -> np.ndarray:
 
 def frame(ax: Axes, found: Curve, ylabel: str) -> None:
     """The response's tokens along x."""
-    limits = [
-        min([found.positions[0], *(start for start, _ in found.coverage.gaps)]) - 0.5,
-        edges(found)[-1],
-    ]
+    start = min([found.positions[0], *(start for start, _ in found.coverage.gaps)])
+    limits = (start - 0.5, found.coverage.length - 0.5)
     ax.set(
         xlim=limits,
         xlabel=f"Position in the response ({found.unit}s)",
