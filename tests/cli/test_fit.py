@@ -9,7 +9,7 @@ import pytest
 import fpa_bayes as fpa
 from fpa_bayes.data.building import build_tree
 from fpa_bayes.io.results import RECORD
-from tests.reporting.support import hostile_data
+from tests.reporting.support import hostile_data, trace_data
 
 FORK = 12
 WRITTEN = ["report.html", "curve.png", "fit.nc"]
@@ -108,6 +108,34 @@ def test_a_budget_is_replayed(run_fpa, data, no_pictures):
     counts = fpa.load_fit("results/fit.nc")["observed_data"]["branch_counts"]
     assert (counts.values == fpa.replay(data, 6000)["counts"].values).all()
     assert "the budget was spent" in unwrapped(result.out) and "left out" in result.out
+
+
+@pytest.mark.slow
+def test_a_named_outcome_and_a_table_of_numbers(run_fpa, no_pictures):
+    data, _ = fpa.simulate(positions=12, forks=[5], numeric=True, samples=40)
+    fpa.to_table(data).to_csv("scores.csv", index=False)
+    result = run_fpa("fit", "scores.csv", "--numeric", "--draws", 50, "--tune", 20)
+    assert "forks at token 5" in result.out and "TVD" not in result.out
+    result = run_fpa("fit", "scores.csv", "--outcome", "length", "--draws", 50, "--out", "length")
+    assert "The mean length is" in unwrapped(result.out)
+    assert "unknown outcome 'tone'" in run_fpa("fit", "scores.csv", "--outcome", "tone").err
+
+
+@pytest.mark.slow
+def test_sentences_edits_and_forced_answers_reach_the_files(run_fpa, no_pictures, monkeypatch):
+    def embed(texts):
+        return [[text.startswith("Step"), text.startswith("Perhaps")] for text in texts]
+
+    monkeypatch.setattr("fpa_bayes.analysis.counterfactual._pretrained", lambda name: embed)
+    fpa.save(trace_data(sentences=34), "trace.nc")
+    result = run_fpa("fit", "trace.nc", "--counterfactual", "--draws", 50)
+    assert all(word in result.out for word in ("Interventions", "Counterfactual", "sentence 30"))
+    fit = fpa.load_fit("results/fit.nc")
+    for name in ("importance", "interventions", "forced_answers"):
+        written = pd.read_csv(f"results/{name}.csv")["low"].values
+        expected = getattr(fpa, name)(fit)["low"].values
+        assert written == pytest.approx(expected, abs=1e-5, nan_ok=True)
+    assert pd.read_csv("results/counterfactual.csv")["effect"].idxmax() == 29
 
 
 @pytest.mark.slow
