@@ -85,7 +85,7 @@ def _print_analysis(screen: "_Screen", analysis: Analysis) -> None:
         listings.edit_listing(found, _MOST_ROWS, _LONGEST_TEXT),
         listings.sentence_listing(analysis, _MOST_RANKED, _LONGEST_TEXT),
         listings.alternative_listing(found, _MOST_RANKED),
-        analysis.tuned and listings.segment_listing(analysis.tuned, _MOST_SEGMENTS),
+        listings.segment_listing(analysis.tuned, _MOST_SEGMENTS),
     )
     named = [cell for each in shown if each for row in each.rows for cell in row]
     screen.tables(*shown)

@@ -69,7 +69,7 @@ def analyse(
     >>> fpa.analyse(fpa.simulate(positions=20)[0], "results", samples=10).page
     """
     plan, out = Plan(**options), Path(out).expanduser()
-    reading = {"columns": columns, "numeric": numeric, "outcome": plan.outcome}
+    reading: dict[str, Any] = {"columns": columns, "numeric": numeric, "outcome": plan.outcome}
     named, failures = read(source, out, design=design, tokenizer=tokenizer, **reading)
     references = {} if reference is None else matched(read(reference, out, **reading)[0], named)
     if None not in named:

@@ -34,7 +34,7 @@ def index_of(
     contrasts = {}
     for name, base in track(pairs.items(), "Contrasting", len(pairs)):
         try:
-            names = [str(entries[each].condition) for each in (base, name)]
+            names = (str(entries[base].condition), str(entries[name].condition))
             contrast = Contrast.of(fit_of(base), fit_of(name), names, level)
         except FpaError as error:
             warnings.warn(f"{name} has no contrast with {base}: {error}", FpaWarning, stacklevel=2)

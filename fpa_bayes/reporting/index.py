@@ -68,7 +68,7 @@ class Entry:
             size, size_text = fork["size"], scale.cell(fork, "size", "size_low", "size_high")
             where, text = prose.place(found, fork), quoted(fork["text"], 24)
         share = f"{min(coverage.share, 0.99):.0%} measured" if coverage.gaps else None
-        unfinished = coverage.planned and "unfinished"
+        unfinished = "unfinished" if coverage.planned else None
         condition = found.data.attrs.get("condition")
         return cls(
             name=name,

@@ -177,8 +177,8 @@ def phrase_listing(why: Explanation) -> Listing:
     return Listing.of("Phrases", "", why.phrases, columns)
 
 
-def segment_listing(found: Findings, most: int) -> Listing | None:
-    if found.segments is None:
+def segment_listing(found: Findings | None, most: int) -> Listing | None:
+    if found is None or found.segments is None:
         return None
     names = looks(found, _LONGEST_OUTCOME)
     columns: Columns = {

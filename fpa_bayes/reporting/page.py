@@ -60,7 +60,7 @@ def render(
                 "alternatives": listings.alternative_listing(found, _MOST_ALTERNATIVES),
             },
             explanations=list(_explanations(found)),
-            segments=analysis.tuned and listings.segment_listing(analysis.tuned, _MOST_FORKS),
+            segments=listings.segment_listing(analysis.tuned, _MOST_FORKS),
             scores=listings.score_listing(analysis),
             checks=found.checks.to_dict("records"),
             pictures=list(diagnostic_pictures(analysis)) if diagnostic_plots else [],

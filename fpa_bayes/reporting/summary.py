@@ -35,7 +35,7 @@ class Shown:
             title if len(summary.groups) > 1 else "Summary of the questions",
             summary.notes,
             summary_listings(summary),
-            figure and data_uri(figure),
+            data_uri(figure) if figure else None,
         )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -167,7 +168,9 @@ def plot_stacked(
     if found.is_numeric:
         raise FpaError("a number has no shares to stack; draw its mean with fpa.plot")
     ax, shown = axes_or_new(ax, 2.8), looks(found).values()
-    curve = found.curve["raw" if raw else "mean"].to_pandas().ffill()
+    curve = pd.DataFrame(
+        found.curve["raw" if raw else "mean"].values, columns=found.outcomes
+    ).ffill()
     # The rare outcomes share a colour, so they lie together, on top.
     colours = {look.label: look.colour for look in sorted(shown, key=lambda look: look.is_rare)}
     areas = curve[list(colours)].T.groupby(colours, sort=False).sum() * found.coverage.measured
