@@ -24,7 +24,9 @@ class EnginePool:
         """`context` is the most tokens that a prompt and its response will have."""
         if condition not in self._started:
             asked = self._conditions[condition]
-            engine = asked.engine.start(asked.model, self._resources, context)
+            engine = asked.engine.start(
+                asked.model, self._resources, context, self._run.settings.temperature
+            )
             for name, other in self._conditions.items():
                 if (other.engine, other.model) == (asked.engine, asked.model):
                     self._started[name] = engine

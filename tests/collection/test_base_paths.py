@@ -86,7 +86,7 @@ def test_a_supplied_think_tag_is_not_doubled(toy):
 def test_an_engine_is_told_the_context_that_the_run_needs(toy, monkeypatch):
     asked = []
     monkeypatch.setattr(
-        EngineChoice, "start", lambda *given: asked.append(given[-1]) or FakeEngine()
+        EngineChoice, "start", lambda *given: asked.append(given[3]) or FakeEngine()
     )
     prompt = toy(max_tokens=300).attrs["prompt"]
     toy(max_tokens=300, samples=6)

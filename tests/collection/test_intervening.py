@@ -131,21 +131,21 @@ def test_the_command(run_fpa):
 @pytest.mark.engine
 def test_an_edit_moves_a_real_model(out):
     pytest.importorskip("torch")
-    outcome = {"dog": lambda text: "dog" in text.rpartition("Her pet")[2]}
+    outcome = {"dog": lambda text: "dog" in text.rpartition(";")[2]}
     run = {"engine": "torch", "engine_options": {"device": "cpu"}}
     fpa.collect(
-        "Anna keeps one pet.",
+        "Copy the word:",
         chat=False,
-        base_path=" It is a dog. Her pet is a",
+        base_path=" dog dog dog dog; dog",
         outcome=outcome,
         read_cut_off=True,
-        max_tokens=13,
+        max_tokens=9,
         grid="sentence",
         samples=2,
         model="HuggingFaceTB/SmolLM2-135M-Instruct",
         out=out,
         **run,
     )
-    edit = {"replace": "dog. Her pet is a", "text": "cat. Her pet is a", "samples": 40}
+    edit = {"replace": "dog dog dog dog; dog", "text": "cat cat cat cat; cat", "samples": 40}
     [effect] = intervene(out, outcome=outcome, **edit, **run).itertuples()
-    assert effect.rollouts == 40 and abs(effect.effect) > 0.1 and effect.probability > 0.9
+    assert effect.rollouts == 40 and effect.outcome == "True" and effect.high < -0.3
