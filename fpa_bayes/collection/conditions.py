@@ -71,8 +71,8 @@ def described(conditions: Any) -> dict[str, dict[str, Any]]:
 def conditions_of(given: Options, stored: Mapping[str, Any]) -> list[Condition]:
     """The first one's base path is studied. `stored` are the settings of a run being resumed."""
     made: list[Condition] = []
-    named: Mapping[Any, dict[str, Any]] = described(given.conditions) or {None: {}}
-    for name, fields in named.items():
+    named: list[tuple[str | None, dict[str, Any]]] = [*described(given.conditions).items()]
+    for name, fields in named or [(None, {})]:
         own = {field: getattr(given, field) for field in _ENGINE_FIELDS}
         if fields.keys() & {"engine", "server"}:
             own = {}

@@ -23,6 +23,8 @@ from fpa_bayes.io.runs.records import Manifest, PreparedQuestion, read_prepared,
 from fpa_bayes.io.runs.writing import stored_manifest
 from fpa_bayes.outcomes.named import Outcomes, outcome_of
 
+type Shard = tuple[int, int] | None
+
 
 def intervene(
     run: str | Path,
@@ -135,9 +137,11 @@ def _reopened(
 
 def _find(
     out: Path, manifest: Manifest, question: str | None
-) -> tuple[tuple[int, int] | None, list[PreparedQuestion]]:
-    shards = [(number + 1, manifest.shards or 0) for number in range(manifest.shards or 0)]
-    ids: dict[str, tuple[tuple[int, int] | None, list[PreparedQuestion]]] = {}
+) -> tuple[Shard, list[PreparedQuestion]]:
+    shards: list[Shard] = [
+        (number + 1, manifest.shards or 0) for number in range(manifest.shards or 0)
+    ]
+    ids: dict[str, tuple[Shard, list[PreparedQuestion]]] = {}
     for shard in shards or [None]:
         folder = shard_folder(out, *shard) if shard else out
         for each in read_prepared(folder) if stored_manifest(folder) else ():

@@ -140,7 +140,7 @@ class Job:
             reason = STOPPED if has_ended else CUT_OFF
             begun = stem.extended(self._unbegun(), Completion(request, reason, logprob=0.0))
         following = self._read(begun, keep)
-        return following and following.next_request(keep)
+        return following.next_request(keep) if following else None
 
     def retried(self) -> "Job":
         """A rest branch draws its first token again, in case no server can continue that one."""

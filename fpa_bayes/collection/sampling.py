@@ -1,8 +1,7 @@
 """Keeping engines supplied with requests, and passing on what they finish."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 
 from fpa_bayes.collection.base_paths import ATTEMPTS
 from fpa_bayes.collection.rolling_out import Job, Stem
@@ -25,7 +24,8 @@ class Sampler:
     ) -> None:
         self._engine_for, self._stem_of, self._keep = engine_for, stem_of, keep
         self._queues: dict[Engine, deque[Iterator[Job]]] = {}
-        self._in_flight, self._given_up = 0, False
+        self._in_flight: Counter[Engine] = Counter()
+        self._given_up = False
 
     def add(self, cell: Cell, keys: Iterable[Key], begun: Mapping[Key, Rollout]) -> None:
         """Queue rollouts of one branch. Those that were `begun` go on from where they were."""
@@ -38,34 +38,47 @@ class Sampler:
 
     def run(self, refill: Refill | None = None, slots: int = 1) -> None:
         """Empty the queues. `refill(free slots, is idle)` may add to them, and says if it did."""
-        while not self._given_up and (
-            any(self._queues.values()) or (refill and refill(slots, True))
-        ):
-            for engine in [engine for engine, queue in self._queues.items() if queue]:
-                with closing(engine.generate(self._requests(engine, refill))) as replies:
-                    for completion in replies:
-                        self._in_flight -= 1
-                        self._receive(completion, self._queues[engine])
+        running: dict[Engine, Generator[Completion]] = {}
+        try:
+            while (
+                running
+                or self._is_waiting()
+                or (refill and not self._given_up and refill(slots, True))
+            ):
+                # Several engines all work at once, and are asked for a completion in turn.
+                for engine, queue in list(self._queues.items()):
+                    if engine not in running and queue and not self._given_up:
+                        running[engine] = engine.generate(self._requests(engine, refill))
+                    if engine not in running:
+                        continue
+                    if (completion := next(running[engine], None)) is None:
+                        del running[engine]
+                    else:
+                        self._in_flight[engine] -= 1
+                        self._receive(completion, queue)
+        finally:
+            for replies in running.values():
+                replies.close()
         if self._given_up:
             raise FpaError(
                 f"the engine aborted or failed a rollout {ATTEMPTS} times; see its log, then "
                 "run the same command to resume"
             )
 
+    def _is_waiting(self) -> bool:
+        return not self._given_up and any(self._queues.values())
+
     def _requests(self, engine: Engine, refill: Refill | None) -> Iterator[Request | None]:
         queue = self._queues[engine]
         while not self._given_up:
             if not queue:
-                # Engines take turns, so this one goes on only until the others have a batch.
-                has_turn = sum(map(len, self._queues.values())) < engine.slots
-                if not (
-                    refill and has_turn and refill(max(engine.slots - self._in_flight, 1), False)
-                ):
+                free = max(engine.slots - self._in_flight[engine], 1)
+                if self._is_waiting() or not (refill and refill(free, False)):
                     yield None
             elif (job := next(queue[0], None)) is None:
                 queue.popleft()
             elif request := job.next_request(self._keep):
-                self._in_flight += 1
+                self._in_flight[engine] += 1
                 yield request
 
     def _receive(self, done: Completion, queue: deque[Iterator[Job]]) -> None:

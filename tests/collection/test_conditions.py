@@ -71,7 +71,7 @@ def test_models_without_common_tokens_are_compared_by_sentences(toy):
 
 @pytest.mark.slow
 def test_two_models_share_one_budget(toy):
-    conditions = {"own": None, "other": {"engine": FakeEngine({"I think": {" right": 1.0}})}}
+    conditions = {"own": None, "other": {"engine": FakeEngine()}}
     tree = toy(conditions=conditions, samples=None, budget=3000, max_tokens=40)
     spent = [int(each["generated_tokens"].sum()) for each in tree.children.values()]
     assert min(spent) > 500 and sum(spent) == pytest.approx(3000, rel=0.06)

@@ -1,10 +1,13 @@
 """Collecting from an engine that has no token ids."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import fpa_bayes as fpa
 from tests.engines.fakes import FakeEngine, FakeTextEngine
+from tests.engines.mock_server import MockApi, refusal
 
 PATH = "I think left. The answer is (A).\n\nI think right and on"
 
@@ -49,3 +52,19 @@ def test_a_run_stays_on_its_kind_of_engine(toy, first, second):
 def test_token_ids_are_refused(toy):
     with pytest.raises(fpa.FpaError, match="takes no token ids"):
         toy(engine=FakeTextEngine(), base_path=[1, 2])
+
+
+def test_running_out_of_credit_stops_the_run_ready_to_resume(toy, out):
+    def no_credit(body, reply):
+        return refusal("Insufficient Balance", 402) if is_broke and next(sent) > 60 else None
+
+    is_broke, sent = True, itertools.count()
+    with MockApi(fault=no_credit) as api:
+        run = {"engine": "openai", "server": api.url, "in_flight": 4, "check": False}
+        run |= {"chat": False, "prompt": "Way?<assistant>", "positions": [0], "samples": 100}
+        with pytest.raises(fpa.FpaError, match="out of credit"):
+            toy(**run)
+        kept, is_broke = (out / "journal.jsonl").read_text(), False
+        assert toy(**run).sizes["rollout"] == 100
+    journal = (out / "journal.jsonl").read_text()
+    assert kept.count("\n") > 50 and journal.startswith(kept) and journal.count("\n") == 101

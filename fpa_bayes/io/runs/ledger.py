@@ -73,7 +73,7 @@ class Ledger:
 
     def _unordered(self) -> tuple[Lot, ...]:
         """Lots for rollouts whose order was lost. Shuffled, they are a mixture's draws again."""
-        branches = defaultdict(list)
+        branches: defaultdict[tuple[str, int], list[int]] = defaultdict(list)
         for cell, bits in sorted(self._finished.items()):
             branches[cell[:2]] += [cell[2]] * (bits.bit_length() - self.ordered[cell])
         shuffle = random.Random(0).sample
@@ -132,7 +132,8 @@ class Ledger:
         Where the sequence is cut depends only on rollouts up to the cut, so no later short one
         gets in. As many gaps as damaged lines can account for are passed over.
         """
-        usable, cut, lost = defaultdict(list), set(), 0
+        usable: defaultdict[str, list[Rollout]] = defaultdict(list)
+        cut, lost = set(), 0
         for lot, keys in zip(self.lots, keys_by_lot(self.lots, Counter()), strict=True):
             if lot.question in cut:
                 continue

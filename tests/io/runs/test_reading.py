@@ -120,3 +120,17 @@ def test_damage_is_named(stored, name, old, new, message):
     (stored / name).write_text((stored / name).read_text().replace(old, new))
     with pytest.raises(FpaError, match=message):
         fpa.load(stored)
+
+
+def test_a_version_2_folder_opens(root):
+    tree = fpa.load(root / "tests/stored/run-v2")
+    data = tree["way@hint"].to_dataset()
+    at = data.sel(position=1)
+    assert list(tree.children) == ["way@original", "way@hint"]
+    assert data.attrs["prompt"] == "<bos><user>Way? East?<assistant>"
+    assert (data.attrs["dtype"], data.attrs["facts"]) == ("float64", '{"subject": "maps"}')
+    assert data["outcome"].values.tolist() == ["A", "B", "Other", "Cut off"]
+    assert at["counts"].values[:3].tolist() == [[1, 1, 0, 0], [0, 0, 0, 2], [0, 0, 2, 0]]
+    assert (at["is_rest"].values.argmax(), at["is_cue"].values.argmax()) == (2, 3)
+    assert json.loads(data.attrs["interventions"])[0]["control_branch"] == 5
+    assert data["rollout_named_size"][0] == len("I think" + data["rollout_text"].item(0)) / 2
