@@ -18,7 +18,7 @@ def found(model, stride, seed, forks):
 def main():
     warnings.simplefilter("ignore", fpa.FpaWarning)
     print("model      N  flat with a fork  precision  recall (at jumps of .2, .3, .5)  median span")
-    for model in ("branching", "pooled"):
+    for model in ("branching", "pooled", "raw"):
         for stride in (1, 4):
             alarms, real, recalled, spans = [], [], [], []
             for seed in track(range(QUESTIONS), f"{model}, N={stride}", QUESTIONS):

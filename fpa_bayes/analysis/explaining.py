@@ -62,7 +62,7 @@ class Explanation:
 
 
 def explain(
-    fit: xr.DataTree, data: xr.Dataset | None = None, position: int | None = None
+    fit: xr.DataTree, data: xr.Dataset | xr.DataTree | None = None, position: int | None = None
 ) -> Explanation:
     """Show what happened on each side of a fork.
 

@@ -90,9 +90,7 @@ def _at_the_end(curve: Curve, index: int) -> np.ndarray | float:
     own = outcome_info(data).base
     if own is None or data.attrs.get("base_finish_reason") == "length":
         return np.nan
-    if curve.is_numeric:
-        return float(own)
-    return float(own == curve.outcomes[index]) if own in curve.outcomes else np.nan
+    return float(own if curve.is_numeric else own == curve.outcomes[index])
 
 
 def sentence_table(curve: Curve) -> pd.DataFrame:

@@ -47,6 +47,7 @@ def test_a_fork_names_its_sentence(traced):
     ("attrs", "outcome", "last_is_known"),
     [
         ({"base_answer": "wrong"}, "right", True),
+        ({"base_answer": "one of its own"}, "right", True),
         ({"base_answer": "wrong", "base_finish_reason": "length"}, "right", False),
         ({"base_answer": "right", "correct_answer": None}, "right", True),
         ({"base_answer": "right", "correct_answer": "never reached"}, "right", True),
