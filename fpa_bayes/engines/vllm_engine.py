@@ -2,6 +2,7 @@
 
 import math
 import sys
+import threading
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -50,6 +51,18 @@ def _numba_unseen() -> Iterator[None]:
             sys.modules[name] = module
 
 
+def _report_death(client: Any) -> None:
+    """If its process is killed, as for want of memory, vLLM would wait for output for ever."""
+    if reader := getattr(client, "output_queue_thread", None):
+        outputs = client.outputs_queue
+
+        def watch() -> None:
+            reader.join()
+            outputs.put(EngineDeadError())
+
+        threading.Thread(target=watch, daemon=True).start()
+
+
 def spread_over(gpus: int, heads: int) -> dict[str, int]:
     """Split each layer as far as its attention heads divide, and the layers over the rest."""
     split = math.gcd(gpus, heads)
@@ -72,6 +85,7 @@ class VllmEngine(TokenEngine):
             config.model_config.try_get_generation_config().get("eos_token_id"),
         )
         self._names = map("fpa-{}".format, count())
+        _report_death(llm.llm_engine.engine_core)
 
     @classmethod
     def load(cls, name: str, options: Mapping[str, Any], in_flight: int | None) -> "VllmEngine":
