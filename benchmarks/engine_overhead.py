@@ -2,6 +2,7 @@
 
     python benchmarks/engine_overhead.py server   # 256 requests in flight, 20,000-token prefixes
     python benchmarks/engine_overhead.py torch    # a shared prefix, against a copy for each row
+    python benchmarks/engine_overhead.py rounding # half precision against float32
 
 The server is a stub in another process, which answers a request after about `--seconds`, and notes
 how many of its slots are in use whenever it has answered one.
@@ -101,16 +102,42 @@ def on_torch(model: str, prefix: int, is_shared: bool) -> None:
         print(f"{kind}: {tokens} tokens in {time.process_time() - cpu:.0f} s, peak {peak:.1f} GB")
 
 
+def rounding(model: str) -> None:
+    """How far half precision moves probabilities from those of float32."""
+    question = [{"role": "user", "content": "Tell me about the Eiffel Tower."}]
+    tokens: tuple[int, ...] = ()
+    for dtype in ("float32", "bfloat16", "float16"):
+        with ExitStack() as resources:
+            engine: Any = EngineChoice("torch", options={"dtype": dtype}).start(model, resources)
+            prompt = engine.prompt(question)
+            if not tokens:
+                [done] = engine.generate([Request(prompt, max_tokens=80, temperature=1)])
+                tokens = (*prompt.token_ids, *done.token_ids)
+            found = engine.next_tokens(tokens, range(len(prompt.token_ids), len(tokens)), 1.0)
+        if dtype == "float32":
+            exact = found
+        gap = max(
+            abs(prob - other.probs.get(token, 0))
+            for one, other in zip(exact, found, strict=True)
+            for token, prob in one.probs.items()
+        )
+        print(
+            f"{dtype}: off by up to {gap:.4f} at {len(found)} tokens; {found[0].error} is recorded"
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("engine", choices=["server", "torch"])
+    parser.add_argument("engine", choices=["server", "torch", "rounding"])
     parser.add_argument("--seconds", type=float, default=12.8, help="20,000 tokens a second in all")
     parser.add_argument("--periods", type=int, default=4)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--prefix", type=int, default=2000)
+    parser.add_argument("--prefix", type=int, default=1500)
     arguments = parser.parse_args()
     if arguments.engine == "server":
         server(arguments.seconds, arguments.periods)
+    elif arguments.engine == "rounding":
+        rounding(arguments.model)
     else:
         # The peak only grows, so the smaller goes first.
         for is_shared in (True, False):

@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
 from fpa_bayes.errors import FpaError
 
 _OWN_KEYS = ("FPA_API_KEY", "VLLM_API_KEY")
-_LONGEST_PLAIN_SEGMENT = len("completions")
+_PLAIN_SEGMENTS = {"api", "beta", "inference", "openai", "v1"}
 _LONGEST_QUOTE = 300
 
 
@@ -47,11 +47,11 @@ class Address:
         if encoded_login:
             self.authorization = f"Basic {encoded_login}"
 
-        segments = [part for part in path.split("/") if len(part) > _LONGEST_PLAIN_SEGMENT]
+        segments = set(path.split("/")) - {"", *_PLAIN_SEGMENTS}
         secrets = [key, encoded_login, *login, *self.query.values(), *map(unquote, segments)]
         spellings = (str, quote, quote_plus, partial(quote, safe=""), lambda s: json.dumps(s)[1:-1])
         spelt = {spell(secret) for secret in secrets if secret for spell in spellings}
-        self._secrets = sorted(spelt | set(segments), key=len, reverse=True)
+        self._secrets = sorted(spelt | segments, key=len, reverse=True)
 
     def quote(self, text: str) -> str:
         """A server's words, which may echo a secret, made safe to print."""

@@ -183,7 +183,7 @@ def test_the_key_is_sent_and_never_shown(start, monkeypatch, variable):
         "http://me:hunter%2F2@{}",
         "http://hunter2@{}",
         "http://{}?token=hunter+2%26x",
-        "http://{}/hunter2hunter2hunter2/v1",
+        "http://{}/hunter2/v1",
         "http://me:123/hunter2@{}",
         "http://me:hunter#2@{}",
         "ftp://me:hunter2@{}",
