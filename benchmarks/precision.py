@@ -1,8 +1,11 @@
 """Stopping at a precision: its coverage, and how well a pilot forecasts its cost.
 
 Each run goes on from a pilot that costs what S=1 does. It buys from the first half of the recorded
-rollouts, which may run out; the forecast is checked where they don't.
+rollouts, which may run out; the forecast is checked where they don't. An argument of 5 takes
+every fifth question.
 """
+
+import sys
 
 import numpy as np
 import pandas as pd
@@ -10,7 +13,7 @@ from common import stores
 
 import fpa_bayes as fpa
 from fpa_bayes.collection.budget.goal import Goal
-from fpa_bayes.collection.budget.replaying import Recording, Recordings
+from fpa_bayes.collection.budget.replaying import Recording, SimulatedEngine
 from fpa_bayes.collection.budget.spending import spend
 from fpa_bayes.progress import silenced, track
 from fpa_bayes.studies.halves import Halves
@@ -21,7 +24,7 @@ RUNS = {"llama": 0.05, "deepseek": 0.1}
 def replayed(path, precision):
     halves = Halves.of(fpa.load(path))
     recording = Recording(halves.first)
-    source = Recordings([recording])
+    source = SimulatedEngine([recording])
     spend(source, Goal(budget=max(halves.cost_of(1), 6000)), seed=0)
     forecast = fpa.forecast(recording.result(), precision)
     stop = spend(source, Goal(precision=precision), seed=0)
@@ -34,19 +37,19 @@ def replayed(path, precision):
     }
 
 
-def main():
+def main(every=1):
     for model, precision in RUNS.items():
         rows = []
-        for path in track(stores(model), model, 50):
+        for path in track(stores(model)[::every], model, None):
             with silenced():
                 rows.append(replayed(path, precision))
-        every = pd.DataFrame(rows)
-        reached = every[every["reached"]]
-        covered = [table["covered"].sum() / table["undecided"].sum() for table in (every, reached)]
-        print(f"{model}, ±{precision}: reached in {len(reached)} of {len(every)} questions")
+        runs = pd.DataFrame(rows)
+        reached = runs[runs["reached"]]
+        covered = [table["covered"].sum() / table["undecided"].sum() for table in (runs, reached)]
+        print(f"{model}, ±{precision}: reached in {len(reached)} of {len(runs)} questions")
         print(f"  coverage {covered[0]:.3f}, and {covered[1]:.3f} where reached")
-        rmse = every["squared_error"].mean() ** 0.5
-        print(f"  {every['tokens'].mean():,.0f} tokens a question, rmse {rmse:.4f}")
+        rmse = runs["squared_error"].mean() ** 0.5
+        print(f"  {runs['tokens'].mean():,.0f} tokens a question, rmse {rmse:.4f}")
         for name, half in (
             ("even", reached[reached.index % 2 == 0]),
             ("odd", reached[reached.index % 2 == 1]),
@@ -61,4 +64,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:]))

@@ -1,5 +1,7 @@
 """How long a question's rollouts will be."""
 
+import math
+
 import numpy as np
 import xarray as xr
 from scipy.special import log_ndtr
@@ -33,19 +35,14 @@ class Lengths:
         self._tokens = (data["generated_tokens"].to_numpy() * in_curve).sum(1).astype(float)
         self.limit = float(limit or settings(data).get("max_tokens") or np.inf)
         self.expected = self._left  # (position)
+        self.spread = USUAL_SPREAD  # the standard deviation of a length's logarithm
+        # At each position, the sums of the powers 0, 1 and 2 of the new lengths' logarithms.
+        self._log_sums = np.zeros((len(self._left), 3))
         self.update(np.empty(0, np.int64), np.empty(0))
-        self._weight = _SPREAD_PRIOR * (self.early() + OFFSET)
-        self._squared = self._weight * USUAL_SPREAD**2
-
-    @property
-    def spread(self) -> float:
-        """The standard deviation of a length's logarithm; long rollouts count most."""
-        return float(np.sqrt(self._squared / self._weight))
 
     def add(self, row: int, length: int) -> None:
-        expected = self.expected[row] + OFFSET
-        self._squared += expected * np.log((length + OFFSET) / expected) ** 2
-        self._weight += expected
+        log = math.log(length + OFFSET)
+        self._log_sums[row] += 1, log, log**2
         self._finished[row] += 1
         self._tokens[row] += length
 
@@ -63,6 +60,13 @@ class Lengths:
             near = np.add(*decayed_sums(self._positions, sums, reach))
             ratio = (near[:, 0] + prior * taken / guessed) / (near[:, 1] + prior)
             self.expected = np.clip(ratio * self._left - OFFSET, 0.5, self.limit)
+        # Long rollouts cost the most, and so count the most.
+        weight, (count, total, squares) = self.expected + OFFSET, self._log_sums.T
+        squares = squares - 2 * total * np.log(weight) + count * np.log(weight) ** 2
+        usual = _SPREAD_PRIOR * (self.early() + OFFSET)
+        self.spread = math.sqrt(
+            (weight @ squares + usual * USUAL_SPREAD**2) / (weight @ count + usual)
+        )
 
     def given_age(self, row: np.ndarray, age: np.ndarray) -> np.ndarray:
         """The expected length of rollouts that have lasted `age` steps."""

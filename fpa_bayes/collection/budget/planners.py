@@ -1,6 +1,7 @@
 """One question's next batch of rollouts, toward a budget or toward a precision."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,6 +22,8 @@ _GROWTH, _LEAST_SHARE = 0.25, 0.1
 _STALE, _STALE_TO_COMPARE = 0.1, 0.3
 # A rollout that may end after the deadline by its own length looks this much dearer.
 _LATE = 4.0
+# A branch that ends the response costs no tokens, but this many rollouts tell `fit` enough.
+_EMPTY_ROLLOUTS = 100
 # Fewer rollouts than a pilot's can look precise only because they missed a branch.
 _PILOT_ROLLOUTS, _LEAST_GROWTH = 64, 0.12
 
@@ -106,7 +109,11 @@ class ToBudget(Planner):
         long = self.tally.lengths.long()
         late = np.maximum(long[market.outlook.row] - max(steps_left, 0), 0)
         dearer = market.price * (1 + _LATE * late / long.max())
-        hurried = Market(market.outlook, dearer, market.room, market.coming)
+        tally, cells = self.tally, (market.outlook.row, market.outlook.slot)
+        is_empty = ((tally.finished > 0) & (tally.tokens == 0))[cells]
+        enough = np.maximum(_EMPTY_ROLLOUTS - (tally.finished + tally.pending)[cells], 0)
+        market = replace(market, room=np.where(is_empty, enough.clip(max=market.room), market.room))
+        hurried = replace(market, price=dearer)
         extra = for_amount(hurried, amount, _STEPS)[0]
         return market, costing(extra, market.price - _OVERHEAD, market.room, amount)
 

@@ -20,11 +20,11 @@ from fpa_bayes.errors import FpaError
 CAP_SAMPLES = 200
 # A budget is spent at this share of it; at the second, once more would make the run last longer.
 _SPENT, _SPENT_WHEN_LATE = 0.985, 0.965
-# If a whole run fits in the slots, sending it all at once would learn nothing on the way. So this
-# share goes at once, and the rest by the time that this multiple of an early rollout has taken.
+# If a whole run fits in the slots, sending it all at once would learn nothing on the way. So one
+# share goes at once. The rest follows, slowly at first, over about an early rollout's time.
 _AT_ONCE, _RELEASE, _POWER = 0.35, 0.9, 3
 # The deadline allows this multiple of a long rollout after the last share is released.
-_SLOWDOWN = 0.8
+_TAIL = 0.8
 # While nothing can be bought, the policy looks again this often in the time of a long rollout.
 _LOOKS = 30
 _LEAST_BATCH, _TRIAL_SHARE = 0.03, 0.15
@@ -138,7 +138,7 @@ class Policy:
         if self._goal.precision is not None:
             return np.inf
         work = (self.purse.limit - self._spent_before) * self._generated_share / self._slots
-        deadline = max(work, _RELEASE * self._early.mean()) + _SLOWDOWN * self._long.mean()
+        deadline = max(work, _RELEASE * self._early.mean()) + _TAIL * self._long.mean()
         return float(deadline - self.purse.now)
 
     def _released(self) -> float:

@@ -24,6 +24,7 @@ _SHARED_ERROR = 0.3
 # longest length seen, or a multiple of its own, or a long reply's until many have ended on time.
 _OVERDUE, _RUNAWAY, _LONG_REPLY, _WELL_TESTED = 3, 3, 1024, 100
 _FEW = 10
+_DELAY_DECAY = 0.995
 
 
 @dataclass(eq=False, slots=True)
@@ -48,6 +49,8 @@ class Purse:
         self._tallies, self._input_share = tallies, input_share
         self.limit, self.spent, self.now = limit, spent, 0.0
         self.open: defaultdict[int, dict[Purchase, None]] = defaultdict(dict)
+        # How late rollouts have been arriving, through queues, slow servers or a judge.
+        self._delay = 0.0
         self._dues: list[float] = []
         self._settled: set[int] = set()
         # Of the rollouts that have had the time to become overdue.
@@ -72,25 +75,27 @@ class Purse:
             del self.open[purchase.question]
             self._settled.add(purchase.question)
         self.spent += length + self._input_share * prompt_length
+        self._delay = max(self.now - purchase.sent - length, _DELAY_DECAY * self._delay)
         self.now = max(self.now, purchase.sent + length)
         self._longest, self._has_lengths = max(self._longest, length), True
 
     def review(self) -> None:
         """Learn from the ages of the rollouts in flight, and price them anew."""
-        while self._dues and (self._dues[0] <= self.now or not self.open):
+        now = self.now - self._delay
+        while self._dues and (self._dues[0] <= now or not self.open):
             heapq.heappop(self._dues)
             self._tested += 1
         for question in self._settled - self.open.keys():
             self._tallies[question].lengths.update(np.empty(0, np.int64), np.empty(0))
         self._settled.clear()
-        self._overdue = sum(p.due <= self.now for each in self.open.values() for p in each)
+        self._overdue = sum(p.due <= now for each in self.open.values() for p in each)
         # A cautious chance that a rollout runs away, in the manner of the rule of three.
         most = self._overdue + 3 * np.sqrt(self._overdue) + 3
         self._risk = 1.0 if self._is_small else min(most / (self._tested + 1), 1)
         self._sums = np.zeros(5)
         for question, purchases in self.open.items():
             row, sent, usual = np.array([(p.row, p.sent, p.usual) for p in purchases]).T
-            row, age = row.astype(np.int64), np.maximum(self.now - sent, 0)
+            row, age = row.astype(np.int64), np.maximum(now - sent, 0)
             self._tallies[question].lengths.update(row[age > 0], age[age > 0])
             # The longer a rollout has outlasted its like, the likelier it is running away.
             lasting = ndtr(np.log(usual / (age + OFFSET)) / USUAL_SPREAD)

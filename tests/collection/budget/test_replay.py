@@ -1,3 +1,4 @@
+import heapq
 import json
 import re
 from dataclasses import replace
@@ -10,8 +11,10 @@ from hypothesis import strategies as st
 
 import fpa_bayes as fpa
 from fpa_bayes.collection.budget.allocation import costing, whole
+from fpa_bayes.collection.budget.goal import Goal
 from fpa_bayes.collection.budget.lengths import OFFSET, Lengths
-from fpa_bayes.collection.budget.replaying import steps_in_order
+from fpa_bayes.collection.budget.replaying import Recording, SimulatedEngine, steps_in_order
+from fpa_bayes.collection.budget.spending import policy_for
 from fpa_bayes.collection.budget.tally import Tally
 from fpa_bayes.data.building import build_tree
 from fpa_bayes.data.named_outcomes import OutcomeInfo, select_outcome, with_outcome
@@ -91,6 +94,25 @@ def test_questions_that_share_a_budget_take_no_longer_than_an_even_run():
     even = [fpa.thin(data, 10) for data in named.values()]
     bought = fpa.replay(build_tree(named), sum(map(tokens, even)))
     assert bought.attrs["steps"] < 1.15 * even_steps(even)
+
+
+def test_rollouts_that_arrive_late_are_not_taken_for_long_ones():
+    data, rng = long_path(0), np.random.default_rng(0)
+    budget = tokens(fpa.thin(data, 30))
+    engine = SimulatedEngine([recording := Recording(data)])
+    policy = policy_for(engine, Goal(budget), seed=0)
+    running, now = [], 0
+    while True:
+        for each in policy.more(256 - len(running)):
+            outcome, length = recording.take(each.row, each.slot)
+            heapq.heappush(running, (now + length + 100 * rng.random(), each, outcome, length))
+        if not running:
+            break
+        now, *arrival = heapq.heappop(running)
+        policy.arrived(*arrival)
+    assert engine.used()[1] == pytest.approx(budget, rel=0.05)
+    delayed = rollouts_of(recording.result()).length + 50
+    assert now < 1.3 * steps_in_order(delayed)
 
 
 def test_the_clock_of_one_slot_is_the_sum_of_the_lengths():
