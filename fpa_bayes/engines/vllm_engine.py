@@ -171,10 +171,12 @@ class VllmEngine(TokenEngine):
     def _submit(self, request: Request, fields: Mapping[str, Any]) -> str:
         name, engine = next(self._names), self.llm.llm_engine
         choices = list(request.choices)
+        # Speculative decoding takes no bias, so there banned tokens are only drawn again.
+        bias = None if engine.vllm_config.speculative_config else bias_against(request)
         try:
             params = SamplingParams(
                 **sampling_fields(request) | {"logprobs": 0, **fields},
-                logit_bias=bias_against(request) or None,
+                logit_bias=bias or None,
                 structured_outputs=StructuredOutputsParams(choice=choices) if choices else None,
                 output_kind=RequestOutputKind.FINAL_ONLY,
             )

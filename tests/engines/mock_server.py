@@ -108,9 +108,9 @@ class _Biased(FakeEngine):
 class MockServer(Mock):
     """vLLM. `old` is version 0.8.5, and `processed` is --logprobs-mode processed_logprobs."""
 
-    def __init__(self, engine=None, *, old=False, processed=False, **more):
+    def __init__(self, engine=None, *, old=False, processed=False, speculative=False, **more):
         super().__init__(engine, **more)
-        self.old, self.processed = old, processed
+        self.old, self.processed, self.speculative = old, processed, speculative
 
     def answer(self, path, body):
         match path:
@@ -130,6 +130,10 @@ class MockServer(Mock):
         body = {"temperature": 0.1, "max_tokens": 16, "top_p": 0.1} | body
         if self.old and body.get("top_k") == 0:
             return refusal("top_k must be -1 (disable), or at least 1, got 0.")
+        if self.speculative and body.get("logit_bias"):
+            return refusal("logit_bias is not yet supported with speculative decoding.")
+        if allowed := body.get("allowed_token_ids"):
+            body["logit_bias"] = dict.fromkeys(allowed, 300)
         if len(body.get("stop", ())) > 4:
             return refusal("List should have at most 4 items after validation")
         if len(body["prompt"]) + body["max_tokens"] > self.engine.context_length:

@@ -1,8 +1,10 @@
 """vLLM's server, from version 0.8 on."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from fpa_bayes.engines.base import FAILED, Completion, Request, finish_reason
+from fpa_bayes.engines.connection import RefusalError
 from fpa_bayes.engines.servers.base import Endpoint, expecting
 from fpa_bayes.engines.servers.with_tokens import Logprobs, TokenServer
 from fpa_bayes.engines.vllm_contract import check_temperature, sampling_fields
@@ -13,6 +15,7 @@ class VllmServer(TokenServer):
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
+        self._takes_bias = True
         with expecting("the model's max_model_len"):
             self.context_length = min(int(card["max_model_len"]) for card in endpoint.cards)
 
@@ -27,14 +30,13 @@ class VllmServer(TokenServer):
             "model": self.model,
             "prompt": tokens,
             "logprobs": top,
-            "logit_bias": bias or None,
             "return_token_ids": True,
             "return_tokens_as_token_ids": True,
         }
         if request.choices:
             body["guided_choice"] = request.choices
             body["structured_outputs"] = {"choice": request.choices}
-        choices = self._connection.call("/v1/completions", body)["choices"]
+        choices = self._post(body, bias)["choices"]
         reason = finish_reason(choices[0]["finish_reason"]) if choices else FAILED
         if reason == FAILED:
             return Completion(request, FAILED), {}
@@ -46,6 +48,20 @@ class VllmServer(TokenServer):
         )
         first = steps["top_logprobs"][0] if top and ids else {}
         return done, {_token_id(name): value for name, value in first.items()}
+
+    def _post(self, body: dict[str, Any], bias: Mapping[int, float]) -> dict[str, Any]:
+        """With speculative decoding it takes no bias, but a token can still be forced."""
+        if bias and self._takes_bias:
+            try:
+                return self._connection.call("/v1/completions", body | {"logit_bias": bias})
+            except RefusalError as refusal:
+                if "logit_bias" not in refusal.said:
+                    raise
+                self._takes_bias = False
+        forced = [token for token, value in bias.items() if value > 0]
+        return self._connection.call(
+            "/v1/completions", body | {"allowed_token_ids": forced or None}
+        )
 
 
 def _token_id(name: str) -> int:

@@ -137,18 +137,19 @@ class TokenServer(ServerEngine, TokenEngine):
 
         vLLM's `logprob_token_ids` would overwrite the top tokens of other requests in the batch.
         """
-        _, forced = self._insist(before, {token: BIAS}, 2)
-        if token not in forced:
+        _, forced = self._insist(before, {token: BIAS}, self.top_tokens)
+        rival = max(top, key=top.__getitem__)
+        if not {token, rival} <= forced.keys() or (gap := forced[token] - forced[rival]) > BIAS + 1:
             return -math.inf
-        rival = max(top.keys() & forced.keys(), key=top.__getitem__)
-        gap = forced[token] - forced[rival]
         # A gap in its favour shows that the server reports from after the bias.
         return top[rival] + gap - BIAS * (gap > 1)
 
     def _ends_response(self, token: int) -> bool:
         done, _ = self._insist((token,), {token: BIAS}, max_tokens=2)
         if token not in (done.token_ids or ()):
-            raise FpaError("the server ignores logit_bias; start it without speculative decoding")
+            raise FpaError(
+                "the server ignores logit_bias, without which its end tokens are unknown"
+            )
         return done.finish_reason == STOPPED and done.token_ids == [token]
 
     def _insist(
