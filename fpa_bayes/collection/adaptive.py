@@ -97,4 +97,4 @@ class LiveSource:
 
     def _lots(self, purchases: list[Purchase]) -> list[Lot]:
         cells = groupby(map(self._cell, purchases), key=lambda cell: cell[:2])
-        return [Lot(*place, tuple(slot for *_, slot in group)) for place, group in cells]
+        return [Lot(name, at, tuple(cell[2] for cell in group)) for (name, at), group in cells]

@@ -14,7 +14,7 @@ type Stores = str | Path | Sequence[str | Path] | Data | Mapping[str, Data]
 
 def grouped(stores: Stores) -> list[tuple[str, Path | Data]]:
     """Each source with its group's name: a file's folder, or a mapping's key."""
-    if isinstance(stores, xr.Dataset | xr.DataTree):
+    if isinstance(stores, (xr.Dataset, xr.DataTree)):
         return [("questions", stores)]
     if isinstance(stores, Mapping):
         return [(str(group), data) for group, data in stores.items()]

@@ -11,7 +11,8 @@ from fpa_bayes.models.kernels.gains import marginal_gains
 from fpa_bayes.models.kernels.messages import Targets, draw_targets
 from fpa_bayes.models.steps.layout import Layout
 
-_WARMUP, _SWEEPS = 10, 40
+# Rare large steps dominate a mean variance, so a short chain would scatter rollouts at random.
+_WARMUP, _SWEEPS = 10, 160
 # A stretch that looks decided keeps this much doubt, so that it is still looked at now and then.
 _LEAST_DOUBT = 0.03
 

@@ -20,8 +20,8 @@ _STEPS, _STEPS_TO_COMPARE = 20, 6
 _GROWTH, _LEAST_SHARE = 0.25, 0.1
 # The posterior is sampled again once the rollouts have grown by this share.
 _STALE, _STALE_TO_COMPARE = 0.1, 0.3
-# A rollout that may end after the deadline by its own length looks this much dearer.
-_LATE = 4.0
+# A rollout that may end after the deadline by its own length looks dearer by this share.
+_LATE = 1.0
 # A branch that ends the response costs no tokens, but this many rollouts tell `fit` enough.
 _EMPTY_ROLLOUTS = 100
 # Fewer rollouts than a pilot's can look precise only because they missed a branch.

@@ -19,7 +19,7 @@ from fpa_bayes.errors import FpaError
 # Without a budget, the cap is the cost of this many rollouts at every position.
 CAP_SAMPLES = 200
 # A budget is spent at this share of it; at the second, once more would make the run last longer.
-_SPENT, _SPENT_WHEN_LATE = 0.985, 0.965
+_SPENT, _SPENT_WHEN_LATE = 0.995, 0.965
 # If a whole run fits in the slots, sending it all at once would learn nothing on the way. So one
 # share goes at once. The rest follows, slowly at first, over about an early rollout's time.
 _AT_ONCE, _RELEASE, _POWER = 0.35, 0.9, 3

@@ -107,7 +107,7 @@ class Recording:
         self._taken: list[int] = []
 
     def take(self, row: int, slot: int) -> tuple[Outcome, int]:
-        cell = row * self._room.shape[1] + slot
+        cell = np.array(row * self._room.shape[1] + slot)
         index = int(self._queues.index(cell, self._queues.sizes[cell] - self._room[row, slot]))
         self._room[row, slot] -= 1
         self._taken.append(index)
