@@ -13,7 +13,7 @@ from fpa_bayes.collection.conditions import conditions_of
 from fpa_bayes.collection.designs import in_turn
 from fpa_bayes.collection.edits import Edit, Place
 from fpa_bayes.collection.options import UNSTORED, Options
-from fpa_bayes.collection.run import Run
+from fpa_bayes.collection.run import Run, described_settings
 from fpa_bayes.data.building import gathered
 from fpa_bayes.data.limits import check_limit
 from fpa_bayes.data.schema import FORMAT_VERSION
@@ -127,8 +127,7 @@ def _reopened(
     outcome = outcome_of(stored["outcome"]) if given.outcome is None else given.outcome
     outcomes = Outcomes(outcome, ask_model=given.ask_model, read_cut_off=given.read_cut_off)
     used = conditions_of(given, stored)
-    repeated = {"outcome": outcomes.described, "model": used[0].model}
-    repeated["model_options"] = used[0].engine.model_options()
+    repeated = described_settings(outcomes, used)
     manifest = manifest.model_copy(
         update={"format_version": FORMAT_VERSION, "shards": None, "settings": stored | repeated}
     )

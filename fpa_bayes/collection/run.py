@@ -59,12 +59,8 @@ class Run:
             format_version=FORMAT_VERSION,
             design=given.design,
             settings=settings.fixed()
-            | {
-                "outcome": outcomes.described,
-                "model_options": conditions[0].engine.model_options(),
-                "conditions": {c.name: c.record() for c in conditions if c.name} or None,
-                "seed_bits": stored.get("seed_bits", _SEED_BITS),
-            },
+            | described_settings(outcomes, conditions)
+            | {"seed_bits": stored.get("seed_bits", _SEED_BITS)},
             many_questions=given.questions is not None,
             questions_digest=digest(questions),
         )
@@ -97,6 +93,15 @@ class Run:
         """A seed that follows from the run's seed and `key` alone, unrelated to its neighbours'."""
         hashed = hashlib.blake2b(json.dumps([self.settings.seed, *key]).encode(), digest_size=8)
         return int.from_bytes(hashed.digest()) >> 64 - self.manifest.settings["seed_bits"]
+
+
+def described_settings(outcomes: Outcomes, conditions: Sequence[Condition]) -> dict[str, Any]:
+    """What a manifest says of the things that it can't hold, by which they are known again."""
+    return {
+        "outcome": outcomes.described,
+        "model_options": conditions[0].engine.model_options(),
+        "conditions": {each.name: each.record() for each in conditions if each.name} or None,
+    }
 
 
 def _shard(shard: Any, questions: int) -> tuple[int, int] | None:

@@ -68,3 +68,18 @@ def test_running_out_of_credit_stops_the_run_ready_to_resume(toy, out):
         assert toy(**run).sizes["rollout"] == 100
     journal = (out / "journal.jsonl").read_text()
     assert kept.count("\n") > 50 and journal.startswith(kept) and journal.count("\n") == 101
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_numeric", [False, True])
+def test_a_budget_in_money_steers_by_a_judge_or_a_number(toy, is_numeric):
+    def reply(request):
+        return "yes" if "answer is (A)" in request.prompt.text else "no"
+
+    judge = fpa.Judge("Is the answer A?", labels=["yes", "no"], engine=FakeTextEngine(reply=reply))
+    outcome = fpa.Numeric(len) if is_numeric else judge
+    run = {"samples": None, "budget": 0.05, "price": (1, 4), "base_path": "I think left. I think"}
+    data = toy(engine=FakeTextEngine(), outcome=outcome, check=False, **run)
+    cost = (data["rollout_prompt_length"].sum() + 4 * data["rollout_length"].sum()) / 1e6
+    assert cost == pytest.approx(0.05, rel=0.05) and data.attrs["design"] == "adaptive"
+    assert ("rollout_value" in data) == is_numeric and "planned" not in data

@@ -42,7 +42,7 @@ class Ledger:
         """Enter a journal, and yield its finished rollouts. A damaged line loses only itself."""
         slots = {(q.name, at.position): len(at.branches) for q in questions for at in q.grid}
         damaged: dict[int, int] = {}
-        strangers = 0
+        strangers = line = 0
         for line, entry in read_journal(folder / JOURNAL_FILE):
             if isinstance(entry, Damage):
                 damaged[line] = 1 + entry.size // _SHORTEST_LINE
@@ -57,7 +57,7 @@ class Ledger:
                 elif entry.number != self.next_order and not damaged:
                     damaged[line] = 0
                 self.enter(entry)
-        if strangers > 2:
+        if strangers > max(2, line // 10):
             raise FpaError(f"{JOURNAL_FILE} belongs to another run: its branches differ")
         if damaged:
             self._most_lost = sum(damaged.values())
