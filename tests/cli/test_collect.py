@@ -35,6 +35,7 @@ def test_positions_forced_branches_and_a_pattern(collect):
     assert data["outcome"].values.tolist() == ["left", "up", "Other"]
 
 
+@pytest.mark.slow
 def test_a_file_of_questions_in_shards_with_the_users_function(collect, tmp_path):
     (tmp_path / "rule.py").write_text("def went_left(text):\n    return 'left' in text\n")
     (tmp_path / "q.jsonl").write_text('{"id": "a", "prompt": "A?"}\n{"id": "b", "prompt": "B?"}\n')
@@ -99,6 +100,7 @@ def test_a_mistake_gets_one_message(collect, words, message):
     assert result.code == 1 and message in result.err
 
 
+@pytest.mark.slow
 def test_conditions_a_price_and_the_switches(collect):
     words = ["--condition", "plain", "--condition", r"hint={prompt}\nTry east.", "--no-rest"]
     words += ["--condition", "hint.system=Be brief.", "--price", "1", "2", "--top-p", "0.99"]

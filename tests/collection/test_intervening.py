@@ -112,6 +112,7 @@ def test_an_edit_is_tried_under_each_condition_with_the_same_function(toy, out):
     assert effects["question"].tolist() == ["original", "hint"] and (effects["high"] < -0.3).all()
 
 
+@pytest.mark.slow
 def test_what_is_not_a_run_is_refused(toy, tmp_path):
     for wrong in (tmp_path, toy()):
         with pytest.raises(fpa.FpaError, match="is not a run"):

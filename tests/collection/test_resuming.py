@@ -94,6 +94,7 @@ def finished(tmp_path_factory):
     return folder, data
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(share=st.floats(0, 1))
 def test_a_journal_torn_at_any_byte(finished, share):

@@ -54,6 +54,7 @@ def test_token_ids_are_refused(toy):
         toy(engine=FakeTextEngine(), base_path=[1, 2])
 
 
+@pytest.mark.slow
 def test_running_out_of_credit_stops_the_run_ready_to_resume(toy, out):
     def no_credit(body, reply):
         return refusal("Insufficient Balance", 402) if is_broke and next(sent) > 60 else None
@@ -77,7 +78,7 @@ def test_a_budget_in_money_steers_by_a_judge_or_a_number(toy, is_numeric):
         return "yes" if "answer is (A)" in request.prompt.text else "no"
 
     judge = fpa.Judge("Is the answer A?", labels=["yes", "no"], engine=FakeTextEngine(reply=reply))
-    outcome = fpa.Numeric(len) if is_numeric else judge
+    outcome = (lambda text: len(text) / 2) if is_numeric else judge
     run = {"samples": None, "budget": 0.05, "price": (1, 4), "base_path": "I think left. I think"}
     data = toy(engine=FakeTextEngine(), outcome=outcome, check=False, **run)
     cost = (data["rollout_prompt_length"].sum() + 4 * data["rollout_length"].sum()) / 1e6
