@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from fpa_bayes.analysis.curve import Curve
+from fpa_bayes.data.coverage import missing_mass
 from fpa_bayes.errors import FpaError, require_fraction
 from fpa_bayes.inference.trees import for_each_question
 
@@ -69,5 +70,7 @@ def settled_rows(curve: Curve, threshold: float = 0.9) -> np.ndarray:
     rows = np.append(np.flatnonzero(curve.measured), len(curve.positions))
     if curve.final_answer is None:
         return np.full(len(curve.draws), rows[-1])
-    chance = curve.draws[:, rows[-2::-1], curve.outcomes.index(curve.final_answer)]
+    chance = curve.draws[:, curve.standing[rows[-2::-1]], curve.outcomes.index(curve.final_answer)]
+    # No earlier rollout shows where the first position's unrecorded tokens lead.
+    chance[:, -1] *= 1 - missing_mass(curve.data)[rows[0]]
     return rows[-1 - np.logical_and.accumulate(chance >= threshold, axis=1).sum(1)]

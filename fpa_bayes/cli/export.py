@@ -37,6 +37,9 @@ def export(
     tokenizer: Annotated[
         str | None, option("A tokenizer, for tokens that are known only by their id.", "NAME")
     ] = None,
+    jobs: Annotated[
+        int | None, option("Questions to fit at once. Default: one a core, up to 8.", "N")
+    ] = None,
     seed: Annotated[int, option("The seed of the fit.", "N")] = 0,
 ) -> None:
     """Write the forks in recorded rollouts as training data."""
@@ -59,7 +62,7 @@ def export(
         return table_of(fit, data, success, min_size=min_size, min_probability=min_probability)
 
     # A fit is let go as soon as it is read, so that a large folder needs little memory.
-    tables, failures = map_questions(work, named)
+    tables, failures = map_questions(work, named, jobs)
     for name, error in failures.items():
         print(printable(f"Left out {name}: {error}"))
     if not sum(map(len, tables.values())):

@@ -24,6 +24,7 @@ def test_unrecorded_tokens_leave_the_fork_at_their_own_position(quick, model):
     assert (fork["size"], fork["alternative_prob"]) == pytest.approx((0.6, 0.6), abs=0.07)
     chance = fpa.curve_summary(fit)["fork_probability"]
     assert np.flatnonzero(chance > 0).tolist() == [21]
+    assert fpa.settled(fit).position == 22
 
 
 def test_a_harmless_alternative_just_before_is_not_blamed(quick):
@@ -34,7 +35,7 @@ def test_a_harmless_alternative_just_before_is_not_blamed(quick):
 
 def test_unrecorded_tokens_count_in_what_could_have_been_missed(quick):
     found = Findings.of(quick(one_choice(0, BEFORE, AFTER, [])))
-    assert found.forks.empty
+    assert (len(found.forks), found.settled.position) == (0, 1)
     assert found.missing_mass == (0, pytest.approx(0.6))
     assert 0.6 <= found.largest_jump_bound < 0.7
     check = found.checks.set_index("name").loc["branch threshold"]

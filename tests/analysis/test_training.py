@@ -98,13 +98,14 @@ def exported(run_fpa, tmp_path):
     fpa.save(build_tree({"tokens": forked(), "sentences": stepped()}), tmp_path / "in.nc")
 
     def export(form, name):
-        result = run_fpa("export", "in.nc", "--format", form, "--out", name)
+        result = run_fpa("export", "in.nc", "--format", form, "--out", name, "--jobs", 1)
         assert result.code == 0, result.err
         return tmp_path / name
 
     return export
 
 
+@pytest.mark.slow
 def test_the_command_writes_both_formats_and_keeps_what_exists(exported, run_fpa):
     pairs = pd.read_json(exported("preference", "pairs.jsonl"), lines=True)
     assert pairs["question"].tolist() == ["tokens", "sentences", "sentences"]
