@@ -170,7 +170,9 @@ def alternative_listing(found: Findings, most: int) -> Listing:
 def phrase_listing(why: Explanation) -> Listing:
     columns: Columns = {
         "Phrase": lambda row: quoted(row["phrase"], None),
-        "Marks the rollouts of": lambda row: visible(row["group"], 60),
+        "Marks the rollouts": lambda row: (
+            "on the {} side" if row["by"] == "side" else "with the outcome {}"
+        ).format(visible(row["group"], 60)),
         "In those": lambda row: f"{row['share']:.0%}",
         "In the others": lambda row: f"{row['share_elsewhere']:.0%}",
     }

@@ -1,5 +1,7 @@
+import io
 import re
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 
@@ -220,6 +222,15 @@ def test_the_curve_is_dark_on_a_dark_screen_and_light_on_paper(visit, report):
     page.evaluate("dispatchEvent(new Event('beforeprint'))")
     assert page.is_visible("#plot")
     assert page.evaluate(corner) == numbers(page.evaluate(paper))[0] == 255
+
+
+def test_a_forced_dark_mode_darkens_the_curve_too(visit, report):
+    page = visit(report)
+    session = page.context.new_cdp_session(page)
+    session.send("Emulation.setAutoDarkModeOverride", {"enabled": True})
+    page.reload()
+    shown = plt.imread(io.BytesIO(page.locator("#chart").screenshot()))[..., :3]
+    assert np.median(shown) < 0.2 and shown.min(-1).max() > 0.6
 
 
 def test_a_fork_leads_to_its_two_sides(visit, long_report):

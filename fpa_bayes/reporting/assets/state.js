@@ -67,11 +67,14 @@ let theme;
 const FALL = -1; // in place of an outcome, where a number's mean falls
 const colourOf = (k) => (k === FALL ? scale.fall : outcomes[k])[theme === THEMES.dark ? "onDark" : "colour"];
 
-function useTheme(isDark = prefersDark.matches) {
+// A browser that forces dark pages changes the colours without matching `prefersDark`.
+const isPaperDark = () => Number(getComputedStyle(document.body).backgroundColor.match(/\d+/)[0]) < 128;
+
+function useTheme(isDark = isPaperDark()) {
   theme = isDark ? THEMES.dark : THEMES.light;
   update({ theme });
 }
 useTheme();
 prefersDark.addEventListener("change", () => useTheme());
 addEventListener("beforeprint", () => useTheme(false));
-addEventListener("afterprint", () => useTheme());
+addEventListener("afterprint", () => requestAnimationFrame(() => useTheme()));
