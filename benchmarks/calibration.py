@@ -1,66 +1,66 @@
 """Simulation-based calibration: if a sampler is right, the truth's rank among its draws is uniform.
 
-`branching` draws its truths from the exact form, so its ranks also show what the quick sampler's
-Gaussian steps cost. Writes docs/images/calibration.png.
+`branching` draws its truths and rollouts from its PyMC model, and is fitted by the quick sampler.
+Writes docs/images/calibration.png.
 """
 
 import numpy as np
+import pymc as pm
 from common import IMAGES
 from matplotlib.figure import Figure
 from scipy.stats import binom, chisquare
 
 import fpa_bayes as fpa
-from fpa_bayes.data.weights import normalise, tvd
-from fpa_bayes.models.branching import Branching
-from fpa_bayes.models.cuts.partition import LOG_SD, Partition
+from fpa_bayes.data.weights import tvd
+from fpa_bayes.models.cuts.partition import Partition, concentration_prior, rate_prior
 from fpa_bayes.models.sampling import Sampling
-from fpa_bayes.models.steps.exact import draw_prior
-from fpa_bayes.models.steps.layout import Layout
-from fpa_bayes.models.steps.prior import FIRMNESS, VARIANCES, step_prior
 from fpa_bayes.progress import track
 
-RUNS, DRAWS, THINNING, BINS = 1000, 99, 4, 10
+DESIGNS, RUNS, DRAWS, THINNING, BINS = 10, 1000, 99, 4, 10
 
 
 def branching(rng):
-    data = fpa.simulate(positions=40, forks=0, samples=20, seed=int(rng.integers(2**31)))[0]
-    data, layout = data.drop_dims("rollout"), Layout.of(data)
-    factors = rng.gamma(FIRMNESS, 1 / FIRMNESS, len(VARIANCES))
-    theta, after = draw_prior(layout, normalise(step_prior(data, layout) * factors), rng)
-    branches = np.stack([after, after], axis=1)
-    branches[layout.step_row, layout.step_slot] = theta[:-1]
-    truth = (branches * data["branch_prob"].fillna(0).values[..., None]).sum(1)
-    counts = rng.multinomial(data["counts"].sum("outcome"), normalise(branches))
-    sampling = Sampling(1, DRAWS * THINNING, int(rng.integers(2**31)))
-    posterior = Branching().sample(data.assign(counts=data["counts"].copy(data=counts)), sampling)
-    curves = np.concatenate([truth[None], posterior["posterior"]["outcome_prob"][0, ::THINNING]])
-    # Choosing an outcome by the data leaves the ranks uniform.
-    leader = counts.sum((0, 1)).argmax()
-    return {
-        "leading outcome, first position": curves[:, 0, leader],
-        "leading outcome, middle": curves[:, 20, leader],
-        "outcome A, middle": curves[:, 20, 0],
-        "TVD from first to last": tvd(curves[:, 0], curves[:, -1]),
-    }
+    for seed in range(DESIGNS):
+        data = fpa.simulate(positions=40, forks=0, samples=20, seed=seed)[0].drop_dims("rollout")
+        prior = pm.sample_prior_predictive(
+            RUNS // DESIGNS,
+            fpa.Branching().build(data),
+            random_seed=rng,
+            compile_kwargs={"mode": "FAST_COMPILE"},
+        )
+        truths = prior["prior"]["outcome_prob"].values[0]
+        rollouts = prior["prior_predictive"]["branch_counts"].values[0]
+        for truth, counts in zip(truths, rollouts, strict=True):
+            seen = data.assign(counts=data["counts"].copy(data=counts))
+            sampling = Sampling(1, DRAWS * THINNING, int(rng.integers(2**31)))
+            drawn = fpa.Branching().sample(seen, sampling)["posterior"]["outcome_prob"].values
+            curves = np.concatenate([truth[None], drawn[0, ::THINNING]]).astype(np.float32)
+            # Choosing an outcome by the data leaves the ranks uniform.
+            leader = counts.sum((0, 1)).argmax()
+            yield {
+                "leading outcome, first position": curves[:, 0, leader],
+                "leading outcome, middle": curves[:, 20, leader],
+                "outcome A, middle": curves[:, 20, 0],
+                "TVD from first to last": tvd(curves[:, 0], curves[:, -1]),
+            }
 
 
 def segments(rng):
-    empty = Partition(np.zeros((30, 3)), np.array([30]))
-    rate, alpha = rng.beta(*empty.rate_prior), rng.lognormal(empty.log_median, LOG_SD, 3)
-    cuts = rng.random(29) < rate
-    counts = rng.multinomial(10, rng.dirichlet(alpha, 30)[np.r_[0, cuts.cumsum()]])
-    partition = Partition(counts, np.array(fpa.changepoints(counts)))
-    drawn = partition.sample(DRAWS * THINNING, rng)
-    cuts, alpha, rate = (
-        np.concatenate([[truth], draws[::THINNING]])
-        for truth, draws in zip((cuts, alpha, rate), drawn, strict=True)
-    )
-    return {
-        "number of cuts": cuts.sum(1),
-        "place of the first cut": np.where(cuts.any(1), cuts.argmax(1), 29),
-        "rate of cuts": rate,
-        "concentration": alpha.sum(1),
-    }
+    for _ in range(RUNS):
+        rate, alpha = rng.beta(*rate_prior(29)), rng.lognormal(*concentration_prior(3), 3)
+        cuts = rng.random(29) < rate
+        counts = rng.multinomial(10, rng.dirichlet(alpha, 30)[np.r_[0, cuts.cumsum()]])
+        drawn = Partition(counts, np.array(fpa.changepoints(counts))).sample(DRAWS * THINNING, rng)
+        cuts, alpha, rate = (
+            np.concatenate([[truth], draws[::THINNING]])
+            for truth, draws in zip((cuts, alpha, rate), drawn, strict=True)
+        )
+        yield {
+            "number of cuts": cuts.sum(1),
+            "place of the first cut": np.where(cuts.any(1), cuts.argmax(1), 29),
+            "rate of cuts": rate,
+            "concentration": alpha.sum(1),
+        }
 
 
 def rank(values, rng):
@@ -71,7 +71,7 @@ def rank(values, rng):
 def main():
     figure, rng = Figure((11, 4.6), layout="constrained"), np.random.default_rng(0)
     for axes, run in zip(figure.subplots(2, 4, sharey=True), (branching, segments), strict=True):
-        runs = [run(rng) for _ in track(range(RUNS), run.__name__, RUNS)]
+        runs = list(track(run(rng), run.__name__, RUNS))
         axes[0].set_ylabel(f"{run.__name__}\nsimulations")
         for ax, name in zip(axes, runs[0], strict=True):
             ranks = np.array([rank(each[name], rng) for each in runs])

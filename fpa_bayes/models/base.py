@@ -3,14 +3,16 @@
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
+import numpy as np
 import xarray as xr
 
 from fpa_bayes.data.modelled import as_modelled
-from fpa_bayes.data.schema import branch_weights, validate
+from fpa_bayes.data.schema import COUNT_DIMS, branch_weights, validate
+from fpa_bayes.data.weights import normalise
 from fpa_bayes.errors import FpaError
 from fpa_bayes.models.observations import Observations
-from fpa_bayes.models.predictive import log_probability, replicate
-from fpa_bayes.models.sampling import CURVE_DIMS, Groups, Sampling
+from fpa_bayes.models.predictive import log_probability
+from fpa_bayes.models.sampling import CURVE_DIMS, DRAW_DIMS, Groups, Sampling
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -50,7 +52,7 @@ class Model(ABC):
     def sample_with_pymc(self, data: xr.Dataset, sampling: Sampling) -> Groups:
         from fpa_bayes.models.nuts import sample_posterior
 
-        return sample_posterior(self.graph(data, sampling.seed), data, sampling)
+        return sample_posterior(self.graph(data, sampling.seed), sampling)
 
     def predictive(
         self,
@@ -79,8 +81,22 @@ class Model(ABC):
         return xr.Dataset({"counts": (CURVE_DIMS[:3], values)})
 
     def replicate(self, data: xr.Dataset, draws: xr.Dataset, sampling: Sampling) -> xr.Dataset:
-        counts = replicate(Observations.of(data), draws["outcome_prob"].to_numpy(), sampling.rng(1))
-        return xr.Dataset({"counts": (CURVE_DIMS, counts)})
+        """Each branch's counts anew, and each position's, weighted as the observed ones are."""
+        seen, rng, shape = Observations.of(data), sampling.rng(1), draws["outcome_prob"].shape
+        rollouts = seen.branch_counts.sum(-1) * (seen.worth > 0)
+        by_branch = np.zeros((*shape[:2], *seen.branch_counts.shape), np.int32)
+        counts = np.zeros(shape, np.int32 if seen.mixture else float)
+        for slot in np.flatnonzero(rollouts.any(0)):
+            rows = np.flatnonzero(rollouts[:, slot])
+            prob = normalise(self.branch_curve(data, draws, slot)[:, :, rows].astype(float))
+            by_branch[:, :, rows, slot] = drawn = rng.multinomial(rollouts[rows, slot], prob)
+            counts[:, :, rows] += (seen.worth[rows, slot, None] * drawn).astype(counts.dtype)
+        dims = (*DRAW_DIMS, *COUNT_DIMS)
+        return xr.Dataset({"counts": (CURVE_DIMS, counts), "branch_counts": (dims, by_branch)})
+
+    def branch_curve(self, data: xr.Dataset, draws: xr.Dataset, slot: int) -> np.ndarray:
+        """(chain, draw, position, outcome): what the rollouts in each position's `slot` follow."""
+        return draws["outcome_prob"].to_numpy()
 
 
 def prepared(data: xr.Dataset) -> xr.Dataset:

@@ -1,74 +1,105 @@
-"""`branching`: a base-branch rollout samples the next position, and alternatives make the steps.
+"""`Branching`: a base-branch rollout samples the next position, and alternatives make the steps.
 
-With v_t the outcome distribution given the prefix before t:
+With v_t the outcome distribution given the prefix before t, and K outcomes:
 
-    base branch at t:   rollouts ~ v_{t+1}
-    alternative w:      rollouts ~ v_{t+1} + δ_{t,w}
-    v_t = v_{t+1} + Σ_w p_w·δ_{t,w} + p_rest·δ_{t,rest}
-    o_t = v_{t+1} + Σ_w p̃_w·δ_{t,w}
-    δ has mean 0 and covariance d·(diag v − v vᵀ), and each δ has its own heavy-tailed d.
+    v_end ~ Dirichlet(α)
+    θ_s ~ Dirichlet((1/d_s − 1)·((1 − μ_s)·v_{t+1} + μ_s/K))     for each step s at t
+    v_t = v_{t+1} + Σ_s p_s·(θ_s − v_{t+1})
+    base branch's counts ~ Multinomial(n, v_{t+1})        alternative's counts ~ Multinomial(n, θ_s)
 
-The quick sampler here treats each δ as Gaussian. `exact.py` has the form that it approximates.
+A step is an alternative token of probability p_s, the tokens without a branch, or a stretch that
+the grid skips. Its size d_s has the heavy-tailed prior of `steps/prior.py`. New outcomes appear
+through μ_s, whose odds are p_s·K·α·d_s / 2(1 − d_s). That keeps v_t near Dirichlet(α).
 """
 
-from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar, Protocol
 
 import numpy as np
 import xarray as xr
 
 from fpa_bayes.models.base import Model
-from fpa_bayes.models.kernels.copula import draw_paths, quantile_table
-from fpa_bayes.models.kernels.gibbs import sample_classes
+from fpa_bayes.models.predictive import log_probability
+from fpa_bayes.models.priors import Priors, require_priors
 from fpa_bayes.models.sampling import CURVE_DIMS, Groups, Sampling
-from fpa_bayes.models.steps.layout import Layout
-from fpa_bayes.models.steps.prior import FIRMNESS, VARIANCES, step_prior
-from fpa_bayes.progress import track
+from fpa_bayes.models.steps.layout import Layout, modelled_counts
+from fpa_bayes.models.steps.prior import (
+    DEFAULT_PRIORS,
+    VARIANCES,
+    chain_prior,
+    class_log_odds,
+    tables,
+)
+from fpa_bayes.models.steps.quick import Chain
 
 if TYPE_CHECKING:
     import pymc as pm
 
-_WARMUP = 60
-_BRANCH_DRAWS_EVERY = 4
+
+class LearnedSteps(Protocol):
+    def log_odds(self, data: xr.Dataset, layout: Layout) -> np.ndarray:
+        """(step, class), to add to the default prior's."""
 
 
 @dataclass(frozen=True)
 class Branching(Model):
     """The default model, in which the curve moves only as far as alternative tokens can take it.
 
+    Parameters
+    ----------
+    priors : dict, optional
+        Replaces any of `Branching.default_priors`: "step_tilt", "jump_tilt", "clustering" and
+        "concentration". Each is a function of (name, dims) that returns a PyMC variable.
+    steps : optional
+        What `Population` learned about the steps of other questions.
+
     Examples
     --------
-    >>> fit = fpa.fit(fpa.simulate(positions=20)[0], fpa.Branching())
+    >>> data = fpa.simulate(positions=20)[0]
+    >>> fit = fpa.fit(data, fpa.Branching())
+    >>> import pymc as pm
+    >>> rough = {"step_tilt": lambda name, dims: pm.Normal(name, 3, 1, dims=dims)}
+    >>> fit = fpa.fit(data, fpa.Branching(priors=rough))
     """
 
+    priors: Priors = field(default_factory=dict, hash=False)
+    steps: LearnedSteps | None = None
+
+    default_priors: ClassVar[Priors] = DEFAULT_PRIORS
+
+    def __post_init__(self) -> None:
+        require_priors(self.priors, DEFAULT_PRIORS)
+
     def sample(self, data: xr.Dataset, sampling: Sampling) -> Groups:
-        layout = Layout.of(data)
-        prior, table = step_prior(data, layout), quantile_table()
-        branches, row, slot = layout.branches(np.unique(layout.step_row[layout.step_slot >= 0]))
-        shape = (sampling.chains, sampling.draws, data.sizes["position"], data.sizes["outcome"])
-        curve, branch_draws = np.empty(shape, np.float32), []
-        for chain in track(range(sampling.chains), "Sampling chains", sampling.chains):
-            rng = sampling.rng(2, chain)
-            classes = sample_classes(
-                layout.path, VARIANCES, prior, FIRMNESS, _WARMUP, sampling.draws, rng
-            )
-            draw = partial(draw_paths, layout.path, VARIANCES, table, rng)
-            curve[chain] = draw(layout.curve(), classes)
-            branch_draws.append(draw(branches, classes[::_BRANCH_DRAWS_EVERY].copy()))
-        labels = {"branch_position": data["position"].to_numpy()[row], "branch_slot": slot}
-        return {
-            "posterior": xr.Dataset({"outcome_prob": (CURVE_DIMS, curve)}),
-            "branches": xr.Dataset(
-                {
-                    "branch_outcome_prob": (
-                        ("sample", "kept", "outcome"),
-                        np.concatenate(branch_draws),
-                    )
-                },
-                {name: ("kept", values) for name, values in labels.items()},
-            ),
-        }
+        chain, tabled = self._chain(data, Layout.of(data))
+        if len(tabled) < len(DEFAULT_PRIORS):
+            return self.sample_with_pymc(data, sampling)
+        return {"posterior": chain.posterior(data, sampling)}
+
+    def graph(self, data: xr.Dataset, seed: int) -> "pm.Model":
+        from fpa_bayes.models.steps.graph import Source, branching_model
+
+        source = Source(
+            data.drop_dims("rollout", errors="ignore"), *self._chain(data, Layout.of(data))
+        )
+        return branching_model(source, {**DEFAULT_PRIORS, **self.priors})
+
+    def log_likelihood(self, data: xr.Dataset, draws: xr.Dataset) -> xr.Dataset:
+        counts = modelled_counts(data)
+        by_slot = (
+            log_probability(counts[:, slot], self.branch_curve(data, draws, slot))
+            for slot in range(counts.shape[1])
+        )
+        return xr.Dataset({"counts": (CURVE_DIMS[:3], np.asarray(sum(by_slot)))})
+
+    def branch_curve(self, data: xr.Dataset, draws: xr.Dataset, slot: int) -> np.ndarray:
+        curve = draws["outcome_prob"].to_numpy().copy()
+        if "branch_outcome_prob" in draws:
+            layout = Layout.of(data)
+            _, rows, slots = layout.branches(layout.rows_with_a_choice)
+            kept = np.flatnonzero(slots == slot)
+            curve[:, :, rows[kept]] = draws["branch_outcome_prob"].to_numpy()[:, :, kept]
+        return curve
 
     def step_variances(
         self,
@@ -79,11 +110,25 @@ class Branching(Model):
         draws: int = 30,
     ) -> np.ndarray:
         """Each step's posterior mean d, for planning."""
-        prior = step_prior(data, layout)
-        classes = sample_classes(layout.path, VARIANCES, prior, FIRMNESS, warmup, draws, rng)
-        return VARIANCES[classes].mean(0)
+        chain = self._chain(data, layout)[0]
+        return chain.run(warmup, chain.room(draws, False), rng).chances @ VARIANCES / draws
 
-    def graph(self, data: xr.Dataset, seed: int) -> "pm.Model":
-        from fpa_bayes.models.steps.exact import exact_model
+    def class_likelihoods(
+        self,
+        data: xr.Dataset,
+        layout: Layout,
+        rng: np.random.Generator,
+        warmup: int = 30,
+        draws: int = 100,
+    ) -> np.ndarray:
+        """(step, class): the mean of each class's posterior over its prior, given the rest."""
+        chain = self._chain(data, layout)[0]
+        return chain.run(warmup, chain.room(draws, False), rng).evidence / draws
 
-        return exact_model(data)
+    def _chain(self, data: xr.Dataset, layout: Layout) -> tuple[Chain, frozenset[str]]:
+        """With the names of the hyperparameters whose priors it can use."""
+        log_odds = class_log_odds(data, layout)
+        if self.steps is not None:
+            log_odds += self.steps.log_odds(data, layout)
+        known = tables({**DEFAULT_PRIORS, **self.priors})
+        return Chain(layout, chain_prior(data, layout, log_odds, known)), frozenset(known)

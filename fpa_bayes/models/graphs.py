@@ -7,9 +7,11 @@ import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 
-from fpa_bayes.data.curve import counts_of
-from fpa_bayes.data.schema import is_mixture
-from fpa_bayes.models.sampling import LEAST_PROBABILITY
+from fpa_bayes.data.schema import validate
+from fpa_bayes.models.carrying import carry
+from fpa_bayes.models.kernels.lineages import LEAST_PROBABILITY
+from fpa_bayes.models.observations import Observations
+from fpa_bayes.models.predictive import replicate
 
 
 def coords(data: xr.Dataset) -> dict[str, list[Any]]:
@@ -32,7 +34,7 @@ def coords(data: xr.Dataset) -> dict[str, list[Any]]:
     return {dim: data[dim].values.tolist() for dim in ("position", "outcome")}
 
 
-def observe(data: xr.Dataset, outcome_prob: Any, name: str = "counts") -> None:
+def observe(data: xr.Dataset, outcome_prob: Any, name: str = "counts") -> Any:
     """Add the likelihood of the rollouts to the enclosing PyMC model, rightly for every design.
 
     Parameters
@@ -44,6 +46,11 @@ def observe(data: xr.Dataset, outcome_prob: Any, name: str = "counts") -> None:
     name : str
         The likelihood's name in the model.
 
+    Returns
+    -------
+    tensor
+        The observed variable: the counts (position, outcome) that `position_counts` gives.
+
     Examples
     --------
     >>> import pymc as pm
@@ -51,15 +58,36 @@ def observe(data: xr.Dataset, outcome_prob: Any, name: str = "counts") -> None:
     >>> with pm.Model(coords=fpa.coords(data)):
     ...     fpa.observe(data, pm.Dirichlet("outcome_prob", [1, 1, 1], dims=("position", "outcome")))
     """
-    counts = counts_of(data).to_numpy()
-    if is_mixture(data):
-        whole = counts.astype(np.int64)
-        known = pm.modelcontext(None).coords.get("position") == tuple(data["position"].values)
-        dims = ("position", "outcome") if known else None
-        pm.Multinomial(name, n=whole.sum(1), p=outcome_prob, observed=whole, dims=dims)
-    else:
-        # These counts are fractional, and pm.Multinomial would truncate them.
-        pm.Potential(name, pt.sum(counts * pt.log(pt.maximum(outcome_prob, LEAST_PROBABILITY))))
+    carry(data := validate(data), outcome_prob)
+    seen = Observations.of(data)
+    known = pm.modelcontext(None).coords.get("position") == tuple(data["position"].values)
+    dims = ("position", "outcome") if known else None
+    if seen.mixture:
+        whole = seen.counts.astype(np.int64)
+        return pm.Multinomial(name, n=whole.sum(1), p=outcome_prob, observed=whole, dims=dims)
+
+    # These counts are fractional, and pm.Multinomial would truncate them.
+    def logp(counts: Any, prob: Any) -> Any:
+        ways = pt.gammaln(counts.sum(-1) + 1) - pt.gammaln(counts + 1).sum(-1)
+        return ways + (counts * pt.log(pt.maximum(prob, LEAST_PROBABILITY))).sum(-1)
+
+    return pm.CustomDist(
+        name,
+        pt.broadcast_to(outcome_prob, seen.counts.shape),
+        logp=logp,
+        random=lambda prob, rng, size=None: replicate(seen, prob, rng),
+        signature="(k)->(k)",
+        observed=seen.counts,
+        dims=dims,
+    )
+
+
+def reader(model: pm.Model, names: list[str]) -> Any:
+    """A function from a step method's point to these variables' values."""
+    outputs = model.replace_rvs_by_values([model[name] for name in names])
+    return model.compile_fn(
+        outputs, inputs=model.value_vars, mode="FAST_COMPILE", on_unused_input="ignore"
+    )
 
 
 def simplex(name: str, concentration: Any, dims: tuple[str, ...]) -> Any:

@@ -11,7 +11,7 @@ from fpa_bayes.models.kernels.averages import decayed_sums, mean_gap
 
 # Added to a length before its logarithm, so that the last few tokens do not dominate.
 LENGTH_OFFSET = 10.0
-_TYPICAL_SHIFT = 0.03
+_TYPICAL_SHIFT, _TYPICAL_BRANCH_SHIFT = 0.03, 0.06
 _REACH_IN_GAPS = 5
 
 
@@ -43,3 +43,13 @@ class Lengths:
             np.where(np.isfinite(expected), expected, left),
             np.where(np.isfinite(shift), shift, _TYPICAL_SHIFT),
         )
+
+
+def branch_shifts(data: xr.Dataset, lengths: Lengths) -> np.ndarray:
+    """(position, branch): how far its rollouts' log length is from that of nearby ones."""
+    tokens, expected = data["generated_tokens"].to_numpy(), lengths.expected[:, None]
+    if not tokens.any():
+        return np.full(tokens.shape, _TYPICAL_BRANCH_SHIFT)
+    # Two rollouts of the usual length keep one stray from counting for much.
+    own = (tokens + 2 * expected) / (data["counts"].to_numpy().sum(-1) + 2)
+    return np.abs(np.log((own + LENGTH_OFFSET) / (expected + LENGTH_OFFSET)))

@@ -8,15 +8,13 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from fpa_bayes.errors import FpaError
 from fpa_bayes.models.sampling import CURVE_DIMS, Groups, Sampling
 
 _TUNING_STEPS = 1000
 _TARGET_ACCEPT = 0.9
 
 
-def sample_posterior(model: pm.Model, data: xr.Dataset, sampling: Sampling) -> Groups:
-    _require_curve(model, data)
+def sample_posterior(model: pm.Model, sampling: Sampling) -> Groups:
     if model.free_RVs:
         groups = run_pymc(model, sampling)
     else:
@@ -29,7 +27,10 @@ def sample_posterior(model: pm.Model, data: xr.Dataset, sampling: Sampling) -> G
 
 
 def run_pymc(model: pm.Model, sampling: Sampling, **options: Any) -> Groups:
-    if model.continuous_value_vars:
+    # Branching's own step takes the variables that it tags.
+    if any(
+        each.dtype == "float64" and not hasattr(each.tag, "branching") for each in model.free_RVs
+    ):
         options["nuts"] = {"target_accept": sampling.target_accept or _TARGET_ACCEPT}
     trace = pm.sample(
         sampling.draws,
@@ -55,17 +56,3 @@ def sample_prior(model: pm.Model, sampling: Sampling) -> xr.Dataset:
             sampling.chains * sampling.draws, model, names, random_seed=sampling.seed
         )
     return trace["prior"].to_dataset()
-
-
-def _require_curve(model: object, data: xr.Dataset) -> None:
-    if not isinstance(model, pm.Model):
-        raise FpaError(f"the model function must return a pm.Model, not {type(model).__name__}")
-    dims = CURVE_DIMS[2:]
-    has_curve = tuple(model.named_vars_to_dims.get("outcome_prob", ())) == dims
-    if not has_curve or any(
-        list(model.coords[dim] or ()) != list(data[dim].values) for dim in dims
-    ):
-        raise FpaError(
-            f"the model needs a variable 'outcome_prob' with dims {dims} over all of the data's "
-            "positions and outcomes; use pm.Model(coords=fpa.coords(data))"
-        )

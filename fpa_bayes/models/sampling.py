@@ -1,16 +1,16 @@
 """How many draws a fit takes, and exact Dirichlet draws."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
 
 from fpa_bayes.errors import require_whole
+from fpa_bayes.models.kernels.lineages import LEAST_PROBABILITY
 
 DRAW_DIMS = ("chain", "draw")
 CURVE_DIMS = (*DRAW_DIMS, "position", "outcome")
-# Keeps draws strictly inside the simplex, where their logarithms are finite.
-LEAST_PROBABILITY = 1e-30
 
 DEFAULT_CHAINS = 4
 _DEFAULT_DRAWS = 1000
@@ -41,6 +41,11 @@ class Sampling:
     def rng(self, *stream: int) -> np.random.Generator:
         """Random numbers apart from those of other streams, and of `thin` with the same seed."""
         return np.random.default_rng([self.seed, 1, *stream])
+
+
+def branch_labels(positions: Iterable[int], slots: Iterable[int | str]) -> list[str]:
+    """One label for both, since `az.summary` fails on a posterior with further coordinates."""
+    return [f"{position}:{slot}" for position, slot in zip(positions, slots, strict=True)]
 
 
 def dirichlet(

@@ -7,16 +7,17 @@
 That part is generative. To follow drift, the curve is then drawn as in `pooled`, given the cuts.
 """
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import xarray as xr
 
 from fpa_bayes.models.base import Model
-from fpa_bayes.models.cuts.partition import Partition
+from fpa_bayes.models.cuts.partition import DEFAULT_PRIORS, Partition
 from fpa_bayes.models.observations import Observations
 from fpa_bayes.models.pooled import concentration
+from fpa_bayes.models.priors import Priors, require_priors
 from fpa_bayes.models.sampling import CURVE_DIMS, DRAW_DIMS, Groups, Sampling, dirichlet
 from fpa_bayes.models.tuning import Grid, segment_ends, tune
 from fpa_bayes.progress import track
@@ -39,13 +40,25 @@ class Segments(Grid, Model):
         The price of a cut; by default 1, 2, 4, … 2048.
     bandwidth : float or list, optional
         The kernel's width in tokens; by default 2, 4, … 128.
+    priors : dict, optional
+        Replaces any of `Segments.default_priors`: "cut_rate" and "concentration". Each is a
+        function of (name, dims) that returns a PyMC variable. PyMC then does the sampling.
 
     Examples
     --------
     >>> fit = fpa.fit(fpa.simulate(positions=20)[0], fpa.Segments(bandwidth=8))
     """
 
+    priors: Priors = field(default_factory=dict, hash=False)
+
+    default_priors: ClassVar[Priors] = DEFAULT_PRIORS
+
+    def __post_init__(self) -> None:
+        require_priors(self.priors, DEFAULT_PRIORS)
+
     def sample(self, data: xr.Dataset, sampling: Sampling) -> Groups:
+        if self.priors:
+            return self.sample_with_pymc(data, sampling)
         seen, tuning, partition = self._start(data, sampling.seed)
         chains = [
             partition.sample(sampling.draws, sampling.rng(2, chain))
@@ -55,22 +68,26 @@ class Segments(Grid, Model):
         return _groups(seen, tuning, cuts, alpha, rate, sampling)
 
     def graph(self, data: xr.Dataset, seed: int) -> "pm.Model":
-        from fpa_bayes.models.cuts.graph import segments_model
-
-        seen, tuning, partition = self._start(data, seed)
-        return segments_model(data, seen, partition, tuning.attrs["bandwidth"])
+        return self._graph(data, *self._start(data, seed))
 
     def sample_with_pymc(self, data: xr.Dataset, sampling: Sampling) -> Groups:
-        from fpa_bayes.models.cuts.graph import sample_cuts, segments_model
+        from fpa_bayes.models.cuts.graph import sample_cuts
 
         seen, tuning, partition = self._start(data, sampling.seed)
-        graph = segments_model(data, seen, partition, tuning.attrs["bandwidth"])
-        groups = sample_cuts(graph, partition, sampling)
+        groups = sample_cuts(self._graph(data, seen, tuning, partition), partition, sampling)
         drawn = (
             groups["posterior"][name].to_numpy() for name in ("cut", "concentration", "cut_rate")
         )
         cuts, alpha, rate = drawn
         return groups | _groups(seen, tuning, cuts.astype(bool), alpha, rate, sampling)
+
+    def _graph(
+        self, data: xr.Dataset, seen: Observations, tuning: xr.Dataset, partition: Partition
+    ) -> "pm.Model":
+        from fpa_bayes.models.cuts.graph import segments_model
+
+        priors = {**DEFAULT_PRIORS, **self.priors}
+        return segments_model(data, seen, partition, tuning.attrs["bandwidth"], priors)
 
     def _start(self, data: xr.Dataset, seed: int) -> tuple[Observations, xr.Dataset, Partition]:
         seen = Observations.of(data)

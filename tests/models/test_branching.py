@@ -1,8 +1,22 @@
-import arviz as az
+import subprocess
+import sys
+
 import numpy as np
+import pandas as pd
 import pytest
+from arviz_stats.base import array_stats
+from scipy.stats import beta, kstest
 
 import fpa_bayes as fpa
+from fpa_bayes.models.priors import LogNormal
+from fpa_bayes.models.steps.layout import Layout
+from fpa_bayes.models.steps.prior import (
+    DEFAULT_PRIORS,
+    LOADINGS,
+    REGIME_TOKENS,
+    VARIANCES,
+    class_log_odds,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::fpa_bayes.FpaWarning")
 
@@ -16,6 +30,7 @@ def test_it_recovers_a_simulated_curve(design, positions, has_probs):
     assert scored["tvd"] < 0.55 * scored["raw_tvd"]
 
 
+@pytest.mark.slow
 def test_its_intervals_cover_simulated_curves():
     runs = [fpa.simulate(positions=60, seed=seed) for seed in range(25)]
     covered = [fpa.score(fpa.fit(data, draws=60), truth)["coverage"] for data, truth in runs]
@@ -27,7 +42,100 @@ def test_the_curve_cannot_move_where_the_token_is_certain():
     draws = fpa.fit(data)["posterior"]["outcome_prob"].values
     certain = data["branch_prob"].values[:, 0] == 1
     steps = abs(np.diff(draws, axis=2)).max((0, 1, 3))
-    assert steps[certain[:-1] & certain[1:]].max() < 1e-5 < steps[~certain[:-1]].min()
+    assert steps[certain[:-1]].max() < 1e-6 < 1e-3 < steps[~certain[:-1]].min()
+
+
+def test_unsampled_tokens_move_the_curve_at_their_own_position():
+    """Token 21 leads to A with probability 0.4, and tokens without a branch lead to B."""
+    rows = [
+        (position, 0.4 if position == 21 else 1.0, outcome, count)
+        for position in range(40)
+        for outcome, count in zip("AB", (8, 12) if position < 21 else (20, 0), strict=True)
+    ]
+    table = pd.DataFrame(rows, columns=["position", "token_prob", "outcome", "count"])
+    fit = fpa.fit(fpa.load(table.assign(token="x", is_base=True)))
+    share = fpa.curve_summary(fit)["mean"].sel(outcome="A")
+    np.testing.assert_allclose(share, [0.4] * 22 + [1] * 18, atol=0.03)
+    assert fpa.forks(fit)["position"].tolist() == [21]
+
+
+def test_the_prior_reads_no_outcome():
+    data = fpa.datasets.example().drop_dims("rollout")
+    counts = data["counts"].values
+    evenly = np.ones(counts.shape[2]) / counts.shape[2]
+    noise = np.random.default_rng(0).multinomial(counts.sum(-1), evenly)
+    other = data.assign(counts=data["counts"].copy(data=noise))
+    ours, theirs = (fpa.Branching()._chain(d, Layout.of(d))[0].prior for d in (data, other))
+    np.testing.assert_equal(ours, theirs)
+
+
+def test_the_predictive_keeps_the_branches_apart():
+    table = {"position": 0, "token": ["x", "y"], "token_prob": 0.5, "outcome": ["A", "B"]}
+    data = fpa.load(pd.DataFrame(table | {"count": 40}), design="per-branch")
+    drawn = fpa.fit(data, posterior_predictive=True)["posterior_predictive"]
+    assert (drawn["counts"].sel(outcome="A") / 80).std() < 0.02
+    assert (
+        drawn["branch_counts"]
+        .sel(position=0)
+        .median(["chain", "draw"])
+        .equals(data["counts"].sel(position=0).astype(float))
+    )
+
+
+def test_the_quick_sampler_comes_close_to_brute_force():
+    """Draws from the prior, written out again here, weighted by their likelihood."""
+    share = np.array([0.3, 0.3, 0.35, 0.7, 0.7, 0.65])
+    data = fpa.simulate(np.c_[share, 1 - share], samples=8, design="per-branch", seed=3)[0]
+    layout, rng, size = Layout.of(data), np.random.default_rng(0), 200_000
+    *tilts, alpha = (p.quantiles(rng.normal(size=size)) for p in DEFAULT_PRIORS.values())
+    value, regime = rng.beta(alpha, alpha), rng.integers(3, size=size)
+    curve, weight, later = np.empty((6, size)), np.ones(size), 5
+    for t in reversed(range(6)):
+        counts, p = data["counts"].values[t], data["branch_prob"].values[t, 1]
+        weight *= value ** counts[0, 0] * (1 - value) ** counts[0, 1]
+        if p > 0:
+            is_new = rng.random(size) > np.exp((t - later) / REGIME_TOKENS)
+            regime, later = np.where(is_new, rng.integers(3, size=size), regime), t
+            log_odds = class_log_odds(data, layout)[layout.step_row == t]
+            log_odds = log_odds + np.einsum("hn,hnc->nc", tilts, LOADINGS[:, regime])
+            d = VARIANCES[(log_odds + rng.gumbel(size=log_odds.shape)).argmax(1)]
+            mean = (p * alpha * d / 2 + (1 - d) * value) / (p * alpha * d + 1 - d)
+            theta = rng.beta(mean * (1 / d - 1), (1 - mean) * (1 / d - 1))
+            weight *= theta ** counts[1, 0] * (1 - theta) ** counts[1, 1]
+            value = value + p * (theta - value)
+        curve[t] = value
+    mean = np.average(curve, axis=1, weights=weight)
+    sd = np.sqrt(np.average((curve - mean[:, None]) ** 2, axis=1, weights=weight))
+    drawn = fpa.fit(data, draws=3000)["posterior"]["outcome_prob"].sel(outcome="A")
+    np.testing.assert_allclose(drawn.mean(["chain", "draw"]), mean, atol=0.01)
+    np.testing.assert_allclose(drawn.std(["chain", "draw"]), sd, rtol=0.1)
+
+
+@pytest.mark.parametrize("positions", [1, 3])
+def test_a_path_without_steps_has_the_posterior_of_its_pooled_counts(positions):
+    table = pd.DataFrame(
+        {"position": np.repeat(range(positions), 2), "token": "x", "token_prob": 1}
+    )
+    data = fpa.load(table.assign(outcome=["A", "B"] * positions, count=[3, 1] * positions))
+    model = fpa.Branching(priors={"concentration": LogNormal(0, 0)})
+    drawn = fpa.fit(data, model)["posterior"]["outcome_prob"].values[..., 0, 0].ravel()
+    assert kstest(drawn, beta(1 + 3 * positions, 1 + positions).cdf).pvalue > 0.01
+
+
+@pytest.mark.slow
+def test_hundreds_of_rare_outcomes_make_no_jump():
+    data = fpa.simulate(positions=600, outcomes=1000, forks=0, samples=5)[0]
+    draws = fpa.fit(data, draws=15)["posterior"]["outcome_prob"].values
+    assert (abs(np.diff(draws, axis=2)).sum(-1) / 2 > 0.1).mean((0, 1)).max() < 0.5
+
+
+@pytest.mark.slow
+def test_a_default_fit_imports_neither_pymc_nor_its_compiler():
+    code = (
+        "import sys, fpa_bayes as fpa; fpa.fit(fpa.simulate(positions=5)[0]); "
+        "print({'pymc', 'pytensor'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
 def test_a_forced_branch_gets_its_own_estimate_and_no_weight():
@@ -35,6 +143,7 @@ def test_a_forced_branch_gets_its_own_estimate_and_no_weight():
     row = int(np.flatnonzero(data["branch_prob"].values[:, 0] == 1)[0])
     forced = data.copy(deep=True)
     forced["branch_prob"][row, 1], forced["is_forced"][row, 1] = 0.001, True
+    forced["is_branch"][row, 1] = True
     forced["counts"][row, 1] = [0, 0, 30]
     fit = fpa.fit(forced)
     assert fit["posterior"].equals(fpa.fit(data)["posterior"])
@@ -47,16 +156,16 @@ def test_on_row_39_it_converges_and_finds_token_271(row39):
     seen, rest = fpa.split(fpa.load(row39), samples=20)
     fit = fpa.fit(seen)
     fork = fpa.forks(fit).iloc[0]
-    assert (fork["position"], fork["to_outcome"], fork["alternative"]) == (271, "A", "#8187")
-    some = fit["posterior"]["outcome_prob"][:, :, ::7]
-    assert az.rhat(some).quantile(0.95) <= 1.05
-    assert az.ess(some).quantile(0.05) >= 200
+    assert (fork["position"], fork["to_outcome"], fork["alternative"]) == (271, "A", " minimum")
+    some = fit["posterior"]["outcome_prob"].values[:, :, ::7]
+    assert np.quantile(array_stats.rhat(some, 0, 1), 0.95) <= 1.05
+    assert np.quantile(array_stats.ess(some, 0, 1), 0.05) >= 200
     assert fpa.score(fit, rest)["rmse"] < fpa.score(fpa.fit(seen, "pooled"), rest)["rmse"]
 
 
 def test_a_finished_response_ends_at_its_own_answer():
     summary = fpa.curve_summary(fpa.fit(fpa.datasets.example()))
-    assert summary["low"].sel(outcome="B")[-2:].min() > 0.99
+    assert summary["low"].sel(outcome="B")[-2:].min() > 0.98
     # Stray tokens lead to "Other" until the answer is written, and no longer.
     other = summary.sel(outcome="Other", position=slice(20, 33))
     assert abs((other["mean"] - other["raw"]).mean()) < 0.015

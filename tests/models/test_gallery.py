@@ -7,7 +7,8 @@ import fpa_bayes as fpa
 from fpa_bayes.data.building import build_tree
 from models import kernel_pooling, logistic_normal_walk, single_change_point, two_prompts
 
-QUICK = {"chains": 2, "draws": 300}
+pytestmark = pytest.mark.slow
+QUICK = {"chains": 2, "draws": 300, "tune": 300}
 
 
 def test_single_change_point():

@@ -24,7 +24,7 @@ def enumerated():
     return every, np.exp(scores - logsumexp(scores))
 
 
-@pytest.mark.parametrize("sampler", ["auto", "nuts"])
+@pytest.mark.parametrize("sampler", ["auto", pytest.param("nuts", marks=pytest.mark.slow)])
 def test_the_cuts_match_exact_enumeration(sampler):
     every, probability = enumerated()
     fit = fpa.fit(fpa.load(COUNTS), "segments", sampler=sampler, chains=2, draws=3000)
@@ -33,6 +33,7 @@ def test_the_cuts_match_exact_enumeration(sampler):
     np.testing.assert_allclose(fit["cuts"]["n_cuts_probability"], number, atol=0.04)
 
 
+@pytest.mark.slow
 def test_the_pymc_model_pools_inside_its_cuts():
     model = fpa.to_pymc(fpa.load(COUNTS), "segments", bandwidth=1e6)
     curve = model["outcome_prob"].eval({model["cut"]: [0, 1, 0, 0, 0]}, mode="FAST_COMPILE")
@@ -45,3 +46,22 @@ def test_it_finds_simulated_jumps_on_a_sparse_grid():
     likely = fit["cuts"]["cut_probability"] > 0.5
     assert truth["position"][likely].values.tolist() == [40, 84]
     assert fit["cuts"]["n_cuts_probability"].idxmax() == 2
+
+
+@pytest.mark.slow
+def test_its_priors_can_be_replaced():
+    import pymc as pm
+
+    priors = {
+        "cut_rate": lambda name, dims: 0.3,
+        "concentration": lambda name, dims: pm.Gamma(name, 1e4, 1e4, dims=dims),
+    }
+    assert priors.keys() == fpa.Segments.default_priors.keys()
+    fit = fpa.fit(fpa.load(COUNTS), fpa.Segments(priors=priors), chains=2, draws=1500, tune=200)
+    every = np.array(list(itertools.product([0, 1], repeat=5)))
+    scores = np.log(0.3 / 0.7) * every.sum(1) + [
+        sum(betaln(*1 + part.sum(0)) for part in np.split(COUNTS, np.flatnonzero(cuts) + 1))
+        for cuts in every
+    ]
+    expected = np.exp(scores - logsumexp(scores)) @ every
+    np.testing.assert_allclose(fit["cuts"]["cut_probability"][:-1], expected, atol=0.04)

@@ -9,17 +9,19 @@ import xarray as xr
 from pymc.step_methods.compound import BlockedStep
 
 from fpa_bayes.errors import FpaError
-from fpa_bayes.models.cuts.partition import LOG_SD, Partition
-from fpa_bayes.models.graphs import coords
+from fpa_bayes.models.carrying import carry
+from fpa_bayes.models.cuts.partition import Partition
+from fpa_bayes.models.graphs import coords, reader
 from fpa_bayes.models.kernels.cuts import redraw_cuts
 from fpa_bayes.models.nuts import run_pymc
 from fpa_bayes.models.observations import Observations
+from fpa_bayes.models.priors import Priors, variable
 from fpa_bayes.models.sampling import Groups, Sampling
 from fpa_bayes.models.tuning import LONGEST_EXACT_PATH
 
 
 def segments_model(
-    data: xr.Dataset, seen: Observations, partition: Partition, bandwidth: float
+    data: xr.Dataset, seen: Observations, partition: Partition, bandwidth: float, priors: Priors
 ) -> pm.Model:
     """The segments' distributions are integrated out; `outcome_prob` is the mean given the cuts."""
     if not 1 <= partition.borders < LONGEST_EXACT_PATH:
@@ -30,8 +32,8 @@ def segments_model(
     samples, counts = seen.positions[seen.sampled], partition.counts
     borders = data["position"].to_numpy()[seen.sampled[:-1]]
     with pm.Model(coords=coords(data) | {"border": borders}) as model:
-        rate = pm.Beta("cut_rate", *partition.rate_prior)
-        alpha = pm.LogNormal("concentration", partition.log_median, LOG_SD, dims="outcome")
+        rate = variable(priors, "cut_rate", bounds=(0, 1))
+        alpha = variable(priors, "concentration", "outcome", bounds=(0, np.inf))
         cut = pm.Bernoulli("cut", rate, dims="border")
         pm.Deterministic("n_cuts", cut.sum())
 
@@ -48,6 +50,7 @@ def segments_model(
         pm.Deterministic(
             "outcome_prob", pooled / pooled.sum(1, keepdims=True), dims=("position", "outcome")
         )
+        carry(data)
     return model
 
 
@@ -60,13 +63,12 @@ class CutStep(BlockedStep):
     def __init__(self, vars: list[Any], partition: Partition, model: pm.Model) -> None:
         self.vars = [model.rvs_to_values[variable] for variable in vars]
         self.partition, self.rng = partition, np.random.default_rng(0)
+        self.read = reader(model, ["concentration", "cut_rate"])
 
     def step(self, point: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], list[Any]]:
         cuts = np.append(point["cut"] > 0, True)
-        rate = 1 / (1 + np.exp(-float(point["cut_rate_logodds__"])))
-        redraw_cuts(
-            self.partition.running, cuts, np.exp(point["concentration_log__"]), rate, self.rng
-        )
+        alpha, rate = self.read(point)
+        redraw_cuts(self.partition.running, cuts, np.array(alpha), float(rate), self.rng)
         return point | {"cut": cuts[:-1].astype(point["cut"].dtype)}, [{}]
 
 

@@ -2,14 +2,42 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 
 from fpa_bayes.models.kernels.cuts import redraw_concentration, redraw_cuts
+from fpa_bayes.models.priors import Priors
 
-LOG_SD = 1.5
 _WARMUP = 200
 _SWEEPS_A_DRAW = 2
+
+
+def rate_prior(borders: int) -> tuple[float, float]:
+    """A Beta's parameters: about two cuts, however long the path, with a long tail."""
+    return 1.0, max(borders / 2, 1.0)
+
+
+def concentration_prior(outcomes: int) -> tuple[float, float]:
+    """A log-normal's parameters."""
+    return float(np.log(2 / outcomes)), 1.5
+
+
+def _cut_rate(name: str, dims: Any = None) -> Any:
+    import pymc as pm
+
+    return pm.Beta(name, *rate_prior(len(pm.modelcontext(None).coords["border"])), dims=dims)
+
+
+def _concentration(name: str, dims: Any = "outcome") -> Any:
+    import pymc as pm
+
+    outcomes = len(pm.modelcontext(None).coords["outcome"])
+    return pm.LogNormal(name, *concentration_prior(outcomes), dims=dims)
+
+
+DEFAULT_PRIORS: Priors = MappingProxyType({"cut_rate": _cut_rate, "concentration": _concentration})
 
 
 @dataclass(frozen=True)
@@ -26,27 +54,19 @@ class Partition:
         return len(self.counts) - 1
 
     @property
-    def log_median(self) -> float:
-        return float(np.log(2 / self.counts.shape[1]))
-
-    @property
-    def rate_prior(self) -> tuple[float, float]:
-        """About two cuts, however long the path, with a long tail."""
-        return 1.0, max(self.borders / 2, 1.0)
-
-    @property
     def first_cuts(self) -> np.ndarray:
         return np.isin(np.arange(1, len(self.counts) + 1), self.first_ends)
 
     def sample(self, draws: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         """One chain's cuts (draw, border), concentrations (draw, outcome) and rates (draw)."""
         cuts, kept = self.first_cuts, []
-        alpha = rng.lognormal(self.log_median, LOG_SD, self.counts.shape[1])
-        for_cuts, against = self.rate_prior
+        spread = concentration_prior(self.counts.shape[1])
+        alpha = rng.lognormal(*spread, self.counts.shape[1])
+        for_cuts, against = rate_prior(self.borders)
         for sweep in range(-_WARMUP, draws * _SWEEPS_A_DRAW):
             number = cuts.sum() - 1
             rate = rng.beta(for_cuts + number, against + self.borders - number)
-            alpha = redraw_concentration(self.running, cuts, alpha, self.log_median, LOG_SD, rng)
+            alpha = redraw_concentration(self.running, cuts, alpha, *spread, rng)
             redraw_cuts(self.running, cuts, alpha, rate, rng)
             if sweep >= 0 and sweep % _SWEEPS_A_DRAW == 0:
                 kept.append((cuts[:-1].copy(), alpha, rate))

@@ -11,22 +11,23 @@ from fpa_bayes.data.weights import normalise
 from fpa_bayes.models.kernels.messages import Path, Targets
 
 # What a step is, where it is not the branch in a slot.
-REST, FREE = -1, -2
+REST, FREE, END = -1, -2, -3
 # Over the last tokens, stray outcomes fade to nothing, faster than independent steps could take
 # them. There the unkept tokens' step has the weight √(p² + _FADE·p(1 − p)), and not p.
 _FADE, _LAST_TOKENS = 0.15, 16
 # A lighter step than this moves the value too little to be worth having.
 _LEAST_REST = 0.02
 # What the end of a finished response, whose outcome is certain, counts for.
-_CERTAIN_ROLLOUTS = 100_000
+_CERTAIN_ROLLOUTS = 100_000.0
 
 
 @dataclass(frozen=True)
 class Layout:
     """Each position is a node, with a step for each alternative and one for the unkept tokens.
 
-    Where the grid skips tokens, a node with one free step follows. Without branch probabilities,
-    all of a position's rollouts count as the base branch's, and free steps are all there is.
+    Where the grid skips tokens, a node with one free step follows, and one more leads to the end
+    if that is known. Without branch probabilities, all of a position's rollouts count as the base
+    branch's, and free steps are all there is.
     """
 
     path: Path
@@ -34,13 +35,13 @@ class Layout:
     base_slot: np.ndarray  # (position)
     skipped: np.ndarray  # (position): the tokens that the free step after it stands for
     step_row: np.ndarray  # (step): its position's row
-    step_slot: np.ndarray  # (step): its branch's slot, or REST or FREE
-    step_weight: np.ndarray  # (step): p̃
+    step_slot: np.ndarray  # (step): its branch's slot, or REST, FREE or END
+    known_end: np.ndarray  # (outcome): prior counts for the value at the end of the path
 
     @classmethod
     def of(cls, data: xr.Dataset) -> "Layout":
         weight, base_slot = branch_weights(data), base_slots(data)
-        counts = data["counts"].to_numpy() * (weight > 0)[..., None]
+        counts = modelled_counts(data)
         rows = np.arange(len(weight))
         skipped = np.append(np.diff(token_positions(data)), 0)
         if has_branch_probs(data):
@@ -56,21 +57,21 @@ class Layout:
         )
         rest = np.sqrt((1 - kept) ** 2 + fade * (1 - kept) * kept)
         rest = np.minimum(rest, 1 - kept + base_prob)
-        # Two more slots after the branches; as indices they are FREE and REST.
-        present = np.column_stack([is_step, skipped > 0, rest > _LEAST_REST])
-        prob = np.column_stack([weight * kept[:, None], np.ones(len(rows)), rest])
+        # Three more slots after the branches; as indices they are END, FREE and REST.
+        ends = (rows == rows[-1]) & (known_end := _known_end(data)).any()
+        present = np.column_stack([is_step, ends, skipped > 0, rest > _LEAST_REST])
+        prob = np.column_stack([weight * kept[:, None], np.ones((len(rows), 2)), rest])
         row, slot = np.nonzero(present)
         slot = np.where(slot < weight.shape[1], slot, slot - present.shape[1])
         node = rows + np.cumsum(skipped > 0) - (skipped > 0)
-        step_node = node[row] + (slot == FREE)
+        step_node = node[row] + (slot <= FREE)
         order = np.argsort(step_node, kind="stable")
-        row, slot, nodes = row[order], slot[order], node[-1] + 1
+        row, slot, nodes = row[order], slot[order], node[-1] + 1 + ends[-1]
 
         node_counts = np.zeros((nodes, counts.shape[2]))
         node_counts[node] = base_counts
-        node_counts[-1] += _CERTAIN_ROLLOUTS * _known_end(data, node_counts[-1])
-        is_branch, branch = slot >= 0, np.maximum(slot, 0)
-        step_counts = counts[row, branch] * is_branch[:, None].astype(float)
+        node_counts[-1] += known_end
+        step_counts = counts[row, np.maximum(slot, 0)] * (slot >= 0)[:, None].astype(float)
         path = Path(
             np.searchsorted(step_node[order], np.arange(nodes + 1)),
             node_counts.sum(1),
@@ -79,14 +80,19 @@ class Layout:
             step_counts.sum(1),
             normalise(step_counts),
         )
-        return cls(path, node, base_slot, skipped, row, slot, weight[row, branch] * is_branch)
+        return cls(path, node, base_slot, skipped, row, slot, known_end)
 
     def curve(self) -> Targets:
-        """o_t at every position."""
+        """v_t at every position."""
         weight = np.zeros((len(self.node), self._width))
-        steps = np.flatnonzero(self.step_slot >= 0)
-        weight[self.step_row[steps], self._place(steps)] = self.step_weight[steps]
+        steps = np.flatnonzero(self.step_slot > FREE)
+        weight[self.step_row[steps], self._place(steps)] = self.path.prob[steps]
         return Targets(self.node, weight)
+
+    @property
+    def rows_with_a_choice(self) -> np.ndarray:
+        """Elsewhere the only branch is the curve itself."""
+        return np.unique(self.step_row[self.step_slot > FREE])
 
     def branches(self, rows: np.ndarray) -> tuple[Targets, np.ndarray, np.ndarray]:
         """The base branch and the alternatives at `rows`, with the row and the slot of each."""
@@ -110,9 +116,14 @@ class Layout:
         return steps - self.path.first_step[self.node[self.step_row[steps]]]
 
 
-def _known_end(data: xr.Dataset, seen: np.ndarray) -> np.ndarray:
-    """(outcome): the base path's own, if its last token is on the grid and no rollout disagrees."""
+def modelled_counts(data: xr.Dataset) -> np.ndarray:
+    """(position, branch, outcome), without the rollouts of forced branches."""
+    return data["counts"].to_numpy() * (branch_weights(data) > 0)[..., None]
+
+
+def _known_end(data: xr.Dataset) -> np.ndarray:
+    """(outcome): counts for the base path's own, if it finished at a token of the grid."""
     answer = data["outcome"].to_numpy() == data.attrs.get("base_answer")
     is_last = data["position"].values[-1] == data.sizes.get("token", 0) - 1
     is_finished = data.attrs.get("base_finish_reason") == "stop" and has_branch_probs(data)
-    return answer & bool(is_last and is_finished and not seen[~answer].any())
+    return _CERTAIN_ROLLOUTS * answer * bool(is_last and is_finished)

@@ -1,0 +1,234 @@
+"""A Markov chain over all of the `Branching` model's unknowns.
+
+Each round draws the regimes, the steps' classes (`sweep.py`) and the hyperparameters of both. The
+path and α start from a rough draw (`sketch.py`), which Gibbs sweeps correct (`lineages.py`).
+
+A hyperparameter is held as the normal score z of its prior quantile, so any prior will do.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from fpa_bayes.models.kernels.lanes import inner, quick
+from fpa_bayes.models.kernels.lineages import (
+    LEAST_PROBABILITY,
+    Lineages,
+    Values,
+    concentration_score,
+    redraw,
+    room_for,
+    trace,
+)
+from fpa_bayes.models.kernels.messages import Path, Targets
+from fpa_bayes.models.kernels.regimes import draw_regimes, filter_regimes, score_factors
+from fpa_bayes.models.kernels.sketch import sketch
+from fpa_bayes.models.kernels.sweep import no_messages, sweep
+
+Z_RANGE = 4.0
+_TILTS, _CLUSTERING, _ALPHA = (0, 1, 0, 1), 2, 3
+_SHORTCUT = 0.3
+# Where no draw of the path is kept, α is drawn in one round of so many.
+_ROUNDS_A_PATH = 3
+_DRAWS_A_SKETCH = 2
+
+
+class Prior(NamedTuple):
+    odds: np.ndarray  # (step, class)
+    variances: np.ndarray  # (lane): the classes' d
+    loadings: np.ndarray  # (hyperparameter but α, regime, class): what each adds to the log-odds
+    switch: np.ndarray  # (step)
+    known_end: np.ndarray  # (outcome)
+    answers: float  # how many the outcomes stand for
+    pi: np.ndarray  # (outcome): its share of those
+    quantiles: np.ndarray  # (hyperparameter, grid): at even steps of z, from −Z_RANGE to Z_RANGE
+
+
+class Draws(NamedTuple):
+    """Room for a chain's draws. Without rows, `theta`, `curve` and `branches` are not drawn."""
+
+    hyperparameters: np.ndarray  # (draw, hyperparameter)
+    classes: np.ndarray  # (draw, step)
+    regimes: np.ndarray  # (draw, step)
+    theta: np.ndarray  # (draw, step + 1, outcome)
+    curve: np.ndarray  # (draw, target, outcome)
+    branches: np.ndarray  # (draw, target, outcome)
+    evidence: np.ndarray  # (step, class): the sum over draws of posterior ÷ prior, given the rest
+    chances: np.ndarray  # (step, class): the same sum of the posterior itself
+
+
+@njit(cache=True, fastmath=True, error_model="numpy")
+def run_chain(
+    path: Path,
+    prior: Prior,
+    curve: Targets,
+    branches: Targets,
+    z: np.ndarray,
+    classes: np.ndarray,
+    warmup: int,
+    draws: Draws,
+    rng: np.random.Generator,
+) -> None:
+    """Go on from `z` and `classes`, which are left at the last draw."""
+    steps, size = prior.odds.shape
+    messages, (values, lineages) = no_messages(path), room_for(path)
+    regimes, d, uniforms = np.empty(steps, np.int8), np.empty(steps), np.empty(steps)
+    odds, likelihoods = np.empty((steps, size)), np.empty((steps, size))
+    factors, chance = np.empty(prior.loadings.shape[1:]), np.empty((steps, len(prior.loadings[0])))
+    alpha, reach, pi = _alpha(prior, z), 2 / np.sqrt(1 + steps / 200), prior.pi
+    variances = prior.variances
+    # A bool that is not a literal spares numba a second compilation.
+    forward = steps < 0
+    sweep(path, variances, alpha, pi, odds, classes, messages, forward, d[:0], likelihoods)
+    has_path = len(draws.theta) > 0
+    for draw in range(-warmup, len(draws.classes)):
+        is_kept = draw >= 0 and has_path
+        # A draw that goes on from the last one's path costs less, and is closer to exact.
+        is_fresh = not is_kept or draw % _DRAWS_A_SKETCH == 0
+        for _ in range(is_fresh * (_DRAWS_A_SKETCH if is_kept and draw else 1)):
+            _move_clustering(prior, z, classes, factors, chance, reach, rng)
+            draw_regimes(prior.switch, chance, regimes, rng)
+            if draw > -warmup:
+                _move_tilts(prior, z, regimes, likelihoods, factors, reach, rng)
+            for s in range(steps):
+                uniforms[s] = rng.random()
+                for c in range(size):
+                    odds[s, c] = prior.odds[s, c] * factors[regimes[s], c]
+            for back, used in ((not forward, uniforms), (forward, d[:0])):
+                sweep(path, variances, alpha, pi, odds, classes, messages, back, used, likelihoods)
+
+        if is_kept or draw % _ROUNDS_A_PATH == 0:
+            if is_fresh:
+                for s in range(steps):
+                    d[s] = prior.variances[classes[s]]
+                sketch(path, d, alpha, pi, messages.earlier, values, rng)
+            if is_fresh and is_kept:
+                trace(path, d, alpha, pi, values, lineages, _SHORTCUT, rng)
+                redraw(path, d, alpha, pi, lineages.arrived, values, rng)
+            trace(path, d, alpha, pi, values, lineages, _SHORTCUT, rng)
+            alpha = _move_concentration(path, prior, z, d, lineages, reach, rng)
+        if is_kept:
+            redraw(path, d, alpha, pi, lineages.arrived, values, rng)
+            for s in range(steps + 1):
+                for k in range(len(values.x)):
+                    draws.theta[draw, s, k] = values.theta[s, k]
+            read(path, curve, values, draws.curve[draw])
+            read(path, branches, values, draws.branches[draw])
+        if draw >= 0:
+            for h in range(len(z)):
+                draws.hyperparameters[draw, h] = _quantile(prior.quantiles[h], z[h])
+            for s in range(steps):
+                draws.classes[draw, s], draws.regimes[draw, s] = classes[s], regimes[s]
+                weight = normaliser = 0.0
+                for c in range(size):
+                    weight += odds[s, c] * likelihoods[s, c]
+                    normaliser += odds[s, c]
+                for c in range(size):
+                    draws.evidence[s, c] += likelihoods[s, c] * (normaliser / weight)
+                    draws.chances[s, c] += likelihoods[s, c] * odds[s, c] / weight
+
+
+@quick
+def read(path: Path, targets: Targets, values: Values, into: np.ndarray) -> None:
+    """Fill `into` (target, outcome)."""
+    for t, j in enumerate(targets.node):
+        first = path.first_step[j]
+        for k in range(into.shape[1]):
+            value = y = values.after[j, k]
+            for s in range(first, path.first_step[j + 1]):
+                value += targets.weight[t, s - first] * (values.theta[s, k] - y)
+            into[t, k] = max(value, LEAST_PROBABILITY)
+
+
+@quick
+def _move_clustering(
+    prior: Prior,
+    z: np.ndarray,
+    classes: np.ndarray,
+    factors: np.ndarray,
+    chance: np.ndarray,
+    reach: float,
+    rng: np.random.Generator,
+) -> None:
+    """With the regimes summed out. Leaves `factors` and `chance` as they are at the result."""
+    _fill_factors(prior, z, factors)
+    score = filter_regimes(prior.odds, prior.switch, factors, classes, chance)
+    old, least = _propose(z, _CLUSTERING, score, reach, rng)
+    _fill_factors(prior, z, factors)
+    if filter_regimes(prior.odds, prior.switch, factors, classes, chance) <= least:
+        z[_CLUSTERING] = old
+        _fill_factors(prior, z, factors)
+        filter_regimes(prior.odds, prior.switch, factors, classes, chance)
+
+
+@quick
+def _move_tilts(
+    prior: Prior,
+    z: np.ndarray,
+    regimes: np.ndarray,
+    likelihoods: np.ndarray,
+    factors: np.ndarray,
+    reach: float,
+    rng: np.random.Generator,
+) -> None:
+    """With the classes summed out: most only echo the tilts, and would hold them where they are."""
+    score = score_factors(prior.odds, factors, regimes, likelihoods)
+    for h in _TILTS:
+        old, least = _propose(z, h, score, reach / 2, rng)
+        _fill_factors(prior, z, factors)
+        new = score_factors(prior.odds, factors, regimes, likelihoods)
+        score, z[h] = (new, z[h]) if new > least else (score, old)
+    _fill_factors(prior, z, factors)
+
+
+@quick
+def _move_concentration(
+    path: Path,
+    prior: Prior,
+    z: np.ndarray,
+    d: np.ndarray,
+    lineages: Lineages,
+    reach: float,
+    rng: np.random.Generator,
+) -> float:
+    alpha = _alpha(prior, z)
+    score = concentration_score(path, d, prior.known_end, lineages, alpha, prior.pi)
+    for _ in range(3):
+        old, least = _propose(z, _ALPHA, score, reach, rng)
+        other = _alpha(prior, z)
+        new = concentration_score(path, d, prior.known_end, lineages, other, prior.pi)
+        alpha, score, z[_ALPHA] = (other, new, z[_ALPHA]) if new > least else (alpha, score, old)
+    return alpha
+
+
+@inner
+def _propose(
+    z: np.ndarray, h: int, score: float, reach: float, rng: np.random.Generator
+) -> tuple[float, float]:
+    """A Metropolis move of z[h]: gives its old value, and the log-likelihood that it must beat."""
+    old = z[h]
+    z[h] += reach * rng.random() * rng.standard_normal()
+    return old, score + 0.5 * (z[h] ** 2 - old**2) - rng.standard_exponential()
+
+
+@quick
+def _fill_factors(prior: Prior, z: np.ndarray, factors: np.ndarray) -> None:
+    for r in range(len(factors)):
+        for c in range(factors.shape[1]):
+            tilt = 0.0
+            for h in range(_ALPHA):
+                tilt += _quantile(prior.quantiles[h], z[h]) * prior.loadings[h, r, c]
+            factors[r, c] = np.exp(min(max(tilt, -100.0), 100.0))
+
+
+@inner
+def _alpha(prior: Prior, z: np.ndarray) -> float:
+    return prior.answers * max(_quantile(prior.quantiles[_ALPHA], z[_ALPHA]), 1e-8)
+
+
+@inner
+def _quantile(quantiles: np.ndarray, z: float) -> float:
+    place = min(max((z + Z_RANGE) / (2 * Z_RANGE), 0.0), 1.0) * (len(quantiles) - 1)
+    i = min(int(place), len(quantiles) - 2)
+    return quantiles[i] + (place - i) * (quantiles[i + 1] - quantiles[i])

@@ -1,0 +1,64 @@
+"""A rough draw of the whole path from the messages of `sweep.py`, for `lineages.py` to correct."""
+
+import numpy as np
+
+from fpa_bayes.models.kernels.lanes import quick
+from fpa_bayes.models.kernels.lineages import LEAST_PROBABILITY, Values, dirichlet, novelty
+from fpa_bayes.models.kernels.messages import Path, step_precision
+from fpa_bayes.models.kernels.sweep import as_thinning
+
+# A linear update could take a share below 0, so it stops at this part of the share.
+_LEAST_PART = 0.03
+# Steps that add less variance than this to the path stay at their means.
+_LEAST_VARIANCE = 3e-5
+
+
+@quick
+def sketch(
+    path: Path,
+    d: np.ndarray,
+    alpha: float,
+    pi: np.ndarray,
+    earlier: np.ndarray,
+    values: Values,
+    rng: np.random.Generator,
+) -> None:
+    """From the end back, each θ is a Dirichlet with the Kalman smoother's mean and precision."""
+    theta, after, x, _ = values
+    nodes, outcomes = after.shape
+    for k in range(outcomes):
+        x[k] = alpha * pi[k] + max(earlier[nodes, k], 0.0)
+    dirichlet(x, rng)
+    for j in range(nodes - 1, -1, -1):
+        first, last = path.first_step[j], path.first_step[j + 1]
+        total, noise = 0.0, 0.0
+        for k in range(outcomes):
+            after[j, k] = max(x[k], LEAST_PROBABILITY)
+            total += earlier[j, k]
+        # From here, x has each step that is still to be drawn at its mean.
+        for s in range(first, last):
+            p, g = path.prob[s], step_precision(path.rollouts[s], d[s]) * d[s]
+            noise += p * p * d[s] * (1 - g)
+            new = novelty(p, d[s], alpha)
+            for k in range(outcomes):
+                mean = after[j, k] + new * (pi[k] - after[j, k])
+                theta[s, k] = mean + g * (path.share[s, k] - mean)
+                x[k] += p * (theta[s, k] - after[j, k])
+        for s in range(first, last):
+            p, g = path.prob[s], step_precision(path.rollouts[s], d[s]) * d[s]
+            with_step, noise = as_thinning(noise), max(noise - p * p * d[s] * (1 - g), 0.0)
+            without, whole = as_thinning(noise), 0.0
+            gain = (with_step - without) / (p * (1 + total * with_step))
+            for k in range(outcomes):
+                mean = theta[s, k]
+                theta[s, k] = max(mean + gain * (earlier[j, k] - total * x[k]), _LEAST_PART * mean)
+                x[k] -= p * mean
+                whole += theta[s, k]
+            is_drawn = p * p * d[s] > _LEAST_VARIANCE
+            precision = 1 / d[s] - 1 + path.rollouts[s] + p * p * total / (1 + total * without)
+            for k in range(outcomes):
+                theta[s, k] *= (precision if is_drawn else 1) / whole
+            if is_drawn:
+                dirichlet(theta[s], rng)
+            for k in range(outcomes):
+                x[k] += p * theta[s, k]
