@@ -11,7 +11,7 @@ from playwright.sync_api import sync_playwright
 import fpa_bayes as fpa
 
 PICTURE = Path(__file__).parents[1] / "docs" / "images" / "report.png"
-WIDTH = 1060
+WIDTH = 1200
 
 if __name__ == "__main__":
     report = fpa.report(fpa.fit(fpa.datasets.example()), diagnostic_plots=False)
@@ -19,7 +19,6 @@ if __name__ == "__main__":
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": WIDTH, "height": 900}, device_scale_factor=1.6)
         page.set_content(report.html)
-        page.add_style_tag(content="#examples { display: none }")
         panel = page.locator("#selection").bounding_box()
         clip = {"x": 0, "y": 0, "width": WIDTH, "height": panel["y"] + panel["height"] + 20}
         page.screenshot(path=PICTURE, full_page=True, clip=clip)

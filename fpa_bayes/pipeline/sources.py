@@ -9,6 +9,7 @@ import joblib
 import xarray as xr
 
 from fpa_bayes.data.named_outcomes import outcome_name, select_outcome
+from fpa_bayes.data.response import pieces
 from fpa_bayes.data.schema import Data, Named, questions
 from fpa_bayes.errors import FpaError, FpaWarning
 from fpa_bayes.io.folders import is_folder_of_files
@@ -68,4 +69,4 @@ def identity(name: str | None, data: xr.Dataset, source: object = None) -> str:
     else:
         origin = data["counts"].to_numpy().astype(int).tobytes()
     facts = [str(data.attrs.get(key)) for key in ("question", "model", "condition")]
-    return joblib.hash([origin, name, outcome_name(data), facts])
+    return joblib.hash([origin, name, outcome_name(data), facts, "".join(pieces(data))])
