@@ -14,6 +14,7 @@ from fpa_bayes.models.base import Model
 from fpa_bayes.models.branching import Branching
 from fpa_bayes.models.numeric.model import Numeric
 from fpa_bayes.models.pooled import Pooled
+from fpa_bayes.models.population.model import Population
 from fpa_bayes.models.raw import Raw
 from fpa_bayes.models.segments import Segments
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     import pymc as pm
 
 type Builder = Callable[..., "pm.Model"]
-type ModelChoice = str | Model | Builder | pm.Model
+type ModelChoice = str | Model | Population | Builder | pm.Model
 
 MODELS: dict[str, Any] = {
     kind.__name__.lower(): kind for kind in (Branching, Segments, Pooled, Raw)
@@ -35,6 +36,8 @@ def chosen_model(model: ModelChoice, **options: Any) -> Model:
         if options:
             raise FpaError(f"a pm.Model is already written, so it can't take {min(options)!r}")
         return UsersModel(model_name(model), lambda _: model, model)
+    if isinstance(model, Population):
+        raise FpaError("a Population is fitted to a tree of questions, with no further options")
     if model == "numeric":
         model = Numeric()
     if callable(model) and not isinstance(model, type):

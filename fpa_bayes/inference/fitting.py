@@ -1,7 +1,9 @@
 """`fit` and `to_pymc`: from rollouts and a model to a result."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,8 +28,10 @@ from fpa_bayes.inference.own_model import (
     sample_graph,
 )
 from fpa_bayes.inference.parallel import map_questions
+from fpa_bayes.inference.population import learn
 from fpa_bayes.inference.result import as_described
 from fpa_bayes.models.base import prepared
+from fpa_bayes.models.population.model import Population
 from fpa_bayes.models.sampling import DEFAULT_CHAINS, Sampling
 
 if TYPE_CHECKING:
@@ -102,8 +106,9 @@ def fit(
     data : Dataset or DataTree
         The rollouts of one question, or a tree of questions.
     model : str, model or callable
-        "branching", "segments", "pooled" or "raw"; a model such as `Pooled(cost="l2")`; or your
-        own `pm.Model` or `build(data) -> pm.Model`. For numbers, the default fits their mean.
+        "branching", "segments", "pooled" or "raw"; a model such as `Pooled(cost="l2")`, or a
+        `Population` for a tree; or your own `pm.Model` or `build(data) -> pm.Model`.
+        For numbers, the default fits their mean.
     outcome : str, optional
         Which of the rollouts' named outcomes to fit.
     seed : int
@@ -135,7 +140,11 @@ def fit(
     """
     flags = (log_likelihood, prior, posterior_predictive)
     request = Request(seed, level, sampler, chains, draws, tune, target_accept, *flags)
-    chosen, named = chosen_model(model, **options), questions(data)
+    named = questions(data)
+    population = (
+        model if isinstance(model, Population) and None not in named and not options else None
+    )
+    chosen = chosen_model(DEFAULT_MODEL if population else model, **options)
 
     def ready(question: xr.Dataset) -> xr.Dataset:
         question = select_outcome(question, outcome)
@@ -147,20 +156,31 @@ def fit(
         return fit_prepared(ready(named[None]), chosen, request)
     if not (many := {str(name): each for name, each in named.items()}):
         raise FpaError("this tree has no questions")
-    if isinstance(chosen, UsersModel):
-        modelled = {name: ready(each) for name, each in many.items()}
-        if (graph := chosen.of_tree(modelled, seed)) is not None:
-            return _fit_together(modelled, graph, chosen.name, request)
-    if jobs is None and len(many) < _WORTH_PROCESSES:
-        jobs = 1
-    fits, failures = map_questions(lambda _, q: fit_prepared(ready(q), chosen, request), many, jobs)
+    many, tree = _for_each(ready, many, 1, "Preparing"), build_tree({})
+    if isinstance(chosen, UsersModel) and (graph := chosen.of_tree(many, seed)) is not None:
+        return _fit_together(many, graph, chosen.name, request)
+    jobs = 1 if jobs is None and len(many) < _WORTH_PROCESSES else jobs
+    if population:
+        sampling = request.sampling(next(iter(many.values())))
+        tree, chosen = learn(many, population, sampling, level, jobs)
+    work = partial(fit_prepared, model=chosen, request=request)
+    return tree.assign(_for_each(work, many, jobs, "Fitting"))
+
+
+def _for_each[R](
+    work: Callable[[xr.Dataset], R],
+    named: dict[str, xr.Dataset],
+    jobs: int | None,
+    description: str,
+) -> dict[str, R]:
+    results, failures = map_questions(lambda _, data: work(data), named, jobs, description)
     for name, error in failures.items():
         if not isinstance(error, FpaError):
             raise error
-        if not fits:
+        if not results:
             raise FpaError(f"{name}: {error}") from error
-        warnings.warn(f"{name} is left out: {error}", FpaWarning, stacklevel=2)
-    return build_tree({}).assign(fits)
+        warnings.warn(f"{name} is left out: {error}", FpaWarning, stacklevel=3)
+    return results
 
 
 def fit_prepared(data: xr.Dataset, model: ModelChoice, request: Request) -> xr.DataTree:

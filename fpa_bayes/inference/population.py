@@ -1,0 +1,114 @@
+"""Fitting a `Population`, and reading its coefficients."""
+
+import warnings
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fpa_bayes.errors import FpaError, FpaWarning, require_fraction
+from fpa_bayes.inference.assembling import root_of
+from fpa_bayes.inference.parallel import map_questions
+from fpa_bayes.inference.result import interval
+from fpa_bayes.models.branching import Branching
+from fpa_bayes.models.population.design import Design
+from fpa_bayes.models.population.model import (
+    EFFECTS,
+    Coefficients,
+    Evidence,
+    Learned,
+    Population,
+    graph,
+)
+from fpa_bayes.models.sampling import Groups, Sampling
+
+_TUNING_STEPS = 400
+_FIRST_ROUND = {"chains": 1, "draws": 100, "tune": 150}
+
+
+def learn(
+    named: dict[str, xr.Dataset],
+    model: Population,
+    sampling: Sampling,
+    level: float,
+    jobs: int | None,
+) -> tuple[xr.DataTree, Learned]:
+    """The coefficients' posterior, and the model of one question that its means give."""
+    from fpa_bayes.models.nuts import run_pymc
+
+    if taken := named.keys() & {"posterior", "sample_stats"}:
+        raise FpaError(f"a question is named {min(taken)!r}, like a group of the result; rename it")
+    design, prior = Design.of(model.formula, named.values()), Branching()
+    sampling = replace(sampling, tune=_TUNING_STEPS if sampling.tune is None else sampling.tune)
+    for number, plan in enumerate([replace(sampling, **_FIRST_ROUND), sampling]):
+        work = partial(_evidence, design, prior, [sampling.seed, 5, number])
+        evidence, failures = map_questions(work, named, jobs, "Weighing the steps")
+        for error in failures.values():
+            raise error
+        groups = run_pymc(graph(design, evidence), plan)
+        means = {name: groups["posterior"][name].mean(("chain", "draw")).values for name in EFFECTS}
+        steps = Coefficients(design=design, **means)
+        prior = Learned(steps=steps)
+    _check(groups)
+    record = {"model": Learned.name, "level": level, "population": steps.model_dump_json()}
+    tree = xr.DataTree.from_dict({"/": root_of(sampling, **record), **groups})
+    return tree, Learned(steps=steps)
+
+
+def _evidence(
+    design: Design, prior: Branching, seed: list[int], _: str, data: xr.Dataset
+) -> Evidence:
+    return Evidence.of(data, design, prior, seed)
+
+
+def _check(groups: Groups) -> None:
+    from arviz_stats import ess, rhat
+
+    posterior = groups["posterior"][[*EFFECTS, "question_sd"]]
+    worst_rhat, worst_ess = _each(rhat(posterior)).max(), _each(ess(posterior)).min()
+    groups["posterior"].attrs |= {"worst_rhat": worst_rhat, "worst_ess": worst_ess}
+    if worst_rhat > 1.05 or worst_ess < 100:
+        warnings.warn(
+            f"the coefficients have R-hat up to {worst_rhat:.2f} and an effective sample size down "
+            f"to {worst_ess:.0f}; fit with more draws",
+            FpaWarning,
+            stacklevel=4,
+        )
+
+
+def _each(figures: xr.Dataset) -> np.ndarray:
+    return figures.to_dataarray().to_numpy()
+
+
+def coefficients(fits: xr.DataTree, *, level: float | None = None) -> pd.DataFrame:
+    """List what a `Population` learned about each fact.
+
+    Parameters
+    ----------
+    fits : DataTree
+        The result of fitting a `Population`.
+    level : float, optional
+        Of the intervals; by default the fit's own.
+
+    Returns
+    -------
+    DataFrame
+        `effect`, `term`, `mean`, `low` and `high`. The effect "chance" is on the log-odds that a
+        position has a real step, and "size" is on how large a real step is. A level of a category
+        is compared with the average of its levels.
+
+    Examples
+    --------
+    >>> fpa.coefficients(fpa.fit(tree, fpa.Population("~ tag")))  # doctest: +SKIP
+    """
+    if "population" not in getattr(fits, "attrs", ()):
+        raise FpaError("expected the result of fpa.fit(tree, fpa.Population(…))")
+    require_fraction("level", level := fits.attrs["level"] if level is None else level)
+    draws = fits["posterior"].to_dataset()[list(EFFECTS)].to_dataarray("effect")
+    table = draws.stack(sample=("chain", "draw")).stack(row=("effect", "term"))
+    values = table.to_numpy()
+    low, high = interval(values, level)
+    columns = {"mean": values.mean(0), "low": low, "high": high}
+    return pd.DataFrame(columns, table.get_index("row")).reset_index()

@@ -1,0 +1,102 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import softmax
+
+import fpa_bayes as fpa
+from fpa_bayes.data.building import build_tree
+from fpa_bayes.data.facts import with_facts
+from fpa_bayes.models.population.design import Design
+from fpa_bayes.models.population.model import Coefficients, Evidence, Learned, graph
+from fpa_bayes.models.steps.layout import Layout
+from fpa_bayes.models.steps.prior import class_log_odds
+
+pytestmark = pytest.mark.filterwarnings("ignore::fpa_bayes.FpaWarning")
+
+
+def question(seed, sentences=24, samples=40):
+    """The curve jumps over each plan, and over nothing else."""
+    rng = np.random.default_rng(seed)
+    tags = rng.choice(["plan", "sum", "check"], sentences, p=[0.2, 0.4, 0.4])
+    share = np.where(np.append(0, (tags == "plan").cumsum()[:-1]) % 2, 0.75, 0.25)
+    row = np.repeat(np.arange(sentences), samples)
+    outcome = np.where(rng.random(len(row)) < share[row], "A", "B")
+    data = fpa.load(pd.DataFrame({"position": 20 * row, "outcome": outcome}))
+    return with_facts(data, question={"year": 2000 + seed}, positions={"tag": tags})
+
+
+def test_a_formula_becomes_columns():
+    first, second = question(0), question(4)
+    design = Design.of("~ tag * year", [first, second])
+    matrix = pd.DataFrame(design.matrix(second), columns=design.names)
+    assert len(design.names) == 8
+    assert (matrix["tag[plan]:year"] == 2 * (second["fact_tag"] == "plan").values).all()
+    np.testing.assert_allclose(design.spread[1:4].sum(0), 0, atol=1e-12)
+    assert not design.matrix(fpa.simulate(positions=3)[0])[:, 1:].any()
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("~ print(tag)", "can't read the formula"),
+        ("y ~ tag", "can't read the formula"),
+        ("~ tag +", "can't read the formula"),
+        ("~ topic", "no question has the fact 'topic'; they have relative_position"),
+        ("~ year", "'year' never varies"),
+    ],
+)
+def test_wrong_formulas_are_named(formula, message):
+    with pytest.raises(fpa.FpaError, match=message):
+        fpa.fit(build_tree({"a": question(0), "b": question(0)}), fpa.Population(formula))
+
+
+def test_one_question_is_no_population():
+    with pytest.raises(fpa.FpaError, match="a tree of questions"):
+        fpa.fit(question(0), fpa.Population())
+
+
+def test_a_learned_prior_replaces_only_its_like(tmp_path):
+    design, path = Design.of("~ tag", [question(0)]), tmp_path / "prior.json"
+    learned = Learned(steps=Coefficients(design=design, chance=[0, 1, 2, 3], size=[0] * 4))
+    learned.save(path)
+    learned.save(path)
+    assert fpa.Population.learned(path) == learned
+    path.write_text(path.read_text().replace("3.0", "3.0, 4.0"))
+    for refused in (fpa.Population.learned, learned.save):
+        with pytest.raises(fpa.FpaError, match="not a learned prior"):
+            refused(path)
+
+
+@pytest.mark.slow
+def test_the_pymc_model_sums_the_classes_out_of_the_learned_prior():
+    data, rng = question(0), np.random.default_rng(0)
+    layout, design = Layout.of(data), Design.of("~ tag", [data])
+    default = class_log_odds(data, layout)
+    likelihood = softmax(rng.normal(size=default.shape), 1)
+    model = graph(
+        design, {"q": Evidence(design.matrix(data)[layout.step_row], default, likelihood)}
+    )
+    point = {model[name]: rng.normal(size=4) for name in ("chance", "size")}
+    steps = Coefficients(design=design, chance=point[model["chance"]], size=point[model["size"]])
+    prior = softmax(default + steps.log_odds(data, layout), 1)
+    expected = np.log((prior * likelihood).sum(1) / likelihood.max(1)).sum()
+    assert model["steps"].eval(point | {model["question_chance"]: [0.0]}) == pytest.approx(expected)
+
+
+@pytest.mark.slow
+def test_it_learns_which_sentences_matter_and_that_helps_a_new_question(tmp_path):
+    tree = build_tree({f"q{seed}": question(seed) for seed in range(8)})
+    fpa.save_fit(fpa.fit(tree, fpa.Population("~ tag"), chains=2, draws=150), tmp_path / "fits.nc")
+    fits = fpa.load_fit(tmp_path / "fits.nc")
+    chance = fpa.coefficients(fits).query("effect == 'chance'").set_index("term")
+    assert chance.loc["tag[plan]", "low"] > 1 > 0 > chance.loc["tag[sum]", "high"]
+    assert set(fpa.curve_table(fits)["question"]) == set(tree.children)
+
+    def error(model):
+        truths = (fpa.outcome_curve(question(seed, samples=2000)) for seed in range(20, 24))
+        new = (fpa.fit(question(seed, samples=5), model, draws=50) for seed in range(20, 24))
+        return np.mean(
+            [fpa.score(fit, truth)["tvd"] for fit, truth in zip(new, truths, strict=True)]
+        )
+
+    assert error(fpa.Population.learned(fits)) < 0.85 * error("branching")
