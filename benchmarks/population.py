@@ -2,6 +2,7 @@
 
 python benchmarks/population.py simulated 10
 python benchmarks/population.py recorded 50
+    python benchmarks/population.py separate 50
 """
 
 import resource
@@ -42,27 +43,28 @@ def simulated(benchmarks):
             xr.DataTree.from_dict(named), fpa.Population(FORMULA), chains=1, draws=300, seed=seed
         )
         tables.append(fpa.coefficients(fits).assign(truth=np.ravel(list(TRUTH.values()))))
+        print(tables[-1].eval("low <= truth <= high").sum(), "of 10 hold", flush=True)
     table = pd.concat(tables).eval("holds = low <= truth <= high").eval("width = high - low")
     print(table.groupby(["effect", "term"])[["truth", "mean", "width", "holds"]].mean().round(2))
     print(f"{table['holds'].mean():.1%} of {len(table)} intervals hold the truth")
 
 
-def recorded(rows):
+def recorded(rows, model):
     halves = {path.name[:6]: fpa.split(fpa.load(path), 5) for path in stores("llama")[:rows]}
     seen, rest = (xr.DataTree.from_dict({q: h[k] for q, h in halves.items()}) for k in (0, 1))
-    for model in (fpa.Population("~ entropy + relative_position"), fpa.Branching()):
-        start = time.process_time()
-        fits = fpa.fit(seen, model, jobs=1)
-        seconds, scores = time.process_time() - start, fpa.score(fits, rest)
-        rmse = np.sqrt((scores["rmse"] ** 2).mean())
-        print(f"{type(model).__name__}: {seconds:.0f} s of CPU, rmse {rmse:.4f}")
-        if isinstance(model, fpa.Population):
-            print(fpa.coefficients(fits).round(2), fits["posterior"].attrs, sep="\n")
-            print(
-                f"peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.1f} GB",
-                flush=True,
-            )
+    start = time.process_time()
+    fits = fpa.fit(seen, model, jobs=1)
+    seconds, peak = time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    if isinstance(model, fpa.Population):
+        print(fpa.coefficients(fits).round(2), fits["posterior"].attrs, sep="\n")
+    print(f"{seconds:.0f} s of CPU, {peak / 1e6:.1f} GB", flush=True)
+    print(f"rmse {np.sqrt((fpa.score(fits, rest)['rmse'] ** 2).mean()):.4f}")
 
 
 if __name__ == "__main__":
-    {"simulated": simulated, "recorded": recorded}[sys.argv[1]](int(sys.argv[2]))
+    kind, number = sys.argv[1], int(sys.argv[2])
+    if kind == "simulated":
+        simulated(number)
+    else:
+        together = fpa.Population("~ entropy + relative_position")
+        recorded(number, {"recorded": together, "separate": fpa.Branching()}[kind])

@@ -68,8 +68,6 @@ def sample_graph(graph: "pm.Model", sampling: Sampling) -> Groups:
     posterior = groups["posterior"]
     if "outcome_prob" in posterior:
         posterior["outcome_prob"] = posterior["outcome_prob"].astype(np.float32)
-    for name in {"branch_position", "branch_slot"} & graph.named_vars.keys():
-        posterior.coords[name] = ("kept", graph[name].get_value())
     return groups
 
 

@@ -47,11 +47,7 @@ def as_fit(
     if (data := carried(trace) if data is None else data) is None:
         raise FpaError("this trace does not hold its rollouts; use fpa.as_fit(trace, data)")
     groups = {name: group.to_dataset() for name, group in trace.children.items()}
-    constant, posterior = groups.pop("constant_data", xr.Dataset()), groups["posterior"]
-    labels = {
-        name: constant[name] for name in ("branch_position", "branch_slot") if name in constant
-    }
-    groups["posterior"] = posterior.assign_coords(labels)
+    posterior = groups["posterior"]
     data = as_described(validate(data), posterior.coords.get("outcome", ()))
     sampling = Sampling(posterior.sizes["chain"], posterior.sizes["draw"], 0)
     return assemble(data, groups, None, sampling, model="custom", sampler="nuts", level=level)

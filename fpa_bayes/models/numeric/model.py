@@ -32,7 +32,7 @@ from fpa_bayes.models.numeric.steps import (
     LOG_SCALE_SD,
     Steps,
 )
-from fpa_bayes.models.sampling import DRAW_DIMS, Groups, Sampling
+from fpa_bayes.models.sampling import DRAW_DIMS, Groups, Sampling, branch_labels
 from fpa_bayes.progress import track
 
 if TYPE_CHECKING:
@@ -76,16 +76,9 @@ class Numeric(Model):
                 name: ((*DRAW_DIMS, *dims[name]), np.reshape(each, shape + np.shape(each[0])))
                 for name, each in drawn.items()
             },
-            {"kind": list(KINDS)},
+            {"kind": list(KINDS), "kept": branch_labels(data["position"].values[row], slot)},
         )
-        return {"posterior": _with_branches(posterior, data, row, slot)}
-
-    def sample_with_pymc(self, data: xr.Dataset, sampling: Sampling) -> Groups:
-        from fpa_bayes.models.nuts import run_pymc
-
-        groups = run_pymc(self.graph(data, sampling.seed), sampling)
-        labelled = _with_branches(groups["posterior"], data, *_steps(data).branches()[:2])
-        return groups | {"posterior": labelled}
+        return {"posterior": posterior if len(row) else posterior.drop_dims("kept")}
 
     def graph(self, data: xr.Dataset, seed: int) -> "pm.Model":
         import pymc as pm
@@ -95,7 +88,7 @@ class Numeric(Model):
         chain, values, (row, slot, step) = steps.chain, steps.values, steps.branches()
         positions = data["position"].to_numpy()
         sampled, mean, error = _observed(steps)
-        coords = {"position": positions, "kind": KINDS, "kept": range(len(row))}
+        coords = {"position": positions, "kind": KINDS, "kept": branch_labels(positions[row], slot)}
         coords |= {"steps": range(len(steps.row)), "sampled": range(len(sampled))}
         with pm.Model(coords=coords) as model:
             carry(data)
@@ -119,9 +112,8 @@ class Numeric(Model):
             curve = nodes + by_row(steps.weight)
             branches = nodes[row] + pt.concatenate([delta, [0.0]])[step]
             pm.Deterministic("outcome_mean", values.in_unit(curve), dims="position")
-            pm.Deterministic("branch_mean", values.in_unit(branches), dims="kept")
-            pm.Data("branch_position", positions[row], dims="kept")
-            pm.Data("branch_slot", slot, dims="kept")
+            if len(row):
+                pm.Deterministic("branch_mean", values.in_unit(branches), dims="kept")
             expected = values.centre + values.spread * pt.concatenate([curve, branches])[sampled]
             pm.Normal("sample_mean", expected, error, observed=mean, dims="sampled")
         return model
@@ -144,15 +136,6 @@ def _steps(data: xr.Dataset) -> Steps:
     if not is_numeric(data):
         raise FpaError("these outcomes are labels; for numbers, use fpa.load(…, numeric=True)")
     return Steps.of(data)
-
-
-def _with_branches(
-    posterior: xr.Dataset, data: xr.Dataset, row: np.ndarray, slot: np.ndarray
-) -> xr.Dataset:
-    if not len(row):
-        return posterior.drop_dims("kept")
-    labels = {"branch_position": data["position"].to_numpy()[row], "branch_slot": slot}
-    return posterior.assign_coords({name: ("kept", each) for name, each in labels.items()})
 
 
 def _observed(steps: Steps) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

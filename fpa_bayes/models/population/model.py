@@ -27,7 +27,7 @@ from fpa_bayes.io.files import atomic_path, require_replaceable
 from fpa_bayes.models.base import prepared
 from fpa_bayes.models.branching import Branching
 from fpa_bayes.models.population.design import Design, terms_of
-from fpa_bayes.models.steps.layout import Layout
+from fpa_bayes.models.steps.layout import END, Layout
 from fpa_bayes.models.steps.prior import class_log_odds
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ class Coefficients(BaseModel, frozen=True):
         tilt = np.outer(facts @ self.size, np.arange(added[:, _REAL].shape[1]))
         tilt -= logsumexp(tilt, 1, softmax(default[:, _REAL], 1), keepdims=True)
         added[:, _REAL] = (facts @ self.chance)[:, None] + tilt
-        return added
+        return added * (layout.step_slot != END)[:, None]
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,8 @@ class Evidence:
             raise FpaError("Population is a model of labels, and these outcomes are numbers")
         layout = Layout.of(data)
         likelihood = model.class_likelihoods(data, layout, np.random.default_rng(seed))
-        return cls(design.matrix(data)[layout.step_row], class_log_odds(data, layout), likelihood)
+        parts = design.matrix(data)[layout.step_row], class_log_odds(data, layout), likelihood
+        return cls(*(each[layout.step_slot != END] for each in parts))
 
 
 @dataclass(frozen=True)
