@@ -51,6 +51,7 @@ from .models.kernels.costs import MultinomialCost as MultinomialCost
 from .models.kernels.pelt import changepoints as changepoints
 from .models.numeric.model import Numeric as Numeric
 from .models.pooled import Pooled as Pooled
+from .models.population.model import Population as Population
 from .models.raw import Raw as Raw
 from .models.segments import Segments as Segments
 from .outcomes.again import judge as judge
