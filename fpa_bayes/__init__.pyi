@@ -38,6 +38,7 @@ from .inference.checks.table import diagnostics as diagnostics
 from .inference.comparing import compare as compare
 from .inference.fitting import fit as fit
 from .inference.fitting import to_pymc as to_pymc
+from .inference.population import coefficients as coefficients
 from .inference.result import as_fit as as_fit
 from .io.fits import load_fit as load_fit
 from .io.fits import save_fit as save_fit
