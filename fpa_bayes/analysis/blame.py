@@ -23,7 +23,7 @@ def room_to_move(data: xr.Dataset) -> np.ndarray:
 def standing_rows(data: xr.Dataset, mean: np.ndarray, base_mean: np.ndarray) -> np.ndarray:
     """For each row, the row of the curve that stands for it when steps are measured.
 
-    The curve at a position leaves out the tokens without a branch. Where that makes it jump one
+    Some models' curves leave out the tokens without a branch. Where that makes one jump a
     token early, the row before it stands in. And along a run of certain tokens the true curve is
     flat, so one row stands for all, and a jump inside it goes to the nearer end.
     `base_mean` is where each position's base branch leads.

@@ -21,7 +21,7 @@ _CLASS_ODDS = 0.7
 
 @dataclass(frozen=True)
 class BranchDraws:
-    """The branches of the positions that have more than one."""
+    """The branches of the positions that have more than one, or whose branch the model drew."""
 
     row: np.ndarray  # (branch)
     slot: np.ndarray  # (branch)
@@ -32,12 +32,14 @@ class BranchDraws:
     def of(cls, fit: xr.DataTree, data: xr.Dataset, curve: np.ndarray) -> "BranchDraws":
         """From the model where it draws them, and else each branch's counts shrunk to the curve."""
         present, positions = data["is_branch"].to_numpy(), data["position"].to_numpy()
-        row, slot = np.nonzero(present & (present.sum(1, keepdims=True) > 1))
+        stored, is_wanted = _stored(fit), present.sum(1) > 1
+        if stored is not None:
+            is_wanted |= np.isin(positions, stored[1].get_level_values(0))
+        row, slot = np.nonzero(present & is_wanted[:, None])
         is_base = slot == base_slots(data)[row]
         base = np.flatnonzero(is_base)[np.unique(row, return_inverse=True)[1]]
         seen, rng = tallies(data)[row, slot], np.random.default_rng(fit.attrs["seed"])
 
-        stored = _stored(fit)
         size = min(_DRAWS, len(curve)) if stored is None else len(stored[0])
         draws = np.empty((size, len(row), curve.shape[2]), curve.dtype)
         known = np.zeros(len(row), bool)
@@ -61,9 +63,12 @@ def _stored(fit: xr.DataTree) -> tuple[np.ndarray, pd.MultiIndex] | None:
     # Fits of format 1 have them in a group of their own.
     group = fit["branches" if "branches" in fit.children else "posterior"].to_dataset()
     name = next((name for name in ("branch_outcome_prob", "branch_mean") if name in group), None)
-    if name is None or "branch_position" not in group.coords or not group.sizes["kept"]:
+    if name is None or not group.sizes.get("kept"):
         return None
-    labels = [group[label].to_numpy() for label in ("branch_position", "branch_slot")]
+    if "branch_position" in group.coords:
+        labels = np.array([group["branch_position"], group["branch_slot"]])
+    else:
+        labels = np.array([label.split(":") for label in group["kept"].values], int).T
     draws = group[name].to_numpy().reshape(-1, len(labels[0]), group[name].sizes.get("outcome", 1))
     return draws, pd.MultiIndex.from_arrays(labels)
 

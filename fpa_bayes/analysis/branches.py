@@ -40,7 +40,7 @@ def branch_outcomes(fit: xr.DataTree, *, level: float | None = None) -> xr.Datas
 def branch_summary(curve: Curve) -> xr.Dataset:
     data, branches = curve.data, curve.branches
     values = np.full((3, *data["is_branch"].shape, len(curve.outcomes)), np.nan, np.float32)
-    # A position's only branch is the curve itself.
+    # Unless the model drew it apart, a position's only branch is the curve itself.
     values[:, np.arange(len(curve.mean)), base_slots(data)] = [curve.mean, *curve.bounds]
     summary = [branches.draws.mean(0), *interval(branches.draws, curve.level)]
     values[:, branches.row, branches.slot] = summary

@@ -33,6 +33,24 @@ def test_a_harmless_alternative_just_before_is_not_blamed(quick):
     assert fpa.forks(quick(data))["position"].tolist() == [21]
 
 
+def test_harmless_unrecorded_tokens_just_after_are_not_blamed(quick):
+    data = one_choice(20, BEFORE, AFTER, [])
+    data["branch_prob"][21, 0] = 0.5
+    fit = quick(data)
+    assert fpa.forks(fit)["position"].tolist() == [20]
+    written = fpa.branch_outcomes(fit)["mean"].sel(position=20, branch=0, outcome="A")
+    assert written > 0.95
+
+
+def test_alternatives_are_the_posteriors_own_branches(quick):
+    fit = quick(one_choice(21, BEFORE, AFTER, [{"prob": 0.6, "ends": mixed(5, B=1)}]))
+    draws = fit["posterior"]["branch_outcome_prob"].sel(outcome="A")
+    effect = abs(draws.sel(kept="21:1") - draws.sel(kept="21:0"))
+    expected = [effect.mean(), *effect.quantile([0.05, 0.95])]
+    table = fpa.alternatives(fit)[["effect", "effect_low", "effect_high"]]
+    np.testing.assert_allclose(table.iloc[0], expected, atol=1e-5)
+
+
 def test_unrecorded_tokens_count_in_what_could_have_been_missed(quick):
     found = Findings.of(quick(one_choice(0, BEFORE, AFTER, [])))
     assert (len(found.forks), found.settled.position) == (0, 1)
