@@ -15,10 +15,10 @@ from fpa_bayes.analysis.curve import Curve
 from fpa_bayes.analysis.digests import PROGRESS, Digest
 from fpa_bayes.data.facts import question_facts
 from fpa_bayes.errors import FpaError, FpaWarning, require_fraction
-from fpa_bayes.inference.result import data_of, fits_of, level_of
+from fpa_bayes.inference.result import data_of, fits_of, level_of, one_fit
 from fpa_bayes.progress import track
 
-type Fits = xr.DataTree | Sequence[xr.DataTree] | Mapping[str, xr.DataTree]
+type Fits = xr.DataTree | list[xr.DataTree] | Mapping[str, xr.DataTree]
 type Grouped = Fits | Mapping[str, Fits]
 
 MEASURES = {
@@ -226,15 +226,15 @@ def _grouped(fits: Grouped, by: Any) -> dict[str, dict[str, xr.DataTree]]:
 
 
 def _named(fits: Fits, group: object) -> dict[str, xr.DataTree]:
-    """Fits in a list have no names, and so pair with none."""
+    """A fit without a name of its own gets one that pairs with no other."""
     if isinstance(fits, Mapping) and not isinstance(fits, xr.DataTree):
-        return {str(name): fit for name, fit in fits.items()}
-    trees = fits if isinstance(fits, Sequence) else [fits]
-    return {
-        name or f"{group} {number}": fit
-        for number, tree in enumerate(trees)
-        for name, fit in fits_of(tree).items()
-    }
+        return {str(name): one_fit(fit) for name, fit in fits.items()}
+    named: dict[str, xr.DataTree] = {}
+    for tree in fits if isinstance(fits, list | tuple) else [fits]:
+        for fit in fits_of(tree).values():
+            is_new = fit.name and fit.name not in named
+            named[str(fit.name) if is_new else f"{group} {len(named)}"] = fit
+    return named
 
 
 def _fact(data: xr.Dataset, name: str, by: str | Mapping[str, str]) -> str:

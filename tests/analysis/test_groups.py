@@ -110,3 +110,12 @@ def test_unlike_groups_and_unfinished_runs_are_named():
     assert "1 of the 2 questions in a are left out" in notes
     assert "tokens between positions (a 1, b 4)" in notes
     assert "differ in design (a: mixture, b: per-branch)" in notes
+
+
+def test_conditions_of_one_question_are_paired_and_no_fit_is_lost():
+    data = fpa.simulate(positions=8)[0]
+    named = {f"{q}@{c}": data.assign_attrs(condition=c) for q in "xy" for c in ("plain", "hint")}
+    fits = fpa.fit(build_tree(named), "raw", draws=10)
+    row = fpa.summary(fits, by="condition").iloc[-1]
+    assert row[["group", "questions", "paired"]].tolist() == ["hint - plain", 2, True]
+    assert set(fpa.summary([fits, fits])["questions"]) == {8}

@@ -38,6 +38,7 @@ def dense(variances):
     return multivariate_normal.logpdf(seen, cov=total), gain @ seen, prior - gain @ design @ prior
 
 
+@pytest.mark.slow
 def test_the_kernel_agrees_with_brute_force():
     rng, choices, prior = np.random.default_rng(0), np.array([0.05, 3]), np.array([0.7, 0.3])
     every = np.array(list(itertools.product([0, 1], repeat=4)))
@@ -72,6 +73,16 @@ def test_a_fork_is_sized_in_the_outcomes_unit():
         assert fpa.forks(fit)[["position", "size"]].values.tolist() == [
             [19, pytest.approx(9 - start, abs=0.5)]
         ]
+
+
+def test_forced_text_has_its_own_mean_and_leaves_the_curve_alone():
+    table = pd.DataFrame({"position": np.repeat([*range(10), 4], 20), "token": "so"})
+    table.loc[200:, "token"], table["is_forced"] = "Wait", table.index >= 200
+    table["outcome"] = np.random.default_rng(0).normal(np.where(table["is_forced"], 30, 5))
+    fit = fpa.fit(fpa.load(table, numeric=True), draws=50)
+    np.testing.assert_allclose(fpa.curve_table(fit)["mean"], 5, atol=0.3)
+    forced = fit["posterior"]["branch_mean"].sel(kept="4:1")
+    assert forced.mean() == pytest.approx(30, abs=0.6)
 
 
 def test_the_unit_and_origin_change_nothing():
