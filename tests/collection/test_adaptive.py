@@ -116,6 +116,7 @@ def test_raising_a_budget_buys_the_difference(adaptive):
     assert tokens(second) == pytest.approx(2000, rel=0.05)
 
 
+@pytest.mark.slow
 def test_questions_and_shards_share_one_budget(adaptive, out):
     questions = [{"id": name, "prompt": name, "choices": CHOICES} for name in "abc"]
     for shard in ("1/2", "2/2"):

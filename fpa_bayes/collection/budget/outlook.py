@@ -11,8 +11,8 @@ from fpa_bayes.models.kernels.gains import marginal_gains
 from fpa_bayes.models.kernels.messages import Targets, draw_targets
 from fpa_bayes.models.steps.layout import Layout
 
-# Rare large steps dominate a mean variance, so a short chain would scatter rollouts at random.
-_WARMUP, _SWEEPS = 10, 160
+# Rare large steps dominate a mean variance, so a shorter chain would scatter rollouts at random.
+_WARMUP, _SWEEPS = 15, 60
 # A stretch that looks decided keeps this much doubt, so that it is still looked at now and then.
 _LEAST_DOUBT = 0.03
 

@@ -89,6 +89,7 @@ def test_it_spends_its_budget_and_keeps_the_engine_full(stretch):
     assert tokens(bought) / 256 < bought.attrs["steps"] < 1.5 * even_steps([even])
 
 
+@pytest.mark.slow
 def test_questions_that_share_a_budget_take_no_longer_than_an_even_run():
     named = {f"q{seed}": long_path(seed, samples=60) for seed in range(6)}
     even = [fpa.thin(data, 10) for data in named.values()]
