@@ -14,7 +14,7 @@ from fpa_bayes.collection.asking import cue_after
 from fpa_bayes.collection.budget.goal import Price
 from fpa_bayes.collection.engine_pool import EnginePool, room
 from fpa_bayes.collection.grids import written_branch
-from fpa_bayes.collection.preflight import Estimate, check_usable, estimate, spread_sample
+from fpa_bayes.collection.preflight import Estimate, Tried, check_usable, estimate, spread_sample
 from fpa_bayes.collection.preparing import prepare
 from fpa_bayes.collection.rolling_out import Stem
 from fpa_bayes.collection.run import Run
@@ -121,7 +121,10 @@ class Collector:
                 sampler.add(cell, list(own), self.ledger.waiting)
             return True
 
-        with self._sampling(None, report) as sampler:
+        goal = plan or {}
+        is_in_tokens = goal.get("budget") and not (goal.get("price") or goal.get("precision"))
+        left = goal["budget"] - self.ledger.tokens if is_in_tokens else None
+        with self._sampling(left, report, "tokens") as sampler:
             sampler.run(refill, self.slots)
         self._reading.finish()
 
@@ -146,6 +149,8 @@ class Collector:
             sampler.run()
             seconds = time.monotonic() - started
             expected = estimate(self._reading.finish(), sum(missing.values()), seconds, price)
+        elif budget is not None and (kept := self._tried()):
+            expected = estimate(kept, len(kept), 0.0, price)
         if budget is not None:
             spent = price.cost(ledger.prompt_tokens, ledger.tokens) if price else ledger.tokens
             expected = expected.scaled_to(budget - spent)
@@ -161,11 +166,14 @@ class Collector:
     def loaded(self) -> Data:
         return as_loaded(self.datasets(), self.run.manifest)
 
-    def _examine(self, check: bool) -> None:
-        """Show and check all rollouts of the trial, those of an earlier dry run included."""
+    def _tried(self) -> Tried:
+        """All rollouts of the trial with their outcomes, those of an earlier dry run included."""
         for rollout in self._store.tried:
             self._reading.submit(rollout)
-        tried = self._reading.finish()
+        return self._reading.finish()
+
+    def _examine(self, check: bool) -> None:
+        tried = self._tried()
         if examples := self._reading.examples():
             print(printable(examples), file=sys.stderr)
         if check:
@@ -197,12 +205,14 @@ class Collector:
         return {cell: missing[cell] for cell in sorted(missing, key=lambda c: (rank[c[0]], *c[1:]))}
 
     @contextmanager
-    def _sampling(self, total: int | None, then: Callable[[], object]) -> Iterator[Sampler]:
+    def _sampling(
+        self, total: int | None, then: Callable[[], object], unit: str = "rollouts"
+    ) -> Iterator[Sampler]:
         def count(rollout: Rollout) -> None:
-            meter.advance(1, rollout.length)
+            meter.advance(rollout.length if unit == "tokens" else 1, rollout.length)
             then()
 
-        with Meter("Collecting", total, "rollouts") as meter:
+        with Meter("Collecting", total, unit) as meter:
             yield self._sampler(count)
         if meter.done:
             print(meter, file=sys.stderr)

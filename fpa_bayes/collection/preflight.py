@@ -55,13 +55,14 @@ class Estimate:
     def __str__(self) -> str:
         if not self.rollouts:
             return "Every rollout is in the folder already."
+        time = f", and {clock(self.seconds)} at this speed (less once the engine is full)"
         priced = self.cost is not None
         cost = f" and {self.prompt_tokens:,} of input, {money(self.cost or 0)}" if priced else ""
         return (
             f"Preflight of {self.tried} rollouts: {self.unparseable:.0%} unparseable, "
             f"{self.cut_off:.0%} cut off.\n"
-            f"Expected: {self.rollouts:,} rollouts, {self.tokens:,} tokens{cost}, and "
-            f"{clock(self.seconds)} at this speed (less once the engine is full)."
+            f"Expected: {self.rollouts:,} rollouts, {self.tokens:,} tokens{cost}"
+            f"{time if self.seconds else ''}."
         )
 
 

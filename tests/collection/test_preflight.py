@@ -112,3 +112,10 @@ def test_an_endpoint_that_does_not_continue_is_refused_before_any_spending(toy):
     with pytest.raises(FpaError, match="new turn"):
         toy(engine=engine)
     assert not engine.requests
+
+
+@pytest.mark.slow
+def test_a_budget_is_estimated_from_an_earlier_dry_runs_rollouts(toy):
+    run, engine = {"samples": None, "budget": 5000, "dry_run": True}, FakeEngine()
+    first, second = toy(**run), toy(engine=engine, **run)
+    assert (second.rollouts, second.tokens) == (first.rollouts, 5000) and not engine.requests
