@@ -22,7 +22,7 @@ from fpa_bayes.studies.aggregating import token_saving
 from fpa_bayes.studies.halves import Halves
 
 TOKEN_LIMIT = 4096
-PAPER_SAMPLES = (5, 10, 20, 50)
+PAPER_SAMPLES = (5, 20, 50)
 
 
 def tokens(data):
