@@ -1,6 +1,8 @@
+import contextlib
 import csv
 import gzip
 import os
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -176,6 +178,25 @@ def test_a_failed_checks_advice_is_given_once(run_fpa, no_pictures):
     assert unwrapped(result.out + result.err).count("mend the prompt") == 1
 
 
+@pytest.fixture(scope="module")
+def bad_inputs(tmp_path_factory):
+    with contextlib.chdir(folder := tmp_path_factory.mktemp("bad")):
+        data, _ = fpa.simulate(positions=8)
+        fpa.save(data, "rollouts.nc")
+        fit = fpa.fit(data, "raw", draws=4)
+        fpa.save_fit(fit, "results/fit.nc")
+        fpa.curve_table(fit).to_csv("results/curve.csv", index=False)
+        fpa.save(data, "mine/fit.nc")
+        Path("bad").mkdir()
+        Path("bad/empty.csv").touch()
+        Path("cut.json.gz").write_bytes(gzip.compress(b"{}" * 999)[:20])
+        Path("none.csv").write_text("position,outcome,count\n0,A,0\n")
+        Path("far.csv").write_text("position,outcome\n900,A\n")
+        Path("empty.py").touch()
+        Path("broken.py").write_text("def build(data):\n    return {}['x']\n")
+    return folder
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -203,18 +224,8 @@ def test_a_failed_checks_advice_is_given_once(run_fpa, no_pictures):
         ("bad", "no question could be fitted"),
     ],
 )
-def test_bad_input_gets_one_message_and_changes_nothing(run_fpa, data, arguments, message):
-    fit = fpa.fit(data, "raw", draws=4)
-    fpa.save_fit(fit, "results/fit.nc")
-    fpa.curve_table(fit).to_csv("results/curve.csv", index=False)
-    fpa.save(data, "mine/fit.nc")
-    Path("bad").mkdir()
-    Path("bad/empty.csv").touch()
-    Path("cut.json.gz").write_bytes(gzip.compress(b"{}" * 999)[:20])
-    Path("none.csv").write_text("position,outcome,count\n0,A,0\n")
-    Path("far.csv").write_text("position,outcome\n900,A\n")
-    Path("empty.py").touch()
-    Path("broken.py").write_text("def build(data):\n    return {}['x']\n")
+def test_bad_input_gets_one_message_and_changes_nothing(run_fpa, bad_inputs, arguments, message):
+    shutil.copytree(bad_inputs, ".", dirs_exist_ok=True)
     before = contents()
     result = run_fpa("fit", *arguments.split())
     assert result.code == 1 and message in result.err

@@ -119,6 +119,7 @@ def test_the_rarest_of_many_outcomes_share_a_grey():
     assert "3 rarer" in legend(fpa.plot_stacked(fpa.fit(data, "raw")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("plot", PLOTS)
 def test_text_stays_text(plot, hostile):
     ax = plot(hostile)
