@@ -19,7 +19,9 @@ def fit(
     model: Annotated[
         str,
         option(
-            "branching, segments, pooled, raw, or a .py file with build(data).",
+            "branching, segments, pooled or raw; a .py file with build(data); a formula such as "
+            "'~ tag + entropy', for one model over many questions; or the population.json that "
+            "such a fit wrote.",
             "NAME",
         ),
     ] = "branching",

@@ -17,7 +17,7 @@ from fpa_bayes.errors import FpaError, printable
 from fpa_bayes.pipeline.analysing import Results, listed
 from fpa_bayes.reporting import listings, prose
 from fpa_bayes.reporting.contrast import contrast_listings, partly_measured
-from fpa_bayes.reporting.index import index_listing
+from fpa_bayes.reporting.index import coefficient_listing, index_listing
 from fpa_bayes.reporting.summary import summary_listings
 from fpa_bayes.reporting.text import visible
 
@@ -38,6 +38,7 @@ def print_results(results: Results) -> None:
         screen.tables(index_listing(index.entries, _MOST_ROWS))
         if index.summary:
             _print_summary(screen, index.summary)
+        screen.tables(coefficient_listing(index))
         if index.contrasts:
             screen.heading("Contrasts")
             told = [f"{name}: {sentence}" for name, (_, sentence) in index.contrasts.items()]

@@ -17,9 +17,11 @@ from fpa_bayes.io.results import writing_results
 from fpa_bayes.pipeline.indexing import index_of
 from fpa_bayes.pipeline.plan import Plan
 from fpa_bayes.pipeline.sources import Source, identity, matched, read
-from fpa_bayes.pipeline.steps import analysis_of, seen_by, why_unusable
+from fpa_bayes.pipeline.steps import analysis_of, seen_by, why_unusable, with_population
 from fpa_bayes.reporting.folder import QUESTION_FILES, question_folders, write_question
 from fpa_bayes.reporting.index import INDEX_FILES, Entry, Index, write_index
+
+POPULATION_FILES = ["population.nc", "population.json"]
 
 
 @dataclass(frozen=True)
@@ -91,14 +93,16 @@ def _analyse_many(
     named = {name: data for name, data in named.items() if name not in failures}
     folders = question_folders(map(str, named))
     needed = [f"{folder}/{name}" for folder in folders.values() for name in QUESTION_FILES]
+    needed += POPULATION_FILES if plan.population else []
     with writing_results(out, "fit", [*INDEX_FILES, *needed]) as draft:
+        seen = seen_by(plan, named)
+        plan, coefficients = with_population(plan, seen, draft.root)
 
         def work(name: str, rollouts: tuple[Any, Any, Any]) -> Entry:
             analysis = analysis_of(*rollouts, plan)
             write_question(analysis, draft.root / folders[name], name, folders[name])
             return Entry.of(name, folders[name], analysis)
 
-        seen = seen_by(plan, named)
         todo = {name: (named[name], seen[name], references.get(name)) for name in folders}
         entries, errors = map_questions(work, todo, plan.jobs)
         for name, error in errors.items():
@@ -113,7 +117,10 @@ def _analyse_many(
         def fit_of(name: str) -> xr.DataTree:
             return load_fit(draft.root / folders[name] / "fit.nc")
 
-        write_index(index := index_of(entries, failures, fit_of, draft, plan.seed), draft.root)
+        index = index_of(entries, failures, fit_of, draft, coefficients, plan.seed)
+        write_index(index, draft.root)
+        # A later run may read these as its prior, so only another formula's fit replaces them.
+        draft.about.update({name: [*draft.about["."], "formula"] for name in POPULATION_FILES})
         files = _names_in(draft.root)
     return Results(out / "index.html", files, None, index, failures)
 

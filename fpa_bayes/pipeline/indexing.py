@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping
 
+import pandas as pd
 import xarray as xr
 
 from fpa_bayes.analysis.contrasts import Contrast
@@ -21,6 +22,7 @@ def index_of(
     failures: dict[str, str],
     fit_of: Callable[[str], xr.DataTree],
     draft: Draft,
+    coefficients: pd.DataFrame | None,
     seed: int = 0,
 ) -> Index:
     """Write each condition's contrast with its question's first, and summarise by condition."""
@@ -47,4 +49,4 @@ def index_of(
         contrasts[name] = (f"{folders[name]}/contrast.html", contrast.sentence)
     draft.about["."] = [each for entry in entries.values() for each in draft.about[entry.folder]]
     summary = Summary.of(groups, level, seed) if len(first) > 1 else None
-    return Index(list(entries.values()), failures, summary, contrasts)
+    return Index(list(entries.values()), failures, summary, contrasts, coefficients)

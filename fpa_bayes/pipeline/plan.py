@@ -10,6 +10,7 @@ from fpa_bayes.inference.choosing import DEFAULT_MODEL, ModelChoice, chosen_mode
 from fpa_bayes.inference.fitting import Request
 from fpa_bayes.models.base import Model
 from fpa_bayes.models.kernels.pelt import COSTS
+from fpa_bayes.models.population.model import Population
 from fpa_bayes.pipeline.own_model import load_builder
 
 _LEAST = {"samples": 1, "stride": 1, "draws": 4, "jobs": 1, "seed": 0}
@@ -17,7 +18,7 @@ _LEAST = {"samples": 1, "stride": 1, "draws": 4, "jobs": 1, "seed": 0}
 
 @dataclass(frozen=True)
 class Plan:
-    model: ModelChoice = DEFAULT_MODEL
+    model: ModelChoice | Population = DEFAULT_MODEL
     outcome: str | None = None
     samples: int | None = None
     stride: int = 1
@@ -53,7 +54,8 @@ class Plan:
         if self.stride > 1 and not self.samples:
             raise FpaError("stride needs samples, the rollouts to keep at each position")
         self.request()
-        self.chosen_model()
+        if not self.population:
+            self.chosen_model()
 
     @property
     def goal(self) -> Goal | None:
@@ -68,12 +70,27 @@ class Plan:
         given = {"cost": self.cost, "penalty": self.penalty, "bandwidth": self.bandwidth}
         return {name: value for name, value in given.items() if value is not None}
 
+    @property
+    def population(self) -> Population | None:
+        if isinstance(self.model, str) and self.model.lstrip().startswith("~") and not self._file:
+            return Population(self.model)
+        return self.model if isinstance(self.model, Population) else None
+
+    @property
+    def _file(self) -> Path | None:
+        is_file = isinstance(self.model, str | Path) and str(self.model).endswith((".py", ".json"))
+        return Path(str(self.model)).expanduser() if is_file else None
+
     def request(self) -> Request:
         names = ("seed", "level", "sampler", "draws", "tune", "target_accept")
         return Request(**{name: getattr(self, name) for name in names})
 
     def chosen_model(self) -> Model:
-        if str(self.model).endswith(".py"):
-            return chosen_model(load_builder(Path(str(self.model)).expanduser()))
+        if self.population or isinstance(self.model, Population):
+            raise FpaError("a formula is one model over many questions, and this is a single one")
+        if file := self._file:
+            return chosen_model(
+                load_builder(file) if file.suffix == ".py" else Population.learned(file)
+            )
         model = chosen_model(self.model)
         return chosen_model(model, **self.tuning) if hasattr(model, "bandwidth") else model

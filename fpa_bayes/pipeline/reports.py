@@ -8,6 +8,7 @@ from fpa_bayes.analysis.comparison import Analysis
 from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.analysis.scoring import Reference
 from fpa_bayes.errors import FpaError
+from fpa_bayes.inference.population import coefficients
 from fpa_bayes.inference.result import fits_of
 from fpa_bayes.io.results import writing_results
 from fpa_bayes.pipeline.indexing import index_of
@@ -80,7 +81,8 @@ def report(
             written(page, draft.root / folder / "report.html")
             entries[name] = Entry.of(name, folder, analysis)
             draft.about[folder] = [identity(name, analysis.main.data)]
-        index = write_index(index_of(entries, {}, fits.__getitem__, draft), draft.root)
+        learned = coefficients(fit, level=level) if "population" in fit.attrs else None
+        index = write_index(index_of(entries, {}, fits.__getitem__, draft, learned), draft.root)
     return Report(index, path / "index.html")
 
 

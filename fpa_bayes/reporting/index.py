@@ -15,7 +15,7 @@ from fpa_bayes.analysis.groups import Summary
 from fpa_bayes.analysis.tokens import joined, token_rows
 from fpa_bayes.io.files import write_csv
 from fpa_bayes.reporting import prose
-from fpa_bayes.reporting.listings import Listing
+from fpa_bayes.reporting.listings import Columns, Listing
 from fpa_bayes.reporting.outcomes import looks
 from fpa_bayes.reporting.prose import Row
 from fpa_bayes.reporting.scale import Scale
@@ -27,9 +27,10 @@ from fpa_bayes.reporting.text import (
     level_name,
     quoted,
     visible,
+    with_interval,
 )
 
-INDEX_FILES = ("index.html", "tokens.csv", *SUMMARY_FILES)
+INDEX_FILES = ("index.html", "tokens.csv", "coefficients.csv", *SUMMARY_FILES)
 _SPARKLINE_POINTS = 51
 
 
@@ -102,6 +103,7 @@ class Index:
     failures: dict[str, str]
     summary: Summary | None
     contrasts: dict[str, tuple[str, str]]
+    coefficients: pd.DataFrame | None = None
 
 
 def write_index(index: Index, folder: Path) -> str:
@@ -112,6 +114,7 @@ def write_index(index: Index, folder: Path) -> str:
         .get_template("index.html")
         .render(
             index=index,
+            coefficients=coefficient_listing(index),
             entries=_ranked(entries),
             headline=index_headline(entries),
             summary=index.summary and Shown.of(index.summary),
@@ -120,6 +123,8 @@ def write_index(index: Index, folder: Path) -> str:
         )
     )
     write_csv(joined({entry.name: entry.tokens for entry in entries}), folder / "tokens.csv")
+    if index.coefficients is not None:
+        write_csv(index.coefficients, folder / "coefficients.csv")
     if index.summary:
         write_summary_files(index.summary, folder)
     return written(html, folder / "index.html").html
@@ -149,6 +154,24 @@ def index_listing(entries: Sequence[Entry], most: int) -> Listing:
         columns["Measured"] = lambda entry: entry["measured"] or "all"
     table = pd.DataFrame(map(vars, _ranked(entries)), dtype=object)
     return Listing.of(index_headline(entries), caption, table, columns, most, "index.html")
+
+
+def coefficient_listing(index: Index) -> Listing | None:
+    if index.coefficients is None:
+        return None
+    columns: Columns = {
+        "Effect on": lambda row: row["effect"],
+        "Fact": lambda row: visible(row["term"]),
+        f"Coefficient ({level_name(index.entries[0].level)})": lambda row: with_interval(
+            row["mean"], row["low"], row["high"], signed=True
+        ),
+    }
+    caption = (
+        "One model was fitted over all the questions. “chance” is the log-odds that a position has "
+        "a real step, and “size” is how large a real step is. Above 0, a fact goes with more steps "
+        "or larger ones. A level of a category is compared with the average of its levels."
+    )
+    return Listing.of("Where the steps are", caption, index.coefficients, columns)
 
 
 def _ranked(entries: Sequence[Entry]) -> list[Entry]:

@@ -11,7 +11,7 @@ import pytest
 import fpa_bayes as fpa
 from fpa_bayes.data.building import build_tree
 from fpa_bayes.io.results import RECORD
-from tests.reporting.support import hostile_data, trace_data
+from tests.reporting.support import OUTCOMES, hostile_data, trace_data
 
 FORK = 12
 WRITTEN = ["report.html", "curve.png", "fit.nc"]
@@ -144,8 +144,29 @@ def test_sentences_edits_and_forced_answers_reach_the_files(run_fpa, no_pictures
 def test_too_few_left_out_are_not_scored_against(run_fpa, no_pictures):
     fpa.save(fpa.simulate(positions=10, samples=20)[0], "rollouts.nc")
     result = run_fpa("fit", "rollouts.nc", "--samples", 18)
-    assert result.code == 0 and "Too few rollouts were left out" in result.out
+    assert result.code == 0 and "Too few rollouts were left out" in unwrapped(result.out)
     assert "Coverage" not in result.out
+
+
+@pytest.mark.slow
+def test_a_formula_is_learned_from_all_and_serves_a_new_question(run_fpa, no_pictures):
+    named = {f"q{seed}": fpa.simulate(positions=12, seed=seed)[0] for seed in range(2)}
+    fpa.save(build_tree(named | {"few": fpa.thin(named["q0"], 2)}), "many.nc")
+    options = ["--draws", 30, "--tune", 30, "--jobs", 1, "--samples", 10]
+    result = run_fpa("fit", "many.nc", "--model", "~ entropy", *options)
+    assert "1 of 3 could not be fitted" in result.err and "Where the steps are" in result.out
+    table = fpa.coefficients(fpa.load_fit("results/population.nc"))
+    assert pd.read_csv("results/coefficients.csv")["mean"].values == pytest.approx(
+        table["mean"].values, 1e-4
+    )
+    assert 'id="coefficients"' in Path("results/index.html").read_text("utf-8")
+    fpa.save(named["q1"], "one.nc")
+    assert run_fpa("fit", "one.nc", "--model", "results/population.json", *options).code == 0
+    alone, among = (fpa.load_fit(f"results/{place}fit.nc") for place in ("", "questions/q1/"))
+    assert alone.attrs["model"] == "population" and alone["posterior"].equals(among["posterior"])
+    run_fpa("fit", "many.nc", "--model", "results/population.json", *options)
+    assert Path("results/population.json").exists()
+    assert "many questions" in run_fpa("fit", "one.nc", "--model", "~ entropy").err
 
 
 @pytest.mark.slow
@@ -166,7 +187,7 @@ def test_text_stays_text(run_fpa, no_pictures):
     for path in Path("results").glob("*.csv"):
         with path.open(encoding="utf-8-sig", newline="") as file:
             cells = [cell for row in csv.reader(file) for cell in row]
-        assert any(cell.startswith("'=") for cell in cells)
+        assert f"'{OUTCOMES[0]}" in cells or path.name == "importance.csv"
         assert not [cell for cell in cells if cell.lstrip().startswith(("=", "+", "@"))]
 
 
