@@ -11,7 +11,7 @@ _DISPLAY = (
     r"|\\begin\{(?P<name>[a-z]+\*?)\}.{0,2000}?\\end\{(?P=name)\}"
 )
 _INLINE = (
-    r"\\\([^\n]{0,400}?\\\)|`[^`\n]{1,200}`"
+    r"\\\((?:(?!\\\(|\n\n).){0,400}?\\\)|`[^`\n]{1,200}`"
     r"|(?<!\\)\$(?:\\text\{[^{}\n]*\}"
     r"|(?!(?<![\\a-z])[a-z]{2,} [a-z]{2}|[.!?] [A-Z][a-z])[^$\n]){1,400}+\$(?!\d)"
 )
@@ -31,8 +31,15 @@ _SELDOM_LAST = re.compile(
 _BEFORE_A_NUMBER = re.compile(r"\b(?:No|[Ff]igs?|[Ee]qn?s?|Sec|Ch|Vol|pp|Thm|Ex|Rs)$")
 _LABELLED = (
     "Option|Choice|Answer|Point|Case|Theorem|Lemma|Angle|Line|Set|Box|Part|Plan|Team|Group|Person"
+    "|Triangle|Circle|Square|Vertex|Side|Matrix|Figure|Table|Section|Step|Type|Class|Vitamin|Player"
+    "|Statement|Train|Car|Machine|Pipe|Company|Store|Bag|Room|City"
 )
-_IN_A_NAME = re.compile(rf"(?:\b(?!(?:{_LABELLED}) )[A-Z][a-z]*\.?|\bby) [A-Z]$")
+# A letter after one of these words is a variable. After another capital word, it is an initial.
+_TAKES_A_VARIABLE = "Find|Call|Take|Use|Try|Pick|Choose|Compute|Consider|Check|Add|Get|Then|So|Not"
+_IN_A_NAME = re.compile(
+    rf"(?:\b(?!(?:{_LABELLED}|{_TAKES_A_VARIABLE}) )[A-Z][a-z]*\.?"
+    r"|(?<!multipli)(?<!divid)(?<!replac)(?<!denot)(?:ed|en) by) [A-Z]$"
+)
 _OPENER = re.compile(
     r"(?:The|This|That|These|Those|Then|There|Thus|Therefore|Hence|So|Now|Next|But|And|Or|If|It|Its|In"
     r"|We|I|He|She|They|You|Let|Since|Because|Both|Each|All|As|At|An?|For|From|To|By|On|With|What"
@@ -117,7 +124,7 @@ def _ends_sentence(before: str, stop: str, after: str) -> bool:
     if re.match(r"[=+×÷/^<>≈≤≥,;:.)]|\* |\\(?:cdot|times|approx)", after) and after[:2] != "</":
         return False
     if stop.startswith(("..", "…")) or before.endswith(" ."):
-        return is_capital
+        return is_capital and not before.endswith(", ")
     if stop.startswith("!") and re.search(r"(?:[\d)}]|\b[A-Za-z])$", before):
         return is_capital and not re.match(r"[A-Z](?:!| ?[=/(])", word)
     if stop.strip(".!?") and word[:1].islower():

@@ -48,10 +48,15 @@ _THEN_DENIED = re.compile(
     r" (?:\w+ly )?(?:(?:the|a|my) )?(?:correct|right|valid|answer)\b(?! to | that )"
     r"| (?:does not|doesn't) (?:match|fit|work|equal)(?! exactly| perfectly))"
     r"|[^.\n]{0,40}?[,;.] (?:but|however|yet),? "
-    r"(?:none of|no option|not (?:the )?(?:correct|right))",
+    r"(?:none of|no option|not (?:the )?(?:correct|right)|(?:i|we) (?:must )?(?:reject|rule out)"
+    r"|i (?:don't|do not) (?:think|believe) (?:it|that|this)\b)"
+    r"|[^.\n]{0,40}?\btoo \w+ to be (?:correct|right|the answer)",
     re.IGNORECASE,
 )
-_FIRST_STEP = re.compile(r" ?(?:First|Find|Let|To|We|Start|Compute|Calculate)\b")
+_FIRST_STEP = re.compile(
+    r":?\s*(?:First|Find|Let|To|We|Start|Begin|Compute|Calculate|Determine|Solve|Us(?:e|ing))\b"
+)
+_OTHER_WORDS = re.compile(r":?\s+(?!because|since|is\b|as\b)[^\s(-]")
 _DISMISSAL = re.compile(r"\b(?:not|no|wrong|incorrect|false)\b|n't|\?", re.IGNORECASE)
 
 
@@ -182,15 +187,15 @@ class _Statements:
     def _labels_a_part(self, mention: Mention) -> bool:
         """Whether this is the "(a)" of a solution in parts, with other words than the option's."""
         label = re.search(r"(?<![\w(])\(?([a-zA])\)$", self.text[mention.start : mention.end])
-        if not label or not re.compile(r":? +(?!because|since|is\b|as\b)[^\s(-]").match(
-            self.text, mention.end
-        ):
+        if not label or not (words := _OTHER_WORDS.match(self.text, mention.end)):
             return False
-        opens = not self.text[: mention.start + label.start()].strip()
+        is_heading = "\n" in words[0]
+        opens = not is_heading and not self.text[: mention.start + label.start()].strip()
         if label[1] == "A":
             return opens and bool(_FIRST_STEP.match(self.text, mention.end))
         following = re.compile(
-            rf"(?:^|[.;,] |\band )\(?{chr(ord(label[1]) + 1)}\) \S", re.MULTILINE
+            rf"(?:^|[.;,] |\band )\(?{chr(ord(label[1]) + 1)}\){r'\n' if is_heading else ' '}",
+            re.MULTILINE,
         )
         return opens or bool(following.search(self.text, mention.end))
 
@@ -226,9 +231,11 @@ def extract_choice(text: str, choices: Sequence[str]) -> str | None:
 
 
 def chosen(response: str, options: Options) -> str | None:
-    text = plain(boxes_as_statements(visible_answer(response))).strip()
-    statements = _Statements(text, options)
-    answers = list(statements.answers())
+    for ending in claims.endings(visible_answer(response)):
+        text = plain(boxes_as_statements(ending)).strip()
+        statements = _Statements(text, options)
+        if answers := list(statements.answers()):
+            break
     approved = list(statements.verdicts(claims.IS_RIGHT, answers[-1].end if answers else 0))
     if answers:
         choice = answers[-1]

@@ -1,6 +1,7 @@
 """The phrases with which a response commits to an answer, or holds back."""
 
 import re
+from collections.abc import Iterator
 
 _RIGHT = r"(?:correct|right|best|final|most \w+|closest|only (?:correct|valid)|true)"
 _IS = (
@@ -66,6 +67,7 @@ _SUPPOSING = re.compile(
 _SPEAKER = re.compile(r"\b(?:i|we)(?:'d| would| can| could)? (?:say|conclude|argue)\b", re.I)
 _SENTENCE_END = re.compile(r"[.!?](?=\s|\Z)|[\n。]")
 _LOOK_BACK = 200
+_ENDINGS = (300, 3000)
 
 
 def is_asserted(text: str, start: int, end: int) -> bool:
@@ -74,6 +76,17 @@ def is_asserted(text: str, start: int, end: int) -> bool:
     after = re.match(r"[\"']? ?\?|,? (?:only )?(?:if|unless|when)\b", text[end : end + 20])
     imagined = "would" in text[start:end] and re.search(r"\b(?:if|had|otherwise)\b", before, re.I)
     return not after and not imagined and not _SUPPOSING.search(_SPEAKER.sub("", before))
+
+
+def endings(text: str) -> Iterator[str]:
+    """Ever more of the last sentences, and then all of `text`.
+
+    The last answer counts, so what precedes it need not be read.
+    """
+    for size in _ENDINGS:
+        if len(text) > 2 * size and (end := _SENTENCE_END.search(text, len(text) - size)):
+            yield text[end.end() :]
+    yield text
 
 
 def rest_of_sentence(text: str, start: int) -> str:

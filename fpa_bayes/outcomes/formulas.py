@@ -40,6 +40,7 @@ _SIGNS |= {
     "∅": "{}",
 }
 _MATRIX = re.compile(
+    r"(-?(?:\d+|\\frac\{\w+\}\{[^=&]+?\}))? ?"
     r"[(\[]?\\begin\{(?:[pbB]?matrix\}|array\}\{\w*\})(.*?)(?:\\\\ ?)?\\end\{\w+\}[)\]]?"
 )
 _CLOCK = re.compile(r"0?(\d\d?)((?::[0-5]\d){0,2}) ?(?:([ap])\.? ?m\.?|(o'clock))?", re.IGNORECASE)
@@ -60,6 +61,9 @@ _NOT_A_UNIT = re.compile(
 )
 _NAME = re.compile(r"(?:[A-Za-z]|\\[a-z]+)(?:_\{?\w+\}?)?")
 _DEFINED = re.compile(r"[A-Z]+|[A-Za-z]_\S+|[A-Za-z]\([a-z, ]+\)|[A-Za-z ]{4,}")
+_SHORT_SCALES = {"k": "thousand", "m": "million", "b": "billion", "bn": "billion"}
+# Without a currency, a lone letter is a unit or a variable.
+_MONEY = re.compile(r"((?:\\\$|[€£])[\d.]+|[\d.]+(?=[^\d.]*bn))(?:\\text\{)? ?(bn|[kKMB])\}?$")
 _FLIPPED = str.maketrans("<>≤≥", "><≥≤")
 
 
@@ -111,6 +115,8 @@ def parse(answer: str) -> Formula | None:
 
 def _cleaned(answer: str) -> str:
     text = re.sub(r"\\mathrm\{([ei])\}", r"\1", re.sub(r"\{:\}", ":", answer))
+    text = re.sub(r"\\Omega\b", r"\\text{ohm}", re.sub(r"\\mu ?(?=\\text|\\mathrm)", "", text))
+    text = _MONEY.sub(lambda money: f"{money[1]} {_SHORT_SCALES[money[2].lower()]}", text)
     # An option's letter before its value: (B) 12.
     text = re.sub(r"^(?:\\text\w*\{)?\([A-E]\) ?\}?(?:\\? )+(?=[-\d\\])", "", text)
     # In brackets, a comma parts the items of a tuple.
@@ -142,13 +148,16 @@ def _formula(text: str) -> Formula:
     if "±" in text and text.count("±") < 3:
         return _listed([_formula(text.replace("±", sign)) for sign in "+-"])
     if matrix := _MATRIX.fullmatch(text):
-        rows = [[_formula(cell) for cell in row.split("&")] for row in matrix[1].split(r"\\")]
+        scaled = f"({matrix[1]})({{}})" if matrix[1] else "{}"
+        cells = [row.split("&") for row in matrix[2].split(r"\\")]
+        rows = [[_formula(scaled.replace("{}", cell)) for cell in row] for row in cells]
         return _joined([_joined(row, "[", ", ", "]") for row in rows], "[", ", ", "]")
     if len(sides := _split(text, "[=<>≤≥≠]")) > 1:
         return _relation(sides[::2], "".join(sides[1::2]))
-    if len(ranges := _split(text, "∪")[::2]) > 1:
-        parts = [part if part.parts else _listed([part]) for part in map(_formula, ranges)]
-        return _joined(sorted(parts, key=_order), "", " U ", "")
+    if len(sets := _split(text, "∪")[::2]) > 1:
+        return _joined(sorted(map(_set, sets), key=_order), "", " U ", "")
+    if len(sets := _split(text, r"\\setminus|\\backslash")[::2]) > 1:
+        return _joined(list(map(_set, sets)), "", " \\ ", "")
     if braces := re.fullmatch(r"\\?\{(.*?)\\?\}", text):
         if not braces[1].strip():
             return Formula("{}")
@@ -158,6 +167,10 @@ def _formula(text: str) -> Formula:
     if re.fullmatch(r"[(\[].*[)\]]", text) and len(items := _split(text[1:-1], "[,;]")[::2]) > 1:
         return _joined([_formula(item) for item in items], text[0], ", ", text[-1])
     return _quantity(text)
+
+
+def _set(text: str) -> Formula:
+    return found if (found := _formula(text)).parts else _listed([found])
 
 
 def _quantity(text: str) -> Formula:
@@ -213,9 +226,12 @@ def _relation(sides: list[str], signs: str) -> Formula:
         )
     if set(signs) <= set(">≥"):
         sides, signs = sides[::-1], signs[::-1].translate(_FLIPPED)
-    if len(sides) > 3 or not _NAME.fullmatch(sides[1]) or not set(signs) <= set("<≤"):
+    if len(sides) > 3 or not set(signs) <= set("<≤"):
         raise Unparsed
     ends = [_quantity(sides[0]), _quantity(sides[2])]
+    if not _NAME.fullmatch(sides[1]):
+        middle = _quantity(sides[1]).label
+        return Formula(f"{ends[0].label} {signs[0]} {middle} {signs[1]} {ends[1].label}")
     return _joined(ends, "(["[signs[0] == "≤"], ", ", ")]"[signs[1] == "≤"])
 
 

@@ -14,10 +14,12 @@ _SPACE = re.compile(r"\\[ ,;!]|\t")
 _BOX = re.compile(r"\\(?:boxed|fbox)(?![a-z])\s*(?:(\{)|([\w.\\/-]*))")
 _BRACE = re.compile(r"\\.|[{}]")
 _TAGGED = re.compile(r"<(answer|final_answer)>(.*?)(?:</\1>|\Z)", re.IGNORECASE | re.DOTALL)
-_FRAME = re.compile(r"<[|｜][\w▁]+[|｜]>|</?(?:response|output|solution|final)>", re.IGNORECASE)
+_FRAME = re.compile(
+    r"<[|｜][\w▁]+[|｜]>|</?(?:response|output|solution|final)>|\[END FINAL RESPONSE\]", re.I
+)
 # GSM8K's mark. A Markdown heading has words after it, and more lines below.
 _HASHES = re.compile(
-    r"(?<!#)####[ \t]*(?=[-−$€£(\\]*\.?\d[^\sA-Za-z]*[ \t]*$|(?!\d+[.)] )\S.*\s*\Z)", re.MULTILINE
+    r"(?<!#)####\s*(?=[-−$€£(\\]*\.?\d[^\sA-Za-z]*[ \t]*$|(?!\d+[.)] )\S.*\s*\Z)", re.MULTILINE
 )
 _QUOTES = str.maketrans("“”„«»「」‘’−⁄", '"""""""\'\'-/')
 UNFINISHED = "unclear"

@@ -7,17 +7,18 @@ _NAME = (
     r"|scratch_?pad|reflection|monologue)(?:_\w+)?"
 )
 _CLOSES = (
-    rf"[<\[◁]\|?/{_NAME}\|?[>\]▷]|<\|(?:end_(?:of_)?{_NAME}|{_NAME}_end)\|>"
+    rf"[<\[◁]\|?/{_NAME}[| ]?[>\]▷]|<\|(?:end_(?:of_)?{_NAME}|{_NAME}_end)\|>"
     r"|<\|channel\|>final<\|message\|>|<channel\|>|<\|inner_suffix\|>"
+    r"|\[BEGIN FINAL RESPONSE\]"
 )
 _OPENS = (
-    rf"(?!{_CLOSES})(?:[<◁]\|?(?:(?:start|begin)_(?:of_)?)?{_NAME}\|?[>▷]|(?-i:\[THINK\])"
+    rf"(?!{_CLOSES})(?:[<◁]\|?(?:(?:start|begin)_(?:of_)?)?{_NAME}[| ]?[>▷]|(?-i:\[THINK\])"
     r"|<\|channel\|>analysis|<\|channel>thought|<\|inner_prefix\|>)"
 )
 _OPENING = re.compile(rf"(?=[<\[◁]){_OPENS}", re.IGNORECASE)
 _CLOSING = re.compile(rf"(?=[<\[◁])(?:{_CLOSES})", re.IGNORECASE)
 _LAST_OPENING = re.compile(rf"(?:{_OPENS})\s*\Z", re.IGNORECASE)
-_TAG = re.compile(r"[<\[◁][|/A-Za-z]")
+_TAGS = {mark: re.compile(rf"\{mark}[|/A-Za-z]{{2}}") for mark in "<[◁"}
 _TAIL = 4000
 _CLOSED_BY = {
     "<|channel|>analysis": "<|end|><|start|>assistant<|channel|>final<|message|>",
@@ -28,11 +29,14 @@ _CLOSED_BY = {
 
 def visible_answer(response: str) -> str:
     """What follows the last block of reasoning, or else what the model said before that block."""
+    # All that is left of gpt-oss's channels where a server strips special tokens.
+    if re.match("analysis[A-Z]", response):
+        return "".join(response.split("assistantfinal", 1)[1:])
     # Both shortcuts only save time on long responses.
+    if not any(mark in response and tag.search(response) for mark, tag in _TAGS.items()):
+        return response
     *closed, last = _CLOSING.split(response[-_TAIL:])
     if not (closed and last.strip()):
-        if not _TAG.search(response):
-            return response
         *closed, last = _CLOSING.split(response)
     if closed and not last.strip() and _OPENING.search(closed[-1]):
         last = closed[-1]

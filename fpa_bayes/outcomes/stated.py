@@ -19,11 +19,12 @@ from fpa_bayes.outcomes.reasoning import visible_answer
 if TYPE_CHECKING:
     from fpa_bayes.outcomes.formulas import Formula
 
-_MOST_WORDS = 8
+_MOST_WORDS, _LONGEST_GAP = 8, 60
 _EXPLANATION = re.compile(r",? (?:because|since|which|as it|given that)\b.*|;.*| \(.*", re.I)
 # "Not guilty" and "maybe" are answers. "Not Paris" and "maybe Paris" are not.
 _NO_ANSWER = re.compile(
-    r"not (?:[A-Z\d\\-]|(?:an?|the|clear|known|sure|certain|obvious|easy|\w+ly|that|this|it)\b)"
+    r"not (?:[A-Z\d\\-]|(?:an?|the|clear|known|sure|certain|obvious|easy|that|this|it)\b"
+    r"|(?:\w+ly |exactly |quite )(?:[A-Z\d]|an?\b|the\b|clear|known|sure|certain|obvious))"
     r"|(?i:(?:either|maybe|perhaps|probably not) \w"
     r"|between \(?(?-i:[A-Z])|as follows|(?:hard|difficult) to|let me\b)"
     r"|I(?:'m| do| can| am| have)|[Ll]et's [a-z]|[Ss]orry\W+\w|(?i:.*\bunclear\b)|.* or |.*[?:]$"
@@ -51,12 +52,15 @@ _FILLER = re.compile(
 _SAME_ANSWER = re.compile(
     r"(?:[\s$,;&*•-]|\\[\[\]() ,;\\]|\\q?quad|\\text|[{}]"
     r"|\b(?:and|or)\b|\w+(?:_\{?\w\}?)? ?=|\(?[a-d]\)|\d\. )*"
-    r"|[^.\n]{0,20}\band (?!(?:so|thus|then|therefore|hence|finally)\b)"
+    r"|[^.\n]{0,20}\b(?:and|as well as|while) (?!(?:so|thus|then|therefore|hence|finally)\b)"
     r"(?:(?!answer|total)[^.\n]){0,30}"
+    r"|[\s$\\)]*[,;] (?!(?:so|thus|then|hence|or|not|no|giving|\w+ly|wait|total|answer)\b)"
+    r"[a-z]+:? [$\\(]*"
 )
 _SECOND_THOUGHT = re.compile(
     rf"{claims.CORRECTION.pattern}|\b(?:mis(?:read|calculated)|\w+counted|instead"
-    r"|i (?:forgot|missed)|should (?:be|have)|corrected|re(?:do|count|comput|calculat)\w*)\b",
+    r"|i (?:forgot|missed)|should (?:be|have)|corrected|re(?:do|count|comput|calculat|-?check)\w*"
+    r"|(?:true|right|actual|real|correct) (?:result|value|count|total|number))\b",
     re.IGNORECASE,
 )
 _CONFIRMED = re.compile(
@@ -95,8 +99,10 @@ def extract_answer(text: str, outcome: str = "text") -> str | None:
 
 def short_text(response: str) -> str | None:
     """The stated answer, or all of a very short response."""
-    text = _ABBREVIATION.sub(r"\1", plain(boxes_as_statements(response))).strip()
-    answer, _ = _stated(text)
+    for ending in claims.endings(response):
+        text = _ABBREVIATION.sub(r"\1", plain(boxes_as_statements(ending))).strip()
+        if (answer := _stated(text)[0]) is not None:
+            break
     if answer is None and claims.rest_of_sentence(text, 0) == text.rstrip(".!。"):
         answer = None if claims.ANSWER_IS.search(text) else text
     return text_label(answer) if answer and _is_short_answer(answer) else None
@@ -152,10 +158,15 @@ def _parsed(answer: str) -> "Formula | None":
 
 def _final_formula(response: str) -> str | None:
     """The last box, or an answer stated after it; never just the last number seen."""
-    text = marks_as_statements(response)
-    found = boxes(text)
+    has_box = "\\" in response and ("\\boxed" in response or "\\fbox" in response)
+    for ending in claims.endings(response):
+        found = boxes(text := marks_as_statements(ending))
+        # A box near the cut may be the last of several.
+        if (found and found[0].start > _LONGEST_GAP) or (not has_box and _stated(text)[0]):
+            break
     answer = boxed_answer(text, found)
     after = re.sub(r"\*\*(?!\d)|(?<![\w)])\*\*", "", text[found[-1].end :] if found else text)
+    after = after.replace("−", "-")
     if found:
         after = re.sub(r"^\s*(?:\$+|\\[)\]])", "", after)
     after = _MATH.sub(
@@ -199,7 +210,7 @@ def boxed_answer(text: str, found: list[Box]) -> str | None:
     items = [named(found[-1])]
     for earlier, later in zip(found[-2::-1], found[::-1], strict=False):
         gap = text[earlier.end : later.start]
-        if earlier.content is None or len(gap) > 60 or not _SAME_ANSWER.fullmatch(gap):
+        if earlier.content is None or len(gap) > _LONGEST_GAP or not _SAME_ANSWER.fullmatch(gap):
             break
         if re.search(r"\bor\b", gap) and "=" not in gap + (later.content or ""):
             return None if math_label(earlier.content) != math_label(items[0]) else items[-1]
@@ -214,7 +225,7 @@ def boxed_answer(text: str, found: list[Box]) -> str | None:
 
 def _is_withdrawn(answer: str, after: str) -> bool:
     """Whether what follows takes the answer back, or thinks again and ends on other numbers."""
-    if claims.RETRACTION.search(after):
+    if claims.RETRACTION.search(after) or claims.IS_WRONG.match(after):
         return True
     if not (thought := _SECOND_THOUGHT.search(after)) or _CONFIRMED.search(after, thought.end()):
         return False

@@ -15,6 +15,8 @@ from fpa_bayes.data.sentences import sentence_starts, split_sentences
         "We need f(a) + f(b) - g(c) here.| Parts a) and b) agree (i) in sign and (ii) in size.",
         "They meet at Q.| Draw the line to R.| Its length is x.| Good.",
         "Pick Option B.| Nothing else fits.| It is vitamin C.| Oranges have it.",
+        "Find P.| Multiply by N.| Draw Triangle T.| Check a proof written by J. Smith.",
+        "So \\(\na + b\n\\) holds.| Take A1, A2, ... An in turn.",
         "Join A to B.| C is between them.| Divide by N.| Then stop.",
         "John F. Kennedy met J. R. R. Tolkien and Dr. Lee.| They spoke, e.g. about Fig. 2.",
         "It was 3 p.m. in the U.S. capital.| We left at 4 p.m.| Then it rained.",

@@ -22,13 +22,13 @@ SPELLINGS = r"""
 0.75 ;; \sin^2 60^\circ ;; 3:4 ;; \frac 34 ;; 1 - \frac{\sin 30^\circ}{2} ;; \cos^2(45^\circ - 15^\circ)
 0.866025 ;; 2\sin 30^\circ \cos 30^\circ ;; \frac{\sqrt3}{2} ;; \sin\frac{\pi}{3} ;; \sin(60 \text{ degrees})
 30 ;; 30^\circ ;; 30° ;; 30 \text{ degrees} ;; 30^{\circ}\text{C} ;; 30\mbox{ days} ;; 30\,\mathrm{m/s^2} ;; 30\%
-96 ;; 96 \mbox{ feet}^2 ;; 96\text{ cm}^{3} ;; 96~\textrm{km}/\textrm{h} ;; 96 \text{ sq. ft.} ;; \$96.00 ;; \text{96} ;; 96 \, \frac{\text{m}}{\text{s}} ;; \textbf{96 apples} ;; 96\ \mathrm{kg}\cdot\mathrm{m}^{-2} ;; 96 \mbox{ square units} ;; 96\,{\rm cm} ;; 96\text{ (dollars)} ;; \textbf{(B) } 96
+96 ;; 96\ \Omega ;; 96\,\mu\text{m} ;; 96\text{ M} ;; 96 \mbox{ feet}^2 ;; 96\text{ cm}^{3} ;; 96~\textrm{km}/\textrm{h} ;; 96 \text{ sq. ft.} ;; \$96.00 ;; \text{96} ;; 96 \, \frac{\text{m}}{\text{s}} ;; \textbf{96 apples} ;; 96\ \mathrm{kg}\cdot\mathrm{m}^{-2} ;; 96 \mbox{ square units} ;; 96\,{\rm cm} ;; 96\text{ (dollars)} ;; \textbf{(B) } 96
 15.707963 ;; 5\pi \mbox{ inches}^2 ;; 5π ;; 5 pi
 2.5 ;; 2 1/2 ;; 2\frac{1}{2} ;; 2 \tfrac12 ;; 2½ ;; 2\ 1/2 ;; 2 1/2 \text{ cups} ;; 2.4\overline{9} ;; 2 and 1/2
 -3.75 ;; -3 3/4 ;; -3\frac34 ;; −3.75
 0.666667 ;; 0.\overline{6} ;; .\overline6 ;; 0.\bar{6} ;; 0.\dot{6} ;; 0.666\ldots ;; 0.(6) ;; 0.6666... ;; \frac23
 1.272727 ;; 1.\overline{27} ;; 1.\dot{2}\dot{7} ;; 1.2\overline{72} ;; 14/11 ;; 1 + 0.\overline{27}
-5000000 ;; 5\text{ million} ;; 5 million ;; \$5 \mbox{ million dollars} ;; 5{,}000{,}000 ;; 5,\!000,\!000 ;; 5 \times 10^6 ;; 5e6 ;; 5\,000\,000 ;; 0.005\text{ Billion} ;; 5 \text{ million people}
+5000000 ;; \$5\text{M} ;; \$5000k ;; 0.005\text{ bn} ;; 5\text{ million} ;; 5 million ;; \$5 \mbox{ million dollars} ;; 5{,}000{,}000 ;; 5,\!000,\!000 ;; 5 \times 10^6 ;; 5e6 ;; 5\,000\,000 ;; 0.005\text{ Billion} ;; 5 \text{ million people}
 36 ;; 3 \text{ dozen} ;; thirty-six ;; \binom{9}{2} ;; 3! \cdot 3! ;; 36_{10} ;; {9 \choose 2} ;; \log_2 2^{36} ;; |-36| ;; \lfloor 36.5 \rfloor ;; 4(9)
 1e-400 ;; 10^{-400} ;; \frac{1}{10^{400}} ;; 1e-400
 2e-400 ;; 2 \times 10^{-400}
@@ -70,7 +70,9 @@ x ≠ 0.5 ;; x \neq \frac12
 (1, 100) ;; (1,100)
 {(1, 2), (3, 4)} ;; (3,4), (1,2)
 {} ;; \emptyset ;; \{\}
-[[0.5], [2]] ;; \begin{pmatrix}\frac12\\2\end{pmatrix} ;; \begin{bmatrix} 1/2 \\ \sqrt4 \\ \end{bmatrix} ;; \left(\begin{array}{c} .5 \\ 2.0 \end{array}\right) ;; \mathbf{v} = \begin{pmatrix} 0.5 \\ 2 \end{pmatrix}
+0.5 < 2*x < 3 ;; \frac12<2x<3 ;; 3 > 2x > 0.5
+(-oo, oo) \ {0.5} ;; \mathbb{R}\setminus\{\frac12\} ;; \mathbb{R} \backslash \{0.5\}
+[[0.5], [2]] ;; \frac12\begin{pmatrix}1\\4\end{pmatrix} ;; \begin{pmatrix}\frac12\\2\end{pmatrix} ;; \begin{bmatrix} 1/2 \\ \sqrt4 \\ \end{bmatrix} ;; \left(\begin{array}{c} .5 \\ 2.0 \end{array}\right) ;; \mathbf{v} = \begin{pmatrix} 0.5 \\ 2 \end{pmatrix}
 [[0.5, 2]] ;; \begin{pmatrix}\frac12 & 2\end{pmatrix}
 [[1, -0.25], [0, 1.414214]] ;; \begin{bmatrix}1&-\frac14\\0&\sqrt2\end{bmatrix} ;; \begin{pmatrix} 1 & -0.25 \\[2pt] 0 & 2^{1/2} \end{pmatrix}
 evelyn ;; \text{Evelyn} ;; Evelyn
@@ -125,6 +127,17 @@ def test_equal_answers_share_a_label(group):
         ("The answer is 4! x 2.", "48"),
         ("The answer is 6!/(3! 3!).", "20"),
         ("The answer is 4! 3!", "144"),
+        ("The answer is **8! − 7!**", "35280"),
+        ("So 18. ####\n18", "18"),
+        (r"Width \boxed{3}, height \boxed{5}.", "{3, 5}"),
+        (r"The roots are \boxed{2} as well as \boxed{5}.", "{2, 5}"),
+        (r"One side is \boxed{3}, giving \boxed{9}.", "9"),
+        (r"Naively \boxed{50}. However, the true result is 45.", None),
+        (r"\boxed{12} is wrong.", None),
+        (r"Initially \boxed{4}. After rechecking I get 5.", None),
+        (r"Maybe \boxed{4}.[BEGIN FINAL RESPONSE]7[END FINAL RESPONSE]", "7"),
+        (r"analysisMaybe \boxed{4}.assistantfinal7", "7"),
+        (r"analysisMaybe \boxed{4}.", None),
         ("3 + 4 = 7\n#### 7", "7"),
         ("It makes 1,200 in all.#### $1,200", "1200"),
         ("She is short. ####-3\nI hope this helps.", "-3"),
@@ -188,6 +201,8 @@ def test_where_a_mathematical_answer_stands(text, label):
         ("The answer is Not Guilty.", "not guilty"),
         ("The answer is not possible.", "not possible"),
         ("The answer is not applicable.", "not applicable"),
+        ("The answer is not necessarily.", "not necessarily"),
+        ("The answer is not really Paris.", None),
         ("Answer: maybe", "maybe"),
         ("The answer is neither.", "neither"),
         ("The answer is Unknown.", "unknown"),

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fpa_bayes.errors import FpaError
+from fpa_bayes.outcomes import claims
 from fpa_bayes.outcomes.choice import extract_choice
 from fpa_bayes.outcomes.options import letters
 from fpa_bayes.outcomes.reader import make_reader
@@ -66,6 +67,11 @@ def test_reasoning_never_changes_what_is_read(text):
         ("Answer: (a) The flow is 3, and (b) the loss is 4.", None),
         ("**(a)** The flow is 3.\n**(b)** The loss is 4.\nThe answer is (C).", "C"),
         ("a. Find the speed.\nb. Find the height.", None),
+        ("The closest option is (B), but I don't think it is right.", None),
+        ("The closest option is (C), which is too large to be right.", None),
+        ("(A) Determine the slope first, which is 3.", None),
+        ("(a)\nThe speed is 3.\n(b)\nThe time is 4.", None),
+        ("(a)\nIt is the largest city.", "A"),
         ("(a) London", "A"),
         ("b. Paris", "B"),
         ("(b) because it is the capital", "B"),
@@ -75,6 +81,23 @@ def test_reasoning_never_changes_what_is_read(text):
 )
 def test_a_denied_option_or_a_part_of_a_solution_is_no_choice(text, letter):
     assert extract_choice(text, CITIES) == letter
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rule", ["choice", "text", "math"])
+def test_reading_from_the_end_gives_what_reading_everything_does(rule, monkeypatch):
+    read = make_reader(rule, CITIES)
+    said = [r"So \boxed{2}, \boxed{3}.", "The answer is Rome.", "The answer is 4.", "Wait, no."]
+    said += ["\n\\boxed{5}\n" * 40, "If the answer is (A), stop.", "The answer is not Rome.", ""]
+    texts = [
+        f"{'Think on. ' * 700}{first} {'Go on. ' * gap}{last}"
+        for first in said
+        for last in said
+        for gap in (0, 40, 500)
+    ]
+    quick = list(map(read, texts))
+    monkeypatch.setattr(claims, "endings", lambda text: [text])
+    assert quick == list(map(read, texts)) and len(set(quick)) > 1
 
 
 def test_a_pattern_gives_the_group_of_its_last_match_outside_reasoning():
