@@ -17,11 +17,11 @@ from common import stores
 
 import fpa_bayes as fpa
 from fpa_bayes.data.facts import with_facts
+from fpa_bayes.models.population.coefficients import Coefficients
 from fpa_bayes.models.population.design import Design
-from fpa_bayes.models.population.model import Coefficients
 
 FORMULA, QUESTIONS, SENTENCES = "~ tag + relative_position", 16, 50
-TRUTH = {"chance": [0, -0.8, 1, -0.2, -1], "size": [0, 0.3, -0.3, 0, 0.4]}
+TRUTH = {"chance": [-3, -0.8, 1, -0.2, -1], "size": [0, 0.3, -0.3, 0, 0.4]}
 
 
 def simulated(benchmarks):
@@ -42,8 +42,8 @@ def simulated(benchmarks):
         fits = fpa.fit(
             xr.DataTree.from_dict(named), fpa.Population(FORMULA), chains=1, draws=300, seed=seed
         )
-        tables.append(fpa.coefficients(fits).assign(truth=np.ravel(list(TRUTH.values()))))
-        print(tables[-1].eval("low <= truth <= high").sum(), "of 10 hold", flush=True)
+        tables.append(fpa.coefficients(fits).assign(truth=TRUTH["chance"] + TRUTH["size"][1:]))
+        print(tables[-1].eval("low <= truth <= high").sum(), "of 9 hold", flush=True)
     table = pd.concat(tables).eval("holds = low <= truth <= high").eval("width = high - low")
     print(table.groupby(["effect", "term"])[["truth", "mean", "width", "holds"]].mean().round(2))
     print(f"{table['holds'].mean():.1%} of {len(table)} intervals hold the truth")

@@ -12,16 +12,10 @@ from fpa_bayes.errors import FpaError, FpaWarning, require_fraction
 from fpa_bayes.inference.assembling import root_of
 from fpa_bayes.inference.parallel import map_questions
 from fpa_bayes.inference.result import interval
-from fpa_bayes.models.branching import Branching
+from fpa_bayes.models.population.coefficients import EFFECTS, Coefficients
 from fpa_bayes.models.population.design import Design
-from fpa_bayes.models.population.model import (
-    EFFECTS,
-    Coefficients,
-    Evidence,
-    Learned,
-    Population,
-    graph,
-)
+from fpa_bayes.models.population.graph import Evidence, graph
+from fpa_bayes.models.population.model import Learned, Population
 from fpa_bayes.models.sampling import Groups, Sampling
 
 _TUNING_STEPS = 400
@@ -40,7 +34,7 @@ def learn(
 
     if taken := named.keys() & {"posterior", "sample_stats"}:
         raise FpaError(f"a question is named {min(taken)!r}, like a group of the result; rename it")
-    design, prior = Design.of(model.formula, named.values()), Branching()
+    design, prior = Design.of(model.formula, named.values()), Learned()
     sampling = replace(sampling, tune=_TUNING_STEPS if sampling.tune is None else sampling.tune)
     for number, plan in enumerate([replace(sampling, **_FIRST_ROUND), sampling]):
         work = partial(_evidence, design, prior, [sampling.seed, 5, number])
@@ -54,20 +48,21 @@ def learn(
     _check(groups)
     record = {"model": Learned.name, "level": level, "population": steps.model_dump_json()}
     tree = xr.DataTree.from_dict({"/": root_of(sampling, **record), **groups})
-    return tree, Learned(steps=steps)
+    return tree, prior
 
 
 def _evidence(
-    design: Design, prior: Branching, seed: list[int], _: str, data: xr.Dataset
+    design: Design, prior: Learned, seed: list[int], _: str, data: xr.Dataset
 ) -> Evidence:
-    return Evidence.of(data, design, prior, seed)
+    return prior.evidence(data, design, seed)
 
 
 def _check(groups: Groups) -> None:
-    from arviz_stats import ess, rhat
+    from arviz_stats.base import array_stats
 
-    posterior = groups["posterior"][[*EFFECTS, "question_sd"]]
-    worst_rhat, worst_ess = _each(rhat(posterior)).max(), _each(ess(posterior)).min()
+    draws = _rows(groups["posterior"]).transpose("row", "chain", "draw").to_numpy()
+    worst_ess = array_stats.ess(draws).min()
+    worst_rhat = array_stats.rhat(draws).max() if draws.shape[1] > 1 else np.nan
     groups["posterior"].attrs |= {"worst_rhat": worst_rhat, "worst_ess": worst_ess}
     if worst_rhat > 1.05 or worst_ess < 100:
         warnings.warn(
@@ -78,8 +73,10 @@ def _check(groups: Groups) -> None:
         )
 
 
-def _each(figures: xr.Dataset) -> np.ndarray:
-    return figures.to_dataarray().to_numpy()
+def _rows(posterior: xr.Dataset) -> xr.DataArray:
+    """The coefficients along one dim, without the intercept of size, which is always 0."""
+    rows = posterior[list(EFFECTS)].to_dataarray("effect").stack(row=("effect", "term"))
+    return rows.isel(row=rows.get_index("row") != ("size", "Intercept"))
 
 
 def coefficients(fits: xr.DataTree, *, level: float | None = None) -> pd.DataFrame:
@@ -106,9 +103,8 @@ def coefficients(fits: xr.DataTree, *, level: float | None = None) -> pd.DataFra
     if "population" not in getattr(fits, "attrs", ()):
         raise FpaError("expected the result of fpa.fit(tree, fpa.Population(…))")
     require_fraction("level", level := fits.attrs["level"] if level is None else level)
-    draws = fits["posterior"].to_dataset()[list(EFFECTS)].to_dataarray("effect")
-    table = draws.stack(sample=("chain", "draw")).stack(row=("effect", "term"))
-    values = table.to_numpy()
+    table = _rows(fits["posterior"].to_dataset())
+    values = table.to_numpy().reshape(-1, table.sizes["row"])
     low, high = interval(values, level)
     columns = {"mean": values.mean(0), "low": low, "high": high}
     return pd.DataFrame(columns, table.get_index("row")).reset_index()

@@ -6,8 +6,10 @@ from scipy.special import softmax
 import fpa_bayes as fpa
 from fpa_bayes.data.building import build_tree
 from fpa_bayes.data.facts import with_facts
+from fpa_bayes.models.population.coefficients import Coefficients
 from fpa_bayes.models.population.design import Design
-from fpa_bayes.models.population.model import Coefficients, Evidence, Learned, graph
+from fpa_bayes.models.population.graph import Evidence, graph
+from fpa_bayes.models.population.model import Learned
 from fpa_bayes.models.steps.layout import Layout
 from fpa_bayes.models.steps.prior import class_log_odds
 
@@ -71,16 +73,23 @@ def test_a_learned_prior_replaces_only_its_like(tmp_path):
 def test_the_pymc_model_sums_the_classes_out_of_the_learned_prior():
     data, rng = question(0), np.random.default_rng(0)
     layout, design = Layout.of(data), Design.of("~ tag", [data])
-    default = class_log_odds(data, layout)
-    likelihood = softmax(rng.normal(size=default.shape), 1)
-    model = graph(
-        design, {"q": Evidence(design.matrix(data)[layout.step_row], default, likelihood)}
+    default, facts = class_log_odds(data, layout), design.matrix(data)[layout.step_row]
+    own, likelihood = default + rng.normal(size=7), rng.random(default.shape)
+    before, after = (
+        Coefficients(design=design, chance=c, size=s) for c, s in rng.normal(size=(2, 2, 4))
     )
-    point = {model[name]: rng.normal(size=4) for name in ("chance", "size")}
-    steps = Coefficients(design=design, chance=point[model["chance"]], size=point[model["size"]])
-    prior = softmax(default + steps.log_odds(data, layout), 1)
-    expected = np.log((prior * likelihood).sum(1) / likelihood.max(1)).sum()
-    assert model["steps"].eval(point | {model["question_chance"]: [0.0]}) == pytest.approx(expected)
+    added = before.log_odds(data, layout)
+    posterior = softmax(own + added + np.log(likelihood), 1)
+    model = graph(
+        design, {"q": Evidence(facts, default, added, softmax(own + added, 1), posterior)}
+    )
+
+    def evidence(steps):
+        return np.log((softmax(own + steps.log_odds(data, layout), 1) * likelihood).sum(1)).sum()
+
+    point = {"chance": after.chance, "size": after.size, "question_size": [0.0]}
+    point["question_chance"] = [facts.mean(0) @ after.chance]
+    assert model["steps"].eval(point) == pytest.approx(evidence(after) - evidence(before))
 
 
 @pytest.mark.slow

@@ -3,64 +3,37 @@
 Each question follows `Branching`, whose steps each have a class of variance. A step is real if its
 class is one of the four largest. With x_s the facts of step s, and q its question:
 
-    logit P(s is real) = the default's + x_s·chance + question_chance_q
-    P(class c | real) ∝ the default's · exp(c · x_s·size)
-    chance, size ~ Normal             question_chance ~ Normal(0, question_sd)
+    logit P(s is real) = the default's + x_s·chance + question q's own
+    P(class c | real) ∝ the default's · exp(c · (x_s·size + question q's own))
 
-The classes are summed out, against each step's likelihood given the rest of its question. Those
-likelihoods come from `Branching`'s sampler, and are worked out again once the prior has moved.
+`coefficients.py` has the prior that this gives, and `graph.py` the PyMC model that learns it.
 """
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import xarray as xr
-from pydantic import BaseModel, FiniteFloat, ValidationError, model_validator
-from scipy.special import logsumexp, softmax
+from pydantic import ValidationError
 
 from fpa_bayes.data.named_outcomes import is_numeric
 from fpa_bayes.data.schema import questions
+from fpa_bayes.data.weights import normalise
 from fpa_bayes.errors import FpaError
 from fpa_bayes.io.files import atomic_path, require_replaceable
 from fpa_bayes.models.base import prepared
 from fpa_bayes.models.branching import Branching
+from fpa_bayes.models.population.coefficients import Coefficients
 from fpa_bayes.models.population.design import Design, terms_of
+from fpa_bayes.models.population.graph import Evidence, graph
 from fpa_bayes.models.steps.layout import END, Layout
-from fpa_bayes.models.steps.prior import class_log_odds
+from fpa_bayes.models.steps.prior import LOADINGS, class_log_odds
 
 if TYPE_CHECKING:
     import pymc as pm
 
-EFFECTS = ("chance", "size")
-_SMALL, _REAL = slice(None, 3), slice(3, None)
-_CHANCE_SD, _SIZE_SD = 1.5, 0.5
-
-
-class Coefficients(BaseModel, frozen=True):
-    """What a population learned. It is the prior of `Branching`'s steps, and the saved file."""
-
-    format_version: Literal[2] = 2
-    design: Design
-    chance: list[FiniteFloat]
-    size: list[FiniteFloat]
-
-    @model_validator(mode="after")
-    def _one_for_each_term(self) -> Self:
-        named = {name for term in self.design.terms for name in term} <= self.design.facts.keys()
-        if not (named and len(self.chance) == len(self.size) == len(self.design.names)):
-            raise ValueError("the coefficients do not match their terms")
-        return self
-
-    def log_odds(self, data: xr.Dataset, layout: Layout) -> np.ndarray:
-        """(step, class), to add to the default's."""
-        facts, default = self.design.matrix(data)[layout.step_row], class_log_odds(data, layout)
-        added = np.zeros_like(default)
-        tilt = np.outer(facts @ self.size, np.arange(added[:, _REAL].shape[1]))
-        tilt -= logsumexp(tilt, 1, softmax(default[:, _REAL], 1), keepdims=True)
-        added[:, _REAL] = (facts @ self.chance)[:, None] + tilt
-        return added * (layout.step_slot != END)[:, None]
+_WARMUP, _DRAWS = 40, 160
 
 
 @dataclass(frozen=True)
@@ -70,30 +43,27 @@ class Learned(Branching):
     steps: Coefficients | None = None
     name: ClassVar[str] = "population"
 
+    def evidence(self, data: xr.Dataset, design: Design, seed: Any) -> Evidence:
+        if is_numeric(data):
+            raise FpaError("Population is a model of labels, and these outcomes are numbers")
+        layout = Layout.of(data)
+        chain = self._chain(data, layout)[0]
+        drawn = chain.run(_WARMUP, chain.room(_DRAWS, False), np.random.default_rng(seed))
+        prior = np.zeros_like(drawn.chances)
+        for tilts, regimes in zip(drawn.hyperparameters[:, :-1], drawn.regimes, strict=True):
+            prior += normalise(chain.prior.odds * np.exp(np.tensordot(tilts, LOADINGS, 1))[regimes])
+        default = class_log_odds(data, layout)
+        added = 0 * default if self.steps is None else self.steps.log_odds(data, layout)
+        facts = design.matrix(data)[layout.step_row]
+        parts = facts, default, added, prior / _DRAWS, drawn.chances / _DRAWS
+        return Evidence(*(each[layout.step_slot != END] for each in parts))
+
     def save(self, path: str | Path) -> None:
         """Write it as a small JSON file, which `Population.learned` reads."""
         assert self.steps is not None
         require_replaceable(Path(path), _read, "exists and is not a learned prior; write elsewhere")
         with atomic_path(path) as scratch:
             scratch.write_text(self.steps.model_dump_json(indent=1), encoding="utf-8")
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """What one question says of each of its steps."""
-
-    facts: np.ndarray  # (step, coefficient)
-    default: np.ndarray  # (step, class): log-odds
-    likelihood: np.ndarray  # (step, class)
-
-    @classmethod
-    def of(cls, data: xr.Dataset, design: Design, model: Branching, seed: Any) -> Self:
-        if is_numeric(data):
-            raise FpaError("Population is a model of labels, and these outcomes are numbers")
-        layout = Layout.of(data)
-        likelihood = model.class_likelihoods(data, layout, np.random.default_rng(seed))
-        parts = design.matrix(data)[layout.step_row], class_log_odds(data, layout), likelihood
-        return cls(*(each[layout.step_slot != END] for each in parts))
 
 
 @dataclass(frozen=True)
@@ -134,13 +104,11 @@ class Population:
         Returns
         -------
         pymc.Model
-            With `chance`, `size`, `question_sd` and `question_chance`.
+            With `chance` and `size` for each term, and each question's own.
         """
         named = {str(name): prepared(each) for name, each in questions(data).items()}
         design = Design.of(self.formula, named.values())
-        return graph(
-            design, {q: Evidence.of(d, design, Branching(), seed) for q, d in named.items()}
-        )
+        return graph(design, {q: Learned().evidence(d, design, seed) for q, d in named.items()})
 
     @staticmethod
     def learned(source: xr.DataTree | str | Path) -> Learned:
@@ -161,45 +129,6 @@ class Population:
         if "population" not in source.attrs:
             raise FpaError("expected the result of fpa.fit(tree, fpa.Population(…))")
         return Learned(steps=Coefficients.model_validate_json(source.attrs["population"]))
-
-
-def graph(design: Design, evidence: dict[str, Evidence]) -> "pm.Model":
-    import pymc as pm
-
-    facts, default, likelihood = (
-        np.concatenate([getattr(each, name) for each in evidence.values()])
-        for name in ("facts", "default", "likelihood")
-    )
-    question = np.repeat(np.arange(len(evidence)), [len(each.facts) for each in evidence.values()])
-    likelihood = likelihood / likelihood.max(1, keepdims=True)
-    if_small = (softmax(default[:, _SMALL], 1) * likelihood[:, _SMALL]).sum(1)
-    real = softmax(default[:, _REAL], 1)
-    usual = logsumexp(default[:, _REAL], 1) - logsumexp(default[:, _SMALL], 1)
-
-    with pm.Model(coords={"term": design.names, "question": list(evidence)}) as model:
-        chance, size = (
-            pm.Deterministic(
-                name, sd * design.spread @ pm.Normal(f"{name}_z", dims="term"), dims="term"
-            )
-            for name, sd in zip(EFFECTS, (_CHANCE_SD, _SIZE_SD), strict=True)
-        )
-        sd = pm.HalfNormal("question_sd", 1)
-        own = pm.Deterministic(
-            "question_chance", sd * pm.Normal("question_z", dims="question"), dims="question"
-        )
-        is_real = pm.math.sigmoid(usual + facts @ chance + own[question])
-        tilt = pm.math.exp(facts @ size)
-        if_real = _polynomial(real * likelihood[:, _REAL], tilt) / _polynomial(real, tilt)
-        pm.Potential("steps", pm.math.log(is_real * if_real + (1 - is_real) * if_small).sum())
-    return model
-
-
-def _polynomial(coefficients: np.ndarray, x: Any) -> Any:
-    """Σ_c coefficients[:, c]·x^c. It spares the gradient an exponential for each class."""
-    total = 0
-    for column in coefficients.T[::-1]:
-        total = total * x + column.copy()
-    return total
 
 
 def _read(path: Path) -> Coefficients:

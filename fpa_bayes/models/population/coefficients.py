@@ -1,0 +1,40 @@
+"""What a population learned, as a prior for the steps of one question."""
+
+from typing import Literal, Self
+
+import numpy as np
+import xarray as xr
+from pydantic import BaseModel, FiniteFloat, model_validator
+from scipy.special import logsumexp, softmax
+
+from fpa_bayes.models.population.design import Design
+from fpa_bayes.models.steps.layout import END, Layout
+from fpa_bayes.models.steps.prior import class_log_odds
+
+EFFECTS = ("chance", "size")
+SMALL, REAL = slice(None, 3), slice(3, None)
+
+
+class Coefficients(BaseModel, frozen=True):
+    """What a population learned. It is the prior of `Branching`'s steps, and the saved file."""
+
+    format_version: Literal[2] = 2
+    design: Design
+    chance: list[FiniteFloat]
+    size: list[FiniteFloat]
+
+    @model_validator(mode="after")
+    def _one_for_each_term(self) -> Self:
+        named = {name for term in self.design.terms for name in term} <= self.design.facts.keys()
+        if not (named and len(self.chance) == len(self.size) == len(self.design.names)):
+            raise ValueError("the coefficients do not match their terms")
+        return self
+
+    def log_odds(self, data: xr.Dataset, layout: Layout) -> np.ndarray:
+        """(step, class), to add to the default's."""
+        facts, default = self.design.matrix(data)[layout.step_row], class_log_odds(data, layout)
+        added = np.zeros_like(default)
+        tilt = np.outer(facts @ self.size, np.arange(added[:, REAL].shape[1]))
+        tilt -= logsumexp(tilt, 1, softmax(default[:, REAL], 1), keepdims=True)
+        added[:, REAL] = (facts @ self.chance)[:, None] + tilt
+        return added * (layout.step_slot != END)[:, None]
