@@ -19,6 +19,7 @@ from fpa_bayes.reporting.text import level_name, quoted, visible
 
 # `assets/data.js` undoes this.
 _STEPS, _UNKNOWN = 65_534, 65_535
+_EXAMPLES_A_BRANCH = 3
 _STATISTICS = ("mean", "low", "high")
 
 
@@ -156,7 +157,15 @@ def _examples(found: Findings) -> dict[str, list[tuple[int, str, str]]]:
     """Each one's outcome by index (−1 for a number) and by name, and its text, under "ROW,SLOT"."""
     examples: dict[str, list[tuple[int, str, str]]] = {}
     named = looks(found)
-    for each in found.examples.to_dict("records"):
+    table = found.examples.drop_duplicates(["position", "branch", "text"])
+    # Each outcome of a branch gets an example before any gets a second.
+    turn = table.groupby(["position", "branch", "outcome"]).cumcount().to_numpy()
+    table = (
+        table.iloc[turn.argsort(kind="stable")]
+        .groupby(["position", "branch"])
+        .head(_EXAMPLES_A_BRANCH)
+    )
+    for each in table.to_dict("records"):
         look = named.get(each["outcome"])
         outcome = (look.index, look.short) if look else (-1, visible(each["outcome"]))
         key = f"{found.row(each['position'])},{each['branch']}"
