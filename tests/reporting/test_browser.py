@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import fpa_bayes as fpa
+from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.data.building import build_tree
 from fpa_bayes.io.files import csv_text
 from fpa_bayes.reporting.outcomes import outcome_colours
@@ -145,10 +146,12 @@ def test_the_curve_selects_in_the_text_and_zooms(visit, report):
 
 def test_the_switch_shows_the_papers_model(visit, report, fit, pooled):
     page = visit(report)
-    page.click('#response [data-row="18"]')
+    ours, theirs = Findings.of(fit), Findings.of(pooled)
+    apart = abs(ours.mean - theirs.mean).max(1) * (theirs.standing == np.arange(80))
+    assert apart[row := apart.argmax()] > 0.011
+    page.click(f'#response [data-row="{row}"]')
     page.get_by_role("button", name="pooled").click()
-    assert by_label(page, 2) == pytest.approx(estimate(pooled, 18), abs=0.51)
-    assert abs(estimate(pooled, 18) - estimate(fit, 18)).max() > 1.1
+    assert by_label(page, 2) == pytest.approx(estimate(pooled, row), abs=0.51)
     assert page.is_visible("#cut-key")
 
 
