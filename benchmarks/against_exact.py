@@ -1,0 +1,94 @@
+"""The quick `branching` sampler beside `pm.sample`, and beside an exact but slow Gibbs sampler.
+
+The exact sampler traces every lineage, and draws each step's class from those that reach it. It
+moves a jump from one token to another only rarely, so its own worst positions are noisy.
+"""
+
+import time
+
+import numpy as np
+import pymc as pm
+from arviz_stats.base import array_stats
+from common import ROW_39
+from numba import njit
+
+import fpa_bayes as fpa
+from fpa_bayes.inference.result import curve_draws, interval
+from fpa_bayes.models.kernels.chain import read
+from fpa_bayes.models.kernels.lanes import choose, log_rising
+from fpa_bayes.models.kernels.lineages import dirichlet, novelty, room_for, trace
+from fpa_bayes.models.kernels.regimes import draw_regimes, filter_regimes
+from fpa_bayes.models.priors import Normal
+from fpa_bayes.models.steps.layout import Layout
+from fpa_bayes.models.steps.prior import LOADINGS, VARIANCES
+
+SWEEPS_A_DRAW = 20
+
+
+@njit(fastmath=True)
+def redraw_with_classes(path, alpha, pi, odds, arrived, classes, values, rng):
+    x, score = alpha * pi + arrived[-1], np.empty(len(VARIANCES))
+    dirichlet(x, rng)
+    for j in range(len(values.after) - 1, -1, -1):
+        y = values.after[j] = np.maximum(x, 1e-30)
+        for s in range(path.first_step[j], path.first_step[j + 1]):
+            for c, d in enumerate(VARIANCES):
+                new = novelty(path.prob[s], d, alpha)
+                score[c] = -log_rising(1 / d - 1, arrived[s].sum())
+                for k in range(len(pi)):
+                    shape = (1 / d - 1) * (y[k] + new * (pi[k] - y[k]))
+                    score[c] += log_rising(shape, arrived[s, k]) if arrived[s, k] else 0.0
+            classes[s] = choose(odds[s] * np.exp(score - score.max()), rng.random())
+            d = VARIANCES[classes[s]]
+            values.theta[s] = (1 / d - 1) * (y + novelty(path.prob[s], d, alpha) * (pi - y))
+            values.theta[s] += arrived[s]
+            dirichlet(values.theta[s], rng)
+            x += path.prob[s] * (values.theta[s] - y)
+
+
+def exact_draws(data, hyperparameters, draws, rng):
+    chain = fpa.Branching()._chain(data, Layout.of(data))[0]
+    path, prior = chain.layout.path, chain.prior
+    factors = np.exp(np.tensordot(hyperparameters[:-1], LOADINGS, 1))
+    alpha, (values, lineages) = hyperparameters[-1] * prior.answers, room_for(path)
+    values.theta[:] = values.after[:] = prior.pi
+    classes, regimes = np.full((2, len(prior.odds)), 3, np.int8)
+    chance = np.empty((len(classes), len(factors)))
+    curves = np.empty((draws + draws // 10, len(chain.curve.node), len(prior.pi)), np.float32)
+    for curve in curves:
+        for _ in range(SWEEPS_A_DRAW):
+            filter_regimes(prior.odds, prior.switch, factors, classes, chance)
+            draw_regimes(prior.switch, chance, regimes, rng)
+            trace(path, VARIANCES[classes], alpha, prior.pi, values, lineages, 0.0, rng)
+            odds = prior.odds * factors[regimes]
+            redraw_with_classes(path, alpha, prior.pi, odds, lineages.arrived, classes, values, rng)
+        read(path, chain.curve, values, curve)
+    return curves[-draws:]
+
+
+def compare(name, quick, other):
+    means = np.quantile(abs(quick.mean(0) - other.mean(0)), [0.5, 0.95, 1])
+    ours, theirs = (np.ptp(interval(draws, 0.9), axis=0) for draws in (quick, other))
+    widths = np.quantile((ours / theirs)[theirs > 0.01], [0, 0.05, 0.5, 0.95, 1])
+    print(f"{name}: means differ by {means.round(4)} (median, 95%, most)")
+    print(f"{name}: ratio of widths {widths.round(2)} (least, 5%, median, 95%, most)", flush=True)
+
+
+def main():
+    data = fpa.thin(fpa.load(ROW_39), 20)
+    fit, start = fpa.fit(data), time.process_time()
+    drawn = pm.sample(model=fpa.Branching().build(data), cores=1, random_seed=0, progressbar=False)
+    print(f"pm.sample: {time.process_time() - start:.0f} s of CPU, with compiling")
+    names = list(fpa.Branching.default_priors)
+    for name in ("outcome_prob", *names):
+        print(f"R-hat of {name}: {np.nanmax(array_stats.rhat(drawn['posterior'][name], 0, 1)):.3f}")
+    compare("pm.sample", curve_draws(fit), curve_draws(drawn))
+
+    fixed = np.array([fit["posterior"][name].median() for name in names])
+    model = fpa.Branching({name: Normal(at, 0) for name, at in zip(names, fixed, strict=True)})
+    exact = exact_draws(data, fixed, 1000, np.random.default_rng(0))
+    compare("exact, hyperparameters fixed", curve_draws(fpa.fit(data, model)), exact)
+
+
+if __name__ == "__main__":
+    main()
