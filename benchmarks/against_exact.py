@@ -26,8 +26,8 @@ SWEEPS_A_DRAW = 20
 
 
 @njit(fastmath=True)
-def redraw_with_classes(path, alpha, pi, odds, arrived, classes, values, rng):
-    x, score = alpha * pi + arrived[-1], np.empty(len(VARIANCES))
+def redraw_with_classes(path, alpha, at_end, pi, odds, arrived, classes, values, rng):
+    x, score = at_end * pi + arrived[-1], np.empty(len(VARIANCES))
     dirichlet(x, rng)
     for j in range(len(values.after) - 1, -1, -1):
         y = values.after[j] = np.maximum(x, 1e-30)
@@ -49,8 +49,8 @@ def redraw_with_classes(path, alpha, pi, odds, arrived, classes, values, rng):
 def exact_draws(data, hyperparameters, draws, rng):
     chain = fpa.Branching()._chain(data, Layout.of(data))[0]
     path, prior = chain.layout.path, chain.prior
-    factors = np.exp(np.tensordot(hyperparameters[:-1], LOADINGS, 1))
-    alpha, (values, lineages) = hyperparameters[-1] * prior.answers, room_for(path)
+    factors = np.exp(np.tensordot(hyperparameters[:3], LOADINGS, 1))
+    (alpha, at_end), (values, lineages) = hyperparameters[3:] * prior.answers, room_for(path)
     values.theta[:] = values.after[:] = prior.pi
     classes, regimes = np.full((2, len(prior.odds)), 3, np.int8)
     chance = np.empty((len(classes), len(factors)))
@@ -61,7 +61,9 @@ def exact_draws(data, hyperparameters, draws, rng):
             draw_regimes(prior.switch, chance, regimes, rng)
             trace(path, VARIANCES[classes], alpha, prior.pi, values, lineages, 0.0, rng)
             odds = prior.odds * factors[regimes]
-            redraw_with_classes(path, alpha, prior.pi, odds, lineages.arrived, classes, values, rng)
+            redraw_with_classes(
+                path, alpha, at_end, prior.pi, odds, lineages.arrived, classes, values, rng
+            )
         read(path, chain.curve, values, curve)
     return curves[-draws:]
 

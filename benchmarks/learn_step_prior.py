@@ -71,7 +71,7 @@ def main():
             log_odds = as_prior(values).log_odds(layout.step_slot, each)
             chain = Chain(layout, chain_prior(data, layout, log_odds, quantiles))
             drawn = chain.run(14, chain.room(2, with_path=False), rng)
-            offsets = np.tensordot(drawn.hyperparameters[-1, :-1], LOADINGS, 1)[drawn.regimes[-1]]
+            offsets = np.tensordot(drawn.hyperparameters[-1, :3], LOADINGS, 1)[drawn.regimes[-1]]
             known = (layout.step_slot, each, offsets, drawn.evidence)
             rows.append([part[layout.step_slot != END] for part in known])
         known = tuple(map(np.concatenate, zip(*rows, strict=True)))

@@ -2,14 +2,14 @@
 
 With v_t the outcome distribution given the prefix before t, and K outcomes:
 
-    v_end ~ Dirichlet(α)
+    v_end ~ Dirichlet(α_end)
     θ_s ~ Dirichlet((1/d_s − 1)·((1 − μ_s)·v_{t+1} + μ_s/K))     for each step s at t
     v_t = v_{t+1} + Σ_s p_s·(θ_s − v_{t+1})
     base branch's counts ~ Multinomial(n, v_{t+1})        alternative's counts ~ Multinomial(n, θ_s)
 
 A step is an alternative token of probability p_s, the tokens without a branch, or a stretch that
 the grid skips. Its size d_s has the heavy-tailed prior of `steps/prior.py`. New outcomes appear
-through μ_s, whose odds are p_s·K·α·d_s / 2(1 − d_s). That keeps v_t near Dirichlet(α).
+through μ_s, whose odds are p_s·K·α·d_s / 2(1 − d_s). That draws v_t towards Dirichlet(α).
 """
 
 from dataclasses import dataclass, field
@@ -48,8 +48,9 @@ class Branching(Model):
     Parameters
     ----------
     priors : dict, optional
-        Replaces any of `Branching.default_priors`: "step_tilt", "jump_tilt", "clustering" and
-        "concentration". Each is a function of (name, dims) that returns a PyMC variable.
+        Replaces any of `Branching.default_priors`: "step_tilt", "jump_tilt", "clustering",
+        "concentration" and "end_concentration". Each is a function of (name, dims) that returns a
+        PyMC variable.
     steps : optional
         What `Population` learned about the steps of other questions.
 

@@ -87,8 +87,8 @@ def test_the_quick_sampler_comes_close_to_brute_force():
     share = np.array([0.3, 0.3, 0.35, 0.7, 0.7, 0.65])
     data = fpa.simulate(np.c_[share, 1 - share], samples=8, design="per-branch", seed=3)[0]
     layout, rng, size = Layout.of(data), np.random.default_rng(0), 200_000
-    *tilts, alpha = (p.quantiles(rng.normal(size=size)) for p in DEFAULT_PRIORS.values())
-    value, regime = rng.beta(alpha, alpha), rng.integers(3, size=size)
+    *tilts, alpha, at_end = (p.quantiles(rng.normal(size=size)) for p in DEFAULT_PRIORS.values())
+    value, regime = rng.beta(at_end, at_end), rng.integers(3, size=size)
     curve, weight, later = np.empty((6, size)), np.ones(size), 5
     for t in reversed(range(6)):
         counts, p = data["counts"].values[t], data["branch_prob"].values[t, 1]
@@ -117,7 +117,7 @@ def test_a_path_without_steps_has_the_posterior_of_its_pooled_counts(positions):
         {"position": np.repeat(range(positions), 2), "token": "x", "token_prob": 1}
     )
     data = fpa.load(table.assign(outcome=["A", "B"] * positions, count=[3, 1] * positions))
-    model = fpa.Branching(priors={"concentration": LogNormal(0, 0)})
+    model = fpa.Branching(priors={"end_concentration": LogNormal(0, 0)})
     drawn = fpa.fit(data, model)["posterior"]["outcome_prob"].values[..., 0, 0].ravel()
     assert kstest(drawn, beta(1 + 3 * positions, 1 + positions).cdf).pvalue > 0.01
 

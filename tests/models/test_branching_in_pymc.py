@@ -46,7 +46,7 @@ def test_it_has_the_density_of_its_equations():
     tilts, alpha, classes = np.array([0.4, 1.1, 0.7]), 0.8, [5, 2]
 
     # Both steps are at one position, so they share a regime.
-    expected = stats.dirichlet.logpdf(end, [alpha, alpha]) + np.log(1 / 3)
+    expected = stats.dirichlet.logpdf(end, [0.3, 0.3]) + np.log(1 / 3)
     odds = softmax(class_log_odds(data, Layout.of(data)) + tilts @ LOADINGS[:, 2], axis=1)
     for s, (value, after, prob) in enumerate([(alternative, free, p), (free, end, 1)]):
         d = VARIANCES[classes[s]]
@@ -56,7 +56,7 @@ def test_it_has_the_density_of_its_equations():
     for seen, value in [(counts[0, 0], free), (counts[0, 1], alternative), (counts[1, 0], end)]:
         expected += stats.multinomial.logpmf(seen, 20, value)
 
-    fixed = dict(zip(HYPERPARAMETERS, [*tilts, alpha], strict=True))
+    fixed = dict(zip(HYPERPARAMETERS, [*tilts, alpha, 0.3], strict=True))
     model = pm.do(fpa.to_pymc(data), fixed)
     point = {"regime": [2, 2], "step_class": classes, "step_prob": [alternative, free]}
     logp = model.compile_logp(mode="FAST_COMPILE")(point | {"end_prob": end})

@@ -16,7 +16,8 @@ from fpa_bayes.models.kernels.lineages import (
     LEAST_PROBABILITY,
     Lineages,
     Values,
-    concentration_score,
+    end_score,
+    novelty_score,
     redraw,
     room_for,
     trace,
@@ -27,7 +28,7 @@ from fpa_bayes.models.kernels.sketch import sketch
 from fpa_bayes.models.kernels.sweep import no_messages, sweep
 
 Z_RANGE = 4.0
-_TILTS, _CLUSTERING, _ALPHA = (0, 1, 0, 1), 2, 3
+_TILTS, _CLUSTERING, _ALPHA, _AT_END = (0, 1, 0, 1), 2, 3, 4
 _SHORTCUT = 0.3
 # Where no draw of the path is kept, α is drawn in one round of so many.
 _ROUNDS_A_PATH = 3
@@ -37,7 +38,7 @@ _DRAWS_A_SKETCH = 2
 class Prior(NamedTuple):
     odds: np.ndarray  # (step, class)
     variances: np.ndarray  # (lane): the classes' d
-    loadings: np.ndarray  # (hyperparameter but α, regime, class): what each adds to the log-odds
+    loadings: np.ndarray  # (first three hyperparameters, regime, class): on the log-odds
     switch: np.ndarray  # (step)
     known_end: np.ndarray  # (outcome)
     answers: float  # how many the outcomes stand for
@@ -76,8 +77,8 @@ def run_chain(
     regimes, d, uniforms = np.empty(steps, np.int8), np.empty(steps), np.empty(steps)
     odds, likelihoods = np.empty((steps, size)), np.empty((steps, size))
     factors, chance = np.empty(prior.loadings.shape[1:]), np.empty((steps, len(prior.loadings[0])))
-    alpha, reach, pi = _alpha(prior, z), 2 / np.sqrt(1 + steps / 200), prior.pi
-    variances = prior.variances
+    alpha, at_end = _total(prior, z, _ALPHA), _total(prior, z, _AT_END)
+    variances, pi, reach = prior.variances, prior.pi, 2 / np.sqrt(1 + steps / 200)
     # A bool that is not a literal spares numba a second compilation.
     forward = steps < 0
     sweep(path, variances, alpha, pi, odds, classes, messages, forward, d[:0], likelihoods)
@@ -102,14 +103,15 @@ def run_chain(
             if is_fresh:
                 for s in range(steps):
                     d[s] = prior.variances[classes[s]]
-                sketch(path, d, alpha, pi, messages.earlier, values, rng)
+                sketch(path, d, alpha, at_end, pi, messages.earlier, values, rng)
             if is_fresh and is_kept:
                 trace(path, d, alpha, pi, values, lineages, _SHORTCUT, rng)
-                redraw(path, d, alpha, pi, lineages.arrived, values, rng)
+                redraw(path, d, alpha, at_end, pi, lineages.arrived, values, rng)
             trace(path, d, alpha, pi, values, lineages, _SHORTCUT, rng)
-            alpha = _move_concentration(path, prior, z, d, lineages, reach, rng)
+            _move_concentrations(path, prior, z, d, lineages, reach, rng)
+            alpha, at_end = _total(prior, z, _ALPHA), _total(prior, z, _AT_END)
         if is_kept:
-            redraw(path, d, alpha, pi, lineages.arrived, values, rng)
+            redraw(path, d, alpha, at_end, pi, lineages.arrived, values, rng)
             for s in range(steps + 1):
                 for k in range(len(values.x)):
                     draws.theta[draw, s, k] = values.theta[s, k]
@@ -183,7 +185,7 @@ def _move_tilts(
 
 
 @quick
-def _move_concentration(
+def _move_concentrations(
     path: Path,
     prior: Prior,
     z: np.ndarray,
@@ -191,15 +193,17 @@ def _move_concentration(
     lineages: Lineages,
     reach: float,
     rng: np.random.Generator,
-) -> float:
-    alpha = _alpha(prior, z)
-    score = concentration_score(path, d, prior.known_end, lineages, alpha, prior.pi)
+) -> None:
+    score = novelty_score(path, d, lineages, _total(prior, z, _ALPHA))
     for _ in range(3):
         old, least = _propose(z, _ALPHA, score, reach, rng)
-        other = _alpha(prior, z)
-        new = concentration_score(path, d, prior.known_end, lineages, other, prior.pi)
-        alpha, score, z[_ALPHA] = (other, new, z[_ALPHA]) if new > least else (alpha, score, old)
-    return alpha
+        new = novelty_score(path, d, lineages, _total(prior, z, _ALPHA))
+        score, z[_ALPHA] = (new, z[_ALPHA]) if new > least else (score, old)
+    score = end_score(prior.known_end, lineages, _total(prior, z, _AT_END), prior.pi)
+    for _ in range(3):
+        old, least = _propose(z, _AT_END, score, 2.0, rng)
+        new = end_score(prior.known_end, lineages, _total(prior, z, _AT_END), prior.pi)
+        score, z[_AT_END] = (new, z[_AT_END]) if new > least else (score, old)
 
 
 @inner
@@ -223,8 +227,8 @@ def _fill_factors(prior: Prior, z: np.ndarray, factors: np.ndarray) -> None:
 
 
 @inner
-def _alpha(prior: Prior, z: np.ndarray) -> float:
-    return prior.answers * max(_quantile(prior.quantiles[_ALPHA], z[_ALPHA]), 1e-8)
+def _total(prior: Prior, z: np.ndarray, h: int) -> float:
+    return prior.answers * max(_quantile(prior.quantiles[h], z[h]), 1e-8)
 
 
 @inner

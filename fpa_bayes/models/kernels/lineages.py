@@ -6,7 +6,8 @@ once: from y, or afresh (Teh and others, 2006). `trace` follows these lineages f
 the response to its end. Given them, every θ has a Dirichlet posterior, and `redraw` draws these on
 the way back. With no lineages at all, that is a draw from the prior.
 
-In the kernels, `alpha` is the concentration of all outcomes together, and `pi` their shares of it.
+In the kernels, `alpha` is the concentration of all outcomes together, `at_end` is that at the end
+of the path, and `pi` the outcomes' shares of either.
 """
 
 from typing import NamedTuple
@@ -157,6 +158,7 @@ def redraw(
     path: Path,
     d: np.ndarray,
     alpha: float,
+    at_end: float,
     pi: np.ndarray,
     arrived: np.ndarray,
     values: Values,
@@ -166,7 +168,7 @@ def redraw(
     theta, after, x, _ = values
     nodes, outcomes = after.shape
     for k in range(outcomes):
-        x[k] = alpha * pi[k] + arrived[len(d), k]
+        x[k] = at_end * pi[k] + arrived[len(d), k]
     dirichlet(x, rng)
     for k in range(outcomes):
         theta[len(d), k] = x[k]
@@ -183,26 +185,23 @@ def redraw(
 
 
 @quick
-def concentration_score(
-    path: Path,
-    d: np.ndarray,
-    known_end: np.ndarray,
-    lineages: Lineages,
-    alpha: float,
-    pi: np.ndarray,
-) -> float:
+def novelty_score(path: Path, d: np.ndarray, lineages: Lineages, alpha: float) -> float:
     """α's log-likelihood given the lineages, with the whole path integrated out."""
-    arrived, tables, fresh = lineages
-    outcomes = len(known_end)
-    score, per_alpha, log_alpha = 0.0, 0.5 * alpha, log(alpha)
+    score, log_alpha = 0.0, log(alpha)
     for s in range(len(d)):
-        odds = per_alpha * path.prob[s] * d[s] / (1 - d[s])
-        score += fresh[s] * log_alpha - tables[s] * log(1 + odds)
-    known = count = 0.0
-    for k in range(outcomes):
-        score += log_rising(alpha * pi[k] + known_end[k], arrived[len(d), k] - known_end[k])
-        known, count = known + known_end[k], count + arrived[len(d), k]
-    return score - log_rising(alpha + known, count - known)
+        odds = 0.5 * alpha * path.prob[s] * d[s] / (1 - d[s])
+        score += lineages.fresh[s] * log_alpha - lineages.tables[s] * log(1 + odds)
+    return score
+
+
+@quick
+def end_score(known_end: np.ndarray, lineages: Lineages, at_end: float, pi: np.ndarray) -> float:
+    """The same, of the concentration at the end of the path."""
+    arrived, score, known, count = lineages.arrived[-1], 0.0, 0.0, 0.0
+    for k in range(len(pi)):
+        score += log_rising(at_end * pi[k] + known_end[k], arrived[k] - known_end[k])
+        known, count = known + known_end[k], count + arrived[k]
+    return score - log_rising(at_end + known, count - known)
 
 
 @quick

@@ -18,6 +18,7 @@ def sketch(
     path: Path,
     d: np.ndarray,
     alpha: float,
+    at_end: float,
     pi: np.ndarray,
     earlier: np.ndarray,
     values: Values,
@@ -27,7 +28,7 @@ def sketch(
     theta, after, x, _ = values
     nodes, outcomes = after.shape
     for k in range(outcomes):
-        x[k] = alpha * pi[k] + max(earlier[nodes, k], 0.0)
+        x[k] = at_end * pi[k] + max(earlier[nodes, k], 0.0)
     dirichlet(x, rng)
     for j in range(nodes - 1, -1, -1):
         first, last = path.first_step[j], path.first_step[j + 1]

@@ -40,14 +40,14 @@ def branching_model(source: Source, priors: Priors) -> pm.Model:
     labels = coords(data) | chain.coords(data) | {"branch": data["branch"].values.tolist()}
 
     with pm.Model(coords=labels) as model:
-        *tilts, alpha = hyperparameters(priors)
+        *tilts, alpha, at_end = hyperparameters(priors)
         regime = _regimes(chain.prior.switch)
         log_factors = sum(tilt * loading for tilt, loading in zip(tilts, LOADINGS, strict=True))
         log_odds = np.log(chain.prior.odds) + log_factors[regime]
         classes = pm.Categorical("step_class", logit_p=log_odds, dims="step")
         answers = chain.prior.answers * chain.prior.pi
         end = pm.Dirichlet(
-            "end_prob", alpha * answers + layout.known_end, dims="outcome", default_transform=None
+            "end_prob", at_end * answers + layout.known_end, dims="outcome", default_transform=None
         )
         theta = _steps(chain, classes, alpha, end)
 
@@ -68,7 +68,7 @@ def branching_model(source: Source, priors: Priors) -> pm.Model:
         pm.Multinomial("branch_counts", counts.sum(-1), prob, observed=counts, dims=COUNT_DIMS)
 
         carry(data)
-    for each in (regime, classes, end, theta, alpha):
+    for each in (regime, classes, end, theta, alpha, at_end):
         each.tag.branching = source
     return model
 

@@ -4,7 +4,7 @@ A step's size d is that of its class c, from 0 to 6:
 
     P(c) ∝ weights[c] · exp((features·tilts + step_tilt + clustering·level)·c/6 + jump_tilt·j_c)
 
-j is 1 for the three largest classes, and ½ for the next. The level is that of a hidden regime,
+j rises from 0 for the three smallest classes to 1.5. The level is that of a hidden regime,
 calm, usual or restless, which lasts about 60 tokens. The weights and tilts were fitted to the even
 rows of the "Forking Fast" release by `benchmarks/learn_step_prior.py`. The hyperparameters are
 learned for each question.
@@ -37,21 +37,25 @@ from fpa_bayes.models.steps.layout import END, FREE, REST, Layout
 VARIANCES = np.array([1e-4, 1e-3, 0.005, 0.025, 0.1, 0.35, 0.9])
 DEFAULT_PRIORS: Priors = MappingProxyType(
     {
-        "step_tilt": Normal(0.0, 1.2),
-        "jump_tilt": Exponential(0.2),
+        "step_tilt": Normal(0.8, 1.6),
+        "jump_tilt": Exponential(0.12),
         "clustering": LogNormal(0.4, 0.5),
-        "concentration": LogNormal(0.4, 1.3),
+        "concentration": LogNormal(-1.9, 0.7),
+        "end_concentration": LogNormal(-2.3, 1.7),
     }
 )
+CONCENTRATIONS = ("concentration", "end_concentration")
 SLOPE = np.linspace(0, 1, len(VARIANCES))
-_IS_JUMP = np.array([0, 0, 0, 0.5, 1, 1, 1])
+_JUMP = np.array([0, 0, 0, 0.5, 1, 1.5, 1.5])
+# jump_tilt can only raise the largest classes, so they start below their fitted weights.
+_CAUTION = np.log([1, 1, 1, 1, 1, 0.25, 0.25])
 _LEVELS = np.sqrt(1.5) * np.array([[-1.0], [0.0], [1.0]])
-# (hyperparameter, regime, class): what one unit of each but the concentration adds to the log-odds.
-LOADINGS = np.stack(np.broadcast_arrays(SLOPE, _IS_JUMP, _LEVELS * SLOPE))
+# (hyperparameter, regime, class): what a unit of each of the first three adds to the log-odds.
+LOADINGS = np.stack(np.broadcast_arrays(SLOPE, _JUMP, _LEVELS * SLOPE))
 SCORES = np.linspace(-Z_RANGE, Z_RANGE, 321)
 REGIME_TOKENS = 60
 # A finished response ends at its own answer, unless its rollouts were read in another way.
-_END_WEIGHTS = (1, 1e-12, 1e-12, 1e-12, 1e-12, 1e-12, 1e-7)
+_END_WEIGHTS = (1, 1e-12, 1e-12, 1e-12, 1e-12, 1e-12, 1e-8)
 FEATURES = (
     "is_rest",
     "log_length",
@@ -81,7 +85,7 @@ def class_log_odds(data: xr.Dataset, layout: Layout) -> np.ndarray:
     """(step, class), before the hyperparameters."""
     if not len(layout.step_slot):
         return np.empty((0, len(VARIANCES)))
-    return StepPrior().log_odds(layout.step_slot, step_features(data, layout))
+    return StepPrior().log_odds(layout.step_slot, step_features(data, layout)) + _CAUTION
 
 
 def step_features(data: xr.Dataset, layout: Layout) -> np.ndarray:
@@ -104,7 +108,7 @@ def step_features(data: xr.Dataset, layout: Layout) -> np.ndarray:
 
 def hyperparameters(priors: Priors) -> list[Any]:
     """Add them to the enclosing PyMC model."""
-    bounds = {"concentration": (0, np.inf)}
+    bounds = dict.fromkeys(CONCENTRATIONS, (0, np.inf))
     return [
         variable(priors, name, None, bounds.get(name, (-np.inf, np.inf))) for name in DEFAULT_PRIORS
     ]

@@ -75,7 +75,7 @@ class Chain:
         values, lineages = room_for(path)
         # So many lineages at the end leave no doubt about it.
         lineages.arrived[:-1], lineages.arrived[-1] = 0, 1e20 * end
-        redraw(path, VARIANCES[classes], alpha, self.prior.pi, lineages.arrived, values, rng)
+        redraw(path, VARIANCES[classes], alpha, 1.0, self.prior.pi, lineages.arrived, values, rng)
         return values.theta[:-1]
 
     def posterior(self, data: xr.Dataset, sampling: Sampling) -> xr.Dataset:

@@ -7,8 +7,9 @@ from scipy.stats import beta, binom, kstest
 
 from fpa_bayes.models.kernels.lanes import log, log_rising
 from fpa_bayes.models.kernels.lineages import (
-    concentration_score,
     dirichlet,
+    end_score,
+    novelty_score,
     redraw,
     room_for,
     trace,
@@ -82,10 +83,11 @@ def test_the_sweep_has_the_posterior_that_brute_force_gives():
     for _ in range(15_000):
         trace(path, D, 2 * now, EVEN, values, lineages, 0.0, rng)
         low, high = (
-            concentration_score(path, D, np.zeros(2), lineages, 2 * a, EVEN) for a in (0.2, 2.0)
+            novelty_score(path, D, lineages, 2 * a) + end_score(np.zeros(2), lineages, 2 * a, EVEN)
+            for a in (0.2, 2.0)
         )
         now = 2.0 if rng.logistic() < high - low else 0.2
-        redraw(path, D, 2 * now, EVEN, lineages.arrived, values, rng)
+        redraw(path, D, 2 * now, 2 * now, EVEN, lineages.arrived, values, rng)
         drawn = np.r_[values.after[:, 0], values.theta[:3, 0]]
         kept.append(np.r_[drawn, drawn**2, now == 2])
     np.testing.assert_allclose(np.mean(kept, axis=0), expected, atol=0.012)
