@@ -75,7 +75,7 @@ def main():
         axes[0].set_ylabel(f"{run.__name__}\nsimulations")
         for ax, name in zip(axes, runs[0], strict=True):
             ranks = np.array([rank(each[name], rng) for each in runs])
-            heights = ax.hist(ranks, BINS, (0, DRAWS + 1), color="#0072b2", edgecolor="white")[0]
+            heights = ax.hist(ranks, np.linspace(0, DRAWS + 1, BINS + 1), fc="#0072b2", ec="w")[0]
             ax.axhspan(*binom.ppf([0.005, 0.995], RUNS, 1 / BINS), color="black", alpha=0.13, lw=0)
             ax.set(xlabel="rank of the truth")
             ax.set_title(name, fontsize="medium")
