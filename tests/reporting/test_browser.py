@@ -148,7 +148,8 @@ def test_the_switch_shows_the_papers_model(visit, report, fit, pooled):
     page = visit(report)
     ours, theirs = Findings.of(fit), Findings.of(pooled)
     apart = abs(ours.mean - theirs.mean).max(1) * (theirs.standing == np.arange(80))
-    assert apart[row := apart.argmax()] > 0.011
+    row = apart.argmax()
+    assert apart[row] > 0.011
     page.click(f'#response [data-row="{row}"]')
     page.get_by_role("button", name="pooled").click()
     assert by_label(page, 2) == pytest.approx(estimate(pooled, row), abs=0.51)
