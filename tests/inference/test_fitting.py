@@ -56,9 +56,11 @@ def test_the_result_is_plain_arviz_and_follows_the_seed(model, tmp_path):
     assert len(az.summary(fit, var_names=["outcome_prob"])) == 18
     assert az.hdi(fit, prob=0.9)["outcome_prob"].shape == (6, 3, 2)
     assert (fit["posterior_predictive"]["counts"].sum("outcome") == 20).all()
-    draw = fit["posterior"]["outcome_prob"][1, 7, 2].values.astype(float)
-    expected = multinomial.logpmf(fit["observed_data"]["counts"][2], 20, draw / draw.sum())
-    assert fit["log_likelihood"]["counts"][1, 7, 2] == pytest.approx(expected, abs=1e-4)
+    # With one branch, every model has the same likelihood.
+    row = int(data["is_branch"].sum("branch").argmin())
+    draw = fit["posterior"]["outcome_prob"][1, 7, row].values.astype(float)
+    expected = multinomial.logpmf(fit["observed_data"]["counts"][row], 20, draw / draw.sum())
+    assert fit["log_likelihood"]["counts"][1, 7, row] == pytest.approx(expected, abs=1e-4)
 
     fit.to_netcdf(tmp_path / "fit.nc")
     xr.testing.assert_equal(az.from_netcdf(tmp_path / "fit.nc"), fit)

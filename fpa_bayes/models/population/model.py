@@ -50,7 +50,9 @@ class Learned(Branching):
         chain = self._chain(data, layout)[0]
         drawn = chain.run(_WARMUP, chain.room(_DRAWS, False), np.random.default_rng(seed))
         prior = np.zeros_like(drawn.chances)
-        for tilts, regimes in zip(drawn.hyperparameters[:, :-1], drawn.regimes, strict=True):
+        for tilts, regimes in zip(
+            drawn.hyperparameters[:, : len(LOADINGS)], drawn.regimes, strict=True
+        ):
             prior += normalise(chain.prior.odds * np.exp(np.tensordot(tilts, LOADINGS, 1))[regimes])
         default = class_log_odds(data, layout)
         added = 0 * default if self.steps is None else self.steps.log_odds(data, layout)
