@@ -69,7 +69,8 @@ class Digest:
             ),
             float(np.ptp(tokens[curve.sampled]) / max(len(curve.sampled) - 1, 1)),
             str(curve.data.attrs["design"]),
-            not curve.coverage.gaps,
+            # A long stretch between two measured positions is only a long step.
+            bool(curve.measured.all()) and curve.coverage.reaches_end,
         )
 
     def as_if(self, curve: Curve, share: float, rng: np.random.Generator) -> Self:

@@ -199,7 +199,7 @@ def _differences(groups: Mapping[str, Members], boot: Bootstrap) -> Iterator[tup
                 estimate, replicates = (
                     np.subtract(after[measure][k], before[measure][k]) for k in (0, 1)
                 )
-            figures = boot.interval(estimate, replicates, questions)
+            figures = boot.interval(float(estimate), replicates, questions)
             yield f"{second} - {first}", measure, *figures, len(a.keys() | b.keys()), bool(shared)
 
 

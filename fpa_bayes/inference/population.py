@@ -42,8 +42,9 @@ def learn(
         for error in failures.values():
             raise error
         groups = run_pymc(graph(design, evidence), plan)
-        means = {name: groups["posterior"][name].mean(("chain", "draw")).values for name in EFFECTS}
-        steps = Coefficients(design=design, **means)
+        means = groups["posterior"].mean(("chain", "draw"))
+        chance, size = (means[name].values.tolist() for name in EFFECTS)
+        steps = Coefficients(design=design, chance=chance, size=size)
         prior = Learned(steps=steps)
     _check(groups)
     record = {"model": Learned.name, "level": level, "population": steps.model_dump_json()}

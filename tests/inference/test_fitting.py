@@ -57,7 +57,7 @@ def test_the_result_is_plain_arviz_and_follows_the_seed(model, tmp_path):
     assert az.hdi(fit, prob=0.9)["outcome_prob"].shape == (6, 3, 2)
     assert (fit["posterior_predictive"]["counts"].sum("outcome") == 20).all()
     # With one branch, every model has the same likelihood.
-    row = int(data["is_branch"].sum("branch").argmin())
+    row = data["is_branch"].values.sum(1).argmin()
     draw = fit["posterior"]["outcome_prob"][1, 7, row].values.astype(float)
     expected = multinomial.logpmf(fit["observed_data"]["counts"][row], 20, draw / draw.sum())
     assert fit["log_likelihood"]["counts"][1, 7, row] == pytest.approx(expected, abs=1e-4)
