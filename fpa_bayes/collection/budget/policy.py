@@ -82,6 +82,12 @@ class Policy:
         """Whether it was money that ended the run, and not a lack of anything worth buying."""
         return self.purse.spent >= _SPENT_WHEN_LATE * self.purse.limit or self._values.max() > 0
 
+    @property
+    def tokens_to_buy(self) -> float | None:
+        """How many it will generate in all, where that is known beforehand."""
+        is_known = self._goal.precision is None and self._goal.price is None
+        return self.purse.limit - self._spent_before if is_known else None
+
     def trial(self, most: int) -> list[Purchase]:
         """A few rollouts spread evenly over the questions' paths, to try before anything else."""
         places = [(q, row) for q, each in enumerate(self._tallies) for row in range(each.shape[0])]

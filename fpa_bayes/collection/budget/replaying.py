@@ -142,7 +142,7 @@ class SimulatedEngine:
     def serve(self, policy: Policy) -> None:
         running: list[tuple[int, int, Purchase, Outcome, int]] = []
         order = count()
-        with Meter("Replaying", None, "rollouts") as meter:
+        with Meter("Replaying", policy.tokens_to_buy, "tokens") as meter:
             while True:
                 for purchase in policy.more(self.slots - len(running)):
                     recording = self.recordings[purchase.question]
@@ -153,5 +153,6 @@ class SimulatedEngine:
                     return
                 self.steps = running[0][0]
                 while running and running[0][0] == self.steps:
-                    policy.arrived(*heapq.heappop(running)[2:])
-                    meter.advance()
+                    *_, purchase, outcome, length = heapq.heappop(running)
+                    policy.arrived(purchase, outcome, length)
+                    meter.advance(length)
