@@ -6,7 +6,6 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from fpa_bayes.data.curve import counts_of
@@ -21,6 +20,7 @@ from fpa_bayes.models.base import Model
 from fpa_bayes.models.sampling import CURVE_DIMS, DRAW_DIMS, Groups, Sampling
 
 _LIBRARIES = ("fpa-bayes", "numpy", "numba", "xarray", "pymc", "arviz")
+_CHECK_COLUMNS = ("verdict", "figure", "advice")
 _VERSIONS = json.dumps({library: version(library) for library in _LIBRARIES})
 
 
@@ -32,10 +32,9 @@ def assemble(
     name = curve_variable(data)[0]
     require_curve(data, posterior[name].dims[2:] if name in posterior else (), posterior.coords)
     curve, own = curve_in(posterior), data_groups(data)
-    observed = groups.get("observed_data", xr.Dataset())
-    own["observed_data"] = observed.drop_vars(
-        own["observed_data"].variables, errors="ignore"
-    ).assign(own["observed_data"])
+    if "observed_data" in groups:
+        theirs = groups["observed_data"].drop_vars(own["observed_data"].variables, errors="ignore")
+        own["observed_data"] = theirs.assign(own["observed_data"])
     models_branches = "kept" in posterior.dims
     checks = [
         *fit_checks(data, groups, curve, source, sampling),
@@ -44,7 +43,8 @@ def assemble(
     for check in checks:
         if check.verdict == "fail":
             warnings.warn(f"failed check, {check.name}: {check.advice}", FpaWarning, stacklevel=4)
-    own["diagnostics"] = pd.DataFrame(checks).set_index("name").rename_axis("check").to_xarray()
+    columns = {name: ("check", [getattr(c, name) for c in checks]) for name in _CHECK_COLUMNS}
+    own["diagnostics"] = xr.Dataset(columns, {"check": [check.name for check in checks]})
     if "rollout_text" in data:
         own["examples"] = examples_of(data, curve.mean((0, 1)))
     labelled = {name: _label(group, data) for name, group in (groups | own).items()}
@@ -80,7 +80,7 @@ def curve_in(posterior: xr.Dataset) -> np.ndarray:
 def data_groups(data: xr.Dataset) -> Groups:
     counts = counts_of(data)
     counts = counts.astype(np.int64) if is_mixture(data) else counts
-    observed = xr.Dataset({"counts": counts, "branch_counts": data["counts"]})
+    observed = xr.Dataset({"counts": counts.variable, "branch_counts": data["counts"].variable})
     constant = data.drop_dims("rollout", errors="ignore").drop_vars("counts").drop_encoding()
     if "rollout_finish_reason" in data or "rollout_value" in data:
         rollouts, shape = rollouts_of(data), data["is_branch"].shape
@@ -96,12 +96,14 @@ def data_groups(data: xr.Dataset) -> Groups:
             constant["value_square_sum"] = summed(np.nan_to_num(value) ** 2)
             in_curve = branch_weights(data)[rollouts.row, rollouts.slot] > 0
             constant = constant.assign_attrs(value_sd=float(np.nanstd(value[in_curve])))
-    return {"observed_data": observed, "constant_data": constant}
+    return {"observed_data": _label(observed, data), "constant_data": constant}
 
 
 def _label(group: xr.Dataset, data: xr.Dataset) -> xr.Dataset:
     bare = [dim for dim in group.dims if dim not in group.coords]
-    coords = {dim: data[dim].variable for dim in bare if dim in data.coords}
+    if not bare:
+        return group
+    coords = {dim: data.variables[dim] for dim in bare if dim in data.coords}
     coords |= {
         dim: xr.Variable(dim, np.arange(group.sizes[dim])) for dim in DRAW_DIMS if dim in bare
     }
