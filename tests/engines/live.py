@@ -32,7 +32,7 @@ def llama_cpp():
     port = _free_port()
     command = [_program("llama.cpp/bin/llama-server"), "-m", _WEIGHTS, "--alias", MODEL]
     command += f"--host 127.0.0.1 --port {port} -t 1 -c 4096 -np 4 --no-webui --offline".split()
-    # With its usual half-precision cache, probabilities are off by up to 0.0016.
+    # With its usual half-precision cache, probabilities are off by up to 0.0015.
     command += ["--cache-type-k", "f32", "--cache-type-v", "f32", "--flash-attn", "off"]
     with _running(command, f"http://127.0.0.1:{port}", "/health") as url:
         yield url

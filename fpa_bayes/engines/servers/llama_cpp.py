@@ -52,7 +52,9 @@ class LlamaCppServer(TokenServer):
 
     def _look_up(self, before: Tokens, token: int, temperature: float, top_p: float) -> NextTokens:
         """It lists any number of tokens, so the list grows until the result is exact."""
-        for top in (100, 3000, self._vocabulary):
+        # Its total is off by about 1e-4, which hides a tail that a high temperature magnifies.
+        shorter = (100, 3000) if temperature <= 1 else ()
+        for top in (*shorter, self._vocabulary + 1):
             # There is no list after half a character, so a whole one is forced.
             _, logprobs = self._insist(before, {self._plain_token: BIAS}, top)
             likely = after_top_p(after_temperature(logprobs, temperature, top), top_p, top)
