@@ -1,5 +1,6 @@
 """False alarms, precision and recall of `forks`, on simulated curves of 200 tokens at S=20."""
 
+import sys
 import warnings
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 import fpa_bayes as fpa
 from fpa_bayes.progress import track
 
-QUESTIONS, JUMPS = 100, (0.2, 0.3, 0.5)
+QUESTIONS, JUMPS = 30, (0.2, 0.3, 0.5)
 
 
 def found(model, stride, seed, forks):
@@ -18,7 +19,7 @@ def found(model, stride, seed, forks):
 def main():
     warnings.simplefilter("ignore", fpa.FpaWarning)
     print("model      N  flat with a fork  precision  recall (at jumps of .2, .3, .5)  median span")
-    for model in ("branching", "pooled", "raw"):
+    for model in sys.argv[1:] or ("branching", "pooled", "raw"):
         for stride in (1, 4):
             alarms, real, recalled, spans = [], [], [], []
             for seed in track(range(QUESTIONS), f"{model}, N={stride}", QUESTIONS):

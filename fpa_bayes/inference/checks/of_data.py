@@ -119,7 +119,7 @@ def _missing_mass(data: xr.Dataset) -> Check:
 
 
 def _unsampled_branches(data: xr.Dataset) -> Check:
-    sampled = data["counts"].to_numpy().any(-1)
+    sampled = data["counts"].to_numpy().sum(-1) > 0
     missed = (branch_weights(data) * ~sampled).sum(1)[sampled.any(1)].mean()
     return judge(
         "unsampled branches",
