@@ -44,7 +44,7 @@ class Fours(Tokenizer):
         return tuple(self._ids.setdefault(piece, len(self._ids)) for piece in pieces)
 
     def encode_chat(self, messages: Messages, thinking: bool | None = None) -> Tokens:
-        return self.encode(messages[-1]["content"] + "<think>")
+        return self.encode(messages[-1]["content"] + "<think>" * (thinking is not False))
 
     def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
         pieces = list(self._ids)
@@ -54,7 +54,8 @@ class Fours(Tokenizer):
 class InstantEngine(TokenEngine):
     model, context_length, slots, tokenizer = "instant", 100_000, 256, Fours()
 
-    def __init__(self, length: int) -> None:
+    def __init__(self, length: int, reasons: bool) -> None:
+        self._closing = "</think>" if reasons else " "
         self._ids = [0] * length
         self._reasoning = SENTENCE * max(length // TOKENS_A_SENTENCE - 1, 0)
         self.count, self.started = 0, 0.0
@@ -64,9 +65,8 @@ class InstantEngine(TokenEngine):
         for request in ready(iter(requests), 10**9):
             self.count += 1
             seed = request.seed
-            text = (
-                f"{self._reasoning} That makes {seed}.</think>The answer is ({'ABCD'[seed % 4]})."
-            )
+            answer = f"The answer is ({'ABCD'[seed % 4]})."
+            text = f"{self._reasoning} That makes {seed}.{self._closing}{answer}"
             yield Completion(request, STOPPED, text, len(self._ids), 0, self._ids, -1.0)
 
     def next_tokens(
@@ -84,8 +84,10 @@ def main() -> None:
     parser.add_argument("--length", type=int, default=200, help="tokens of a rollout")
     parser.add_argument("--prefix", type=int, default=0, help="the least tokens of a prefix")
     parser.add_argument("--rate", type=int, default=20_000)
+    parser.add_argument("--untagged", action="store_true", help="mark nothing as reasoning")
     given = parser.parse_args()
-    engine, positions = InstantEngine(given.length), range(given.prefix, given.prefix + 250)
+    engine = InstantEngine(given.length, reasons=not given.untagged)
+    positions = range(given.prefix, given.prefix + 250)
     with tempfile.TemporaryDirectory() as folder:
         started = time.process_time()
         fpa.collect(
@@ -95,6 +97,7 @@ def main() -> None:
             positions=positions,
             samples=given.rollouts // (2 * len(positions)),
             engine=engine,
+            thinking=not given.untagged,
             out=folder,
             load=False,
         )

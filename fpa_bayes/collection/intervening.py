@@ -16,12 +16,14 @@ from fpa_bayes.collection.options import UNSTORED, Options
 from fpa_bayes.collection.run import Run, described_settings
 from fpa_bayes.data.building import gathered
 from fpa_bayes.data.limits import check_limit
-from fpa_bayes.data.schema import FORMAT_VERSION
+from fpa_bayes.data.named_outcomes import ANSWER
+from fpa_bayes.data.schema import FORMAT_VERSION, questions
 from fpa_bayes.errors import FpaError, require_choice, require_whole
 from fpa_bayes.io.runs.journal import Lot
 from fpa_bayes.io.runs.records import Manifest, PreparedQuestion, read_prepared, shard_folder
 from fpa_bayes.io.runs.writing import stored_manifest
-from fpa_bayes.outcomes.named import Outcomes, outcome_of
+from fpa_bayes.outcomes.again import judge
+from fpa_bayes.outcomes.named import One, Outcome, Outcomes, by_name, outcome_of
 
 type Shard = tuple[int, int] | None
 
@@ -63,7 +65,8 @@ def intervene(
     **options
         What a run does not store, as `collect` was given it: `engine`, `server`,
         `engine_options`, `in_flight` and `timeout`, an `outcome` that is a function or a judge,
-        and `conditions` that have servers of their own.
+        and `conditions` that have servers of their own. An `outcome` that the run was not
+        collected with is added as by `judge`, and the effect is then on that one.
 
     Returns
     -------
@@ -80,6 +83,7 @@ def intervene(
     edit = Edit(text, after, position, replace, delete)
     require_whole("samples", samples)
     check_limit("rollouts", 2 * samples)
+    options["outcome"], added = _parted(run, options.get("outcome"))
     reopened, chosen = _reopened(run, question, options)
     for each in chosen:
         edit.span(each)
@@ -94,9 +98,28 @@ def intervene(
                     owed[slot] = samples - collector.ledger.ordered[each.name, made.position, slot]
                 lots.append(Lot(each.name, made.position, in_turn(owed)))
         collector.order([lot for lot in lots if lot.branches])
-        named = collector.datasets()
+        named = {} if added else collector.datasets()
+    if added:
+        loaded = questions(judge(run, added))
+        named = {name or names[0]: each for name, each in loaded.items()}
     own = {name if len(names) > 1 else None: named[name] for name in names}
-    return interventions(fit(gathered(own), seed=reopened.settings.seed))
+    measured = next(iter(added), None)
+    return interventions(fit(gathered(own), outcome=measured, seed=reopened.settings.seed))
+
+
+def _parted(path: Any, outcome: Outcome) -> tuple[Outcome, dict[str, One]]:
+    """The outcomes that the run was collected with, and the others."""
+    manifest = stored_manifest(Path(path).expanduser()) if isinstance(path, str | Path) else None
+    if manifest is None or outcome is None:
+        return outcome, {}
+    stored, named = manifest.settings["outcome"], by_name(outcome)
+    if isinstance(stored, Mapping):
+        own = {name: named.pop(name) for name in stored if name in named}
+        return own or None, named
+    for name, each in named.items():
+        if name == ANSWER or Outcomes(each).described == stored:
+            return named.pop(name), named
+    return None, named
 
 
 def _reopened(

@@ -15,14 +15,14 @@ import xarray as xr
 from pydantic import BaseModel
 
 from fpa_bayes.data.building import label_outcomes, storable
-from fpa_bayes.data.rollouts import relabel, rollouts_of
+from fpa_bayes.data.rollouts import relabel, rollouts_of, with_rollouts
 from fpa_bayes.data.schema import OTHER
 from fpa_bayes.errors import FpaError, require_choice
 
 ANSWER, LENGTH = "answer", "length"
 # What `counts` calls a rollout that has a number.
 VALUE = "Value"
-NAMED = "named_"
+NAMED, UNREAD = "named_", "unread_"
 
 
 class OutcomeInfo(BaseModel, frozen=True):
@@ -80,10 +80,12 @@ def with_outcome(
     info: OutcomeInfo | None = None,
     *,
     instead: bool = False,
+    unread: np.ndarray | None = None,
 ) -> xr.Dataset:
     """`data` with one more outcome: a value, or None, for each of `rollouts_of(data)`.
 
-    It replaces one of the same name. With `instead`, it replaces the chosen one.
+    It replaces one of the same name. With `instead`, it replaces the chosen one. The rollouts
+    that are marked `unread` are left out when this outcome is chosen.
     """
     check_outcome_name(name)
     info, column = info or OutcomeInfo(), pd.Series(list(values), dtype=object)
@@ -92,6 +94,9 @@ def with_outcome(
     else:
         stored = column.fillna(OTHER).astype(str).map(storable).to_numpy(object)
     data = _with_infos(data, _stored(data) | {name: info})
+    data = data.drop_vars(f"rollout_{UNREAD}{name}", errors="ignore")
+    if unread is not None and unread.any():
+        data = data.assign({f"rollout_{UNREAD}{name}": ("rollout", unread)})
     return _stored_as(data, name, stored, chosen=instead or name == outcome_name(data))
 
 
@@ -100,6 +105,7 @@ def select_outcome(data: xr.Dataset, name: str | None) -> xr.Dataset:
     if name is None or name == (before := outcome_name(data)):
         return data
     require_choice("outcome", name, outcome_names(data))
+    data = _without_unread(data, name)
     rollouts = rollouts_of(data)
     if name == LENGTH and not rollouts.length.any():
         raise FpaError("these rollouts have no lengths")
@@ -109,6 +115,25 @@ def select_outcome(data: xr.Dataset, name: str | None) -> xr.Dataset:
         data = _with_infos(data, _stored(data) | {before: outcome_info(data)})
         data = _stored_as(data, before, rollouts.extras.get("value", labels), chosen=False)
     return _stored_as(data, name, values, chosen=True)
+
+
+def _without_unread(data: xr.Dataset, name: str) -> xr.Dataset:
+    """The run as it stood when this outcome was last read."""
+    if f"rollout_{UNREAD}{name}" not in data:
+        return data
+    rollouts = rollouts_of(data)
+    unread = rollouts.extras.pop(UNREAD + name).astype(bool)
+    kept = with_rollouts(data, rollouts.take(~unread))
+    is_forced = data["is_forced"].to_numpy()[rollouts.row, rollouts.slot]
+    if "planned" not in data and (unread & ~is_forced).any():
+        kept["planned"] = data["counts"].sum(["branch", "outcome"])
+    sampled = set(zip(kept["rollout_position"].values, kept["rollout_branch"].values, strict=True))
+    edits = [
+        edit
+        for edit in json.loads(kept.attrs.pop("interventions", "[]"))
+        if {(edit["position"], edit[side]) for side in ("branch", "control_branch")} <= sampled
+    ]
+    return kept.assign_attrs(interventions=json.dumps(edits)) if edits else kept
 
 
 def _stored_as(data: xr.Dataset, name: str, values: np.ndarray, chosen: bool) -> xr.Dataset:

@@ -1,10 +1,13 @@
 """Outcomes that a user's own function gives."""
 
 import inspect
+import json
 import math
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -57,6 +60,36 @@ class Measure:
             raise FpaError("Measure takes a function, and bounds as (least, greatest)")
 
 
+def _definition(value: Any, seen: set[int]) -> Iterator[str]:
+    """What decides a function's results: its source, its constants, and the helpers beside it."""
+    if isinstance(value, partial):
+        for part in (value.func, *value.args, *value.keywords.items()):
+            yield from _definition(part, seen)
+    elif isinstance(value, re.Pattern):
+        yield f"{value.pattern!r} {value.flags}"
+    elif not callable(value):
+        with suppress(TypeError, ValueError):
+            yield json.dumps(sorted(value) if isinstance(value, Set) else value)
+    elif id(value) not in seen:
+        seen.add(id(value))
+        with suppress(OSError, TypeError, ValueError, AttributeError):
+            yield (source := inspect.getsource(value))
+            used = inspect.getclosurevars(value)
+            # A generator expression keeps its names in code of its own.
+            inner = {
+                name for code in value.__code__.co_consts for name in getattr(code, "co_names", ())
+            }
+            named = {name: value.__globals__[name] for name in inner & value.__globals__.keys()}
+            for name, each in sorted({**named, **used.globals, **used.nonlocals}.items()):
+                # What the function itself changes is a log or a cache.
+                changes = (
+                    rf"\b{name}(?:\.(?:append|add|extend|update|setdefault)|(?:\[.*\])? \+?= )"
+                )
+                is_own = getattr(each, "__module__", None) == value.__module__
+                if not re.search(changes, source) and (is_own or not callable(each)):
+                    yield from _definition(each, seen)
+
+
 class Function:
     """Calls a function with the parts of `Shown` that it requires by name, or with batches."""
 
@@ -69,11 +102,9 @@ class Function:
             self.info = OutcomeInfo(
                 kind="number", bounds=self._numeric.bounds, unit=self._numeric.unit
             )
-        parameters, self.code = [], ""
+        parameters, self.code = [], "\n".join(_definition(self._function, set()))
         with suppress(ValueError):
             parameters = list(inspect.signature(self._function).parameters.values())
-        with suppress(OSError, TypeError):
-            self.code = inspect.getsource(self._function)
         self.batch = _BATCH if parameters and parameters[0].name == "responses" else 1
         named = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
         asked = [p.name for p in parameters[1:] if p.default is p.empty and p.kind in named]

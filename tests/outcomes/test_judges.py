@@ -2,6 +2,7 @@ import json
 import re
 import threading
 from dataclasses import replace
+from functools import partial
 from itertools import count
 
 import numpy as np
@@ -218,11 +219,38 @@ def test_a_stored_run_is_judged_later(toy, out):
     assert labels(data) == labels(before) and labels(data, "rambles") == truth(data)
     with pytest.raises(FpaError, match="collected with an outcome 'answer'"):
         judge(out, len)
-    with pytest.warns(FpaWarning, match="'rambles' is left out"):
-        assert "rambles" not in outcome_names(toy(None, samples=80))
+    with pytest.warns(FpaWarning, match="'rambles' covers"):
+        grown = select_outcome(toy(None, samples=80), "rambles")
+    assert labels(grown) == truth(grown) and "planned" in grown
+    assert labels(grown)[: before.sizes["rollout"]] == truth(before)
     data = judge(out, {"rambles": toy_judge()[0]})
     assert labels(data, "rambles") == truth(data)
     assert labels(reextract(before, toy_judge()[0])) == truth(before)
+
+
+@pytest.mark.slow
+def test_an_added_outcome_outlasts_an_edit_and_can_measure_it(toy, out, tmp_path):
+    before, edit = toy(None), {"replace": "left", "text": "right", "engine": FakeEngine()}
+    judge(out, {"rambles": toy_judge()[0]})
+    with pytest.warns(FpaWarning, match="'rambles' covers"):
+        fpa.intervene(out, **edit)
+        fpa.save(fpa.load(out), tmp_path / "saved.nc")
+    data = select_outcome(fpa.load(tmp_path / "saved.nc"), "rambles")
+    assert labels(data) == truth(before)
+    assert "planned" not in data and "interventions" not in data.attrs
+    [effect] = fpa.intervene(out, **edit, outcome={"rambles": toy_judge()[0]}).itertuples()
+    assert effect.outcome == "no" and effect.high < -0.9
+
+
+def test_a_function_is_read_again_when_what_it_rests_on_changes(toy, out):
+    def has(words):
+        return lambda response: any(word in response for word in words)
+
+    toy(None)
+    for make in (has, lambda words: partial(lambda all, text: all[0] in text, words)):
+        for word in ("left", "right"):
+            data = judge(out, {"said": make([word])})
+            assert labels(data, "said") == [str(word in each) for each in responses(data)]
 
 
 def test_a_function_is_called_once_for_each_text_with_what_it_asks_for(toy):

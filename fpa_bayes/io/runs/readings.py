@@ -9,6 +9,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Annotated, Literal
 
+import numpy as np
 import xarray as xr
 from pydantic import BaseModel, Field, TypeAdapter
 
@@ -160,7 +161,7 @@ class Readings:
         return str(value)
 
     def attached(self, data: xr.Dataset, question: str) -> xr.Dataset:
-        """`data` with each outcome that has been read from all of its rollouts."""
+        """`data` with its outcomes. One that was added later may cover only the first rollouts."""
         rule, chosen, sources = self.contents.rule, self.contents.chosen, self.contents.sources
         if rule not in (None, ANSWER):
             data = data.assign_attrs(outcome_name=rule)
@@ -172,21 +173,27 @@ class Readings:
         reasons = rollouts.extras.get("finish_reason", [None] * len(places))
         rows = list(zip(places, reasons, strict=True))
         base = place_of(question, BASE, ""), data.attrs.get("base_finish_reason")
+        # A new rollout is known already if its text is common. Counting it would bias the others,
+        # so an outcome ends before the first lot that has not been read in full.
+        kinds = 2 * rollouts.row + data["is_forced"].to_numpy()[rollouts.row, rollouts.slot]
+        lots = np.cumsum(np.diff(kinds, prepend=kinds[:1]) != 0)
         for name, source in sources.items():
             values, info = rollouts.length.tolist(), self.info(source)
+            unread = None
             if source.by != LENGTH:
-                if unread := sum(not (self.has(source.by, p) or source.skips(r)) for p, r in rows):
-                    note = f"the outcome {name!r} is left out, since {unread:,} rollouts have not "
-                    note += "been read for it; run the same fpa judge command again"
+                is_read = [self.has(source.by, p) or source.skips(r) for p, r in rows]
+                unread = lots >= lots[~np.array(is_read, bool)].min(initial=len(lots))
+                if unread.any():
+                    note = f"the outcome {name!r} covers {(~unread).sum():,} of {len(rows):,} "
+                    note += "rollouts; run the same fpa judge command again to read the others"
                     warnings.warn(note, FpaWarning, stacklevel=2)
-                    continue
                 values = [self.value(source, *row) for row in rows]
                 own = self.value(source, *base)
                 info = info.model_copy(update={"base": own if own == own else None})
             replaces = rule is None and name == chosen
             if replaces and info.kind == "label":
                 info = info.model_copy(update={"correct": data.attrs.get("correct_answer")})
-            data = with_outcome(data, name, values, info, instead=replaces)
+            data = with_outcome(data, name, values, info, instead=replaces, unread=unread)
         judged = {
             name: self._agreement(each) for name, each in sources.items() if self.seconds[each.by]
         }
