@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 import xarray as xr
-from pydantic import BaseModel
+from pydantic import BaseModel, FiniteFloat
 from scipy.linalg import block_diag
 from scipy.special import entr
 
@@ -54,12 +54,12 @@ class Fact(BaseModel, frozen=True):
     """A category with `levels`, or else a number. Where it is unknown, it counts as average."""
 
     levels: tuple[str, ...] = ()
-    mean: float = 0
-    sd: float = 1
+    mean: FiniteFloat = 0
+    sd: FiniteFloat = 1
 
     @classmethod
     def of(cls, name: str, values: pd.Series) -> Self:
-        values = values.dropna().infer_objects()
+        values = values.replace([np.inf, -np.inf], np.nan).dropna().infer_objects()
         if values.nunique() < 2:
             raise FpaError(f"the fact {name!r} never varies, so it can explain nothing")
         if values.dtype.kind in "biuf":
