@@ -1,8 +1,8 @@
 """Stopping at a precision: its coverage, and how well a pilot forecasts its cost.
 
 Each run goes on from a pilot that costs what S=1 does. It buys from the first half of the recorded
-rollouts, which may run out; the forecast is checked where they don't. An argument of 5 takes
-every fifth question.
+rollouts, which may run out; the forecast is checked where they don't. It takes the odd rows, or
+with an argument of 10, every tenth row.
 """
 
 import sys
@@ -37,10 +37,10 @@ def replayed(path, precision):
     }
 
 
-def main(every=1):
+def main(every=2):
     for model, precision in RUNS.items():
         rows = []
-        for path in track(stores(model)[::every], model, None):
+        for path in track(stores(model)[1::every], model, None):
             with silenced():
                 rows.append(replayed(path, precision))
         runs = pd.DataFrame(rows)
@@ -50,17 +50,12 @@ def main(every=1):
         print(f"  coverage {covered[0]:.3f}, and {covered[1]:.3f} where reached")
         rmse = runs["squared_error"].mean() ** 0.5
         print(f"  {runs['tokens'].mean():,.0f} tokens a question, rmse {rmse:.4f}")
-        for name, half in (
-            ("even", reached[reached.index % 2 == 0]),
-            ("odd", reached[reached.index % 2 == 1]),
-        ):
-            low, median, high = np.quantile(half["ratio"], [0.1, 0.5, 0.9])
-            print(
-                f"  {name} rows: cost ÷ forecast {median:.2f} "
-                f"(four in five {low:.2f} to {high:.2f}), "
-                f"{half['in_range'].mean():.0%} in the stated range",
-                flush=True,
-            )
+        low, median, high = np.quantile(reached["ratio"], [0.1, 0.5, 0.9])
+        print(
+            f"  cost ÷ forecast {median:.2f} (four in five {low:.2f} to {high:.2f}), "
+            f"{reached['in_range'].mean():.0%} in the stated range",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":
