@@ -107,6 +107,7 @@ def test_a_non_answer_is_never_settled(quick, label):
 
 
 @pytest.mark.parametrize(("samples", "outcomes"), [(2, 2), (5, 4), (20, 3), (5, 40), (100, 3)])
+@pytest.mark.slow
 def test_raw_finds_no_forks_in_noise(quick, samples, outcomes):
     flat = {"positions": 200, "forks": 0, "samples": samples, "outcomes": outcomes}
     found = [Findings.of(quick(fpa.simulate(**flat, seed=s)[0], "raw")) for s in range(3)]

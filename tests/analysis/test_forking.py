@@ -13,6 +13,7 @@ def two_jumps():
 
 
 @pytest.mark.parametrize("model", ["branching", "segments", "pooled"])
+@pytest.mark.slow
 def test_forks_are_found_with_their_size_and_cause(two_jumps, model):
     fit = fpa.fit(two_jumps, model)
     forks = fpa.forks(fit)
@@ -55,6 +56,7 @@ def test_flat_curves_have_no_fork():
 
 @pytest.mark.parametrize("model", ["branching", "pooled"])
 @pytest.mark.parametrize("has_probs", [1, 0])
+@pytest.mark.slow
 def test_a_sparse_grid_gives_a_span_that_holds_the_fork(two_jumps, model, has_probs):
     data = fpa.thin(two_jumps, 150, stride=7).assign_attrs(has_branch_probs=has_probs)
     fork = fpa.forks(fpa.fit(data, model)).iloc[0]

@@ -23,6 +23,7 @@ def test_score_is_the_stated_arithmetic():
     assert scored["draws_tvd"] > scored["tvd"]
 
 
+@pytest.mark.slow
 def test_a_noisy_reference_is_allowed_for():
     data, truth = fpa.simulate(positions=600, samples=110, design="per-branch")
     seen, rest = fpa.split(data, 10)
