@@ -4,7 +4,7 @@ The exact sampler traces every lineage, and draws each step's class from those t
 moves a jump from one token to another only rarely, so its own worst positions are noisy.
 """
 
-import time
+import os
 
 import numpy as np
 import pymc as pm
@@ -78,12 +78,13 @@ def compare(name, quick, other):
 
 def main():
     data = fpa.thin(fpa.load(ROW_39), 20)
-    fit, start = fpa.fit(data), time.process_time()
-    drawn = pm.sample(model=fpa.Branching().build(data), cores=1, random_seed=0, progressbar=False)
-    print(f"pm.sample: {time.process_time() - start:.0f} s of CPU, with compiling")
+    fit, start = fpa.fit(data), sum(os.times()[:4])
+    drawn = pm.sample(model=fpa.Branching().build(data), random_seed=0, progressbar=False)
+    print(f"pm.sample: {sum(os.times()[:4]) - start:.0f} s of CPU, with compiling")
     names = list(fpa.Branching.default_priors)
     for name in ("outcome_prob", *names):
-        print(f"R-hat of {name}: {np.nanmax(array_stats.rhat(drawn['posterior'][name], 0, 1)):.3f}")
+        rhat = array_stats.rhat(drawn["posterior"][name].values, 0, 1)
+        print(f"R-hat of {name}: {np.nanmax(rhat):.3f}")
     compare("pm.sample", curve_draws(fit), curve_draws(drawn))
 
     fixed = np.array([fit["posterior"][name].median() for name in names])

@@ -88,9 +88,13 @@ class Model(ABC):
         counts = np.zeros(shape, np.int32 if seen.mixture else float)
         for slot in np.flatnonzero(rollouts.any(0)):
             rows = np.flatnonzero(rollouts[:, slot])
-            prob = normalise(self.branch_curve(data, draws, slot)[:, :, rows].astype(float))
-            by_branch[:, :, rows, slot] = drawn = rng.multinomial(rollouts[rows, slot], prob)
-            counts[:, :, rows] += (seen.worth[rows, slot, None] * drawn).astype(counts.dtype)
+            worth = seen.worth[rows, slot, None].astype(counts.dtype)
+            for chain, curve in enumerate(self.branch_curve(data, draws, slot)):
+                prob = normalise(curve[:, rows].astype(float))
+                by_branch[chain][:, rows, slot] = drawn = rng.multinomial(
+                    rollouts[rows, slot], prob
+                )
+                counts[chain][:, rows] += worth * drawn
         dims = (*DRAW_DIMS, *COUNT_DIMS)
         return xr.Dataset({"counts": (CURVE_DIMS, counts), "branch_counts": (dims, by_branch)})
 

@@ -165,7 +165,12 @@ def test_on_row_39_it_converges_and_finds_token_271(row39):
 
 def test_a_finished_response_ends_at_its_own_answer():
     summary = fpa.curve_summary(fpa.fit(fpa.datasets.example()))
-    assert summary["low"].sel(outcome="B")[-2:].min() > 0.98
+    assert summary["low"].sel(outcome="B")[-2:].min() > 0.99
     # Stray tokens lead to "Other" until the answer is written, and no longer.
     other = summary.sel(outcome="Other", position=slice(20, 33))
     assert abs((other["mean"] - other["raw"]).mean()) < 0.015
+
+
+def test_rollouts_at_the_last_token_overrule_a_misread_answer():
+    data = fpa.datasets.example().assign_attrs(base_answer="A")
+    assert fpa.curve_summary(fpa.fit(data, draws=100))["mean"].sel(outcome="B")[-1] > 0.9

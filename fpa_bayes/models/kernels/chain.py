@@ -27,7 +27,7 @@ from fpa_bayes.models.kernels.regimes import draw_regimes, filter_regimes, score
 from fpa_bayes.models.kernels.sketch import sketch
 from fpa_bayes.models.kernels.sweep import no_messages, sweep
 
-Z_RANGE = 4.0
+Z_RANGE = 7.0
 _TILTS, _CLUSTERING, _ALPHA, _AT_END = (0, 1, 0, 1), 2, 3, 4
 _SHORTCUT = 0.3
 # Where no draw of the path is kept, α is drawn in one round of so many.

@@ -42,7 +42,7 @@ def branching_model(source: Source, priors: Priors) -> pm.Model:
     with pm.Model(coords=labels) as model:
         *tilts, alpha, at_end = hyperparameters(priors)
         regime = _regimes(chain.prior.switch)
-        log_factors = sum(tilt * loading for tilt, loading in zip(tilts, LOADINGS, strict=True))
+        log_factors = (pt.stack(tilts)[:, None, None] * LOADINGS).sum(0)
         log_odds = np.log(chain.prior.odds) + log_factors[regime]
         classes = pm.Categorical("step_class", logit_p=log_odds, dims="step")
         answers = chain.prior.answers * chain.prior.pi
@@ -68,7 +68,9 @@ def branching_model(source: Source, priors: Priors) -> pm.Model:
         pm.Multinomial("branch_counts", counts.sum(-1), prob, observed=counts, dims=COUNT_DIMS)
 
         carry(data)
-    for each in (regime, classes, end, theta, alpha, at_end):
+    # NUTS keeps step_tilt. It diverges on the other two, whose scale changes with the classes.
+    own = [each for each in tilts[1:] if each.name in source.tabled]
+    for each in (regime, classes, end, theta, alpha, at_end, *own):
         each.tag.branching = source
     return model
 

@@ -44,7 +44,6 @@ DEFAULT_PRIORS: Priors = MappingProxyType(
         "end_concentration": LogNormal(-2.3, 1.7),
     }
 )
-CONCENTRATIONS = ("concentration", "end_concentration")
 SLOPE = np.linspace(0, 1, len(VARIANCES))
 _JUMP = np.array([0, 0, 0, 0.5, 1, 1.5, 1.5])
 # jump_tilt can only raise the largest classes, so they start below their fitted weights.
@@ -52,10 +51,10 @@ _CAUTION = np.log([1, 1, 1, 1, 1, 0.25, 0.25])
 _LEVELS = np.sqrt(1.5) * np.array([[-1.0], [0.0], [1.0]])
 # (hyperparameter, regime, class): what a unit of each of the first three adds to the log-odds.
 LOADINGS = np.stack(np.broadcast_arrays(SLOPE, _JUMP, _LEVELS * SLOPE))
-SCORES = np.linspace(-Z_RANGE, Z_RANGE, 321)
+SCORES = np.linspace(-Z_RANGE, Z_RANGE, 561)
 REGIME_TOKENS = 60
-# A finished response ends at its own answer, unless its rollouts were read in another way.
-_END_WEIGHTS = (1, 1e-12, 1e-12, 1e-12, 1e-12, 1e-12, 1e-8)
+# A finished response ends at its own answer. Several rollouts can overrule that, but no tilt.
+_END_WEIGHTS = (1, 1e-40, 1e-40, 1e-40, 1e-40, 1e-40, 1e-20)
 FEATURES = (
     "is_rest",
     "log_length",
@@ -108,7 +107,7 @@ def step_features(data: xr.Dataset, layout: Layout) -> np.ndarray:
 
 def hyperparameters(priors: Priors) -> list[Any]:
     """Add them to the enclosing PyMC model."""
-    bounds = dict.fromkeys(CONCENTRATIONS, (0, np.inf))
+    bounds = dict.fromkeys(["concentration", "end_concentration"], (0, np.inf))
     return [
         variable(priors, name, None, bounds.get(name, (-np.inf, np.inf))) for name in DEFAULT_PRIORS
     ]

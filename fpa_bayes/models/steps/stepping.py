@@ -16,7 +16,7 @@ from pytensor.graph import ancestors
 from fpa_bayes.errors import FpaError
 from fpa_bayes.models.graphs import reader
 from fpa_bayes.models.steps.layout import Layout
-from fpa_bayes.models.steps.prior import CONCENTRATIONS, DEFAULT_PRIORS, SCORES
+from fpa_bayes.models.steps.prior import DEFAULT_PRIORS, SCORES
 
 _PATH = ("regime", "step_class", "step_prob", "end_prob")
 # The hyperparameters need about this many rounds of the chain to move well.
@@ -66,15 +66,13 @@ def _movable(model: pm.Model, tabled: frozenset[str]) -> list[str]:
         )
     terms = model.basic_RVs + model.potentials
     added = [each for each in terms if each.name not in (*_PATH, "branch_counts")]
-    used = {parent.name for each in added for parent in ancestors([each]) if parent is not each} & {
-        *_PATH,
-        *DEFAULT_PRIORS,
-    }
+    used = {parent.name for each in added for parent in ancestors([each]) if parent is not each}
     moved = [name for name in DEFAULT_PRIORS if name in tabled & free - used]
-    held = [model[name] for name in CONCENTRATIONS if name not in moved]
+    held = [model[name] for name in DEFAULT_PRIORS if name not in moved]
+    held = [each for each in held if hasattr(each.tag, "branching")]
     if used & set(_PATH) or set(model.free_RVs) & set(ancestors(held)):
         raise FpaError(
-            "the path and its concentrations are drawn from the rollouts alone, so no further "
+            "the path and its hyperparameters are drawn from the rollouts alone, so no further "
             "distribution or potential may depend on them, nor a concentration on another; "
             "use pm.Deterministic, or pm.sample_posterior_predictive afterwards"
         )
