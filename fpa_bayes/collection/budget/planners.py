@@ -20,8 +20,6 @@ _STEPS, _STEPS_TO_COMPARE = 20, 6
 _GROWTH, _LEAST_SHARE = 0.25, 0.1
 # The posterior is sampled again once the rollouts have grown by this share.
 _STALE, _STALE_TO_COMPARE = 0.1, 0.3
-# A rollout that may end after the deadline by its own length looks dearer by this share.
-_LATE = 1.0
 # A branch that ends the response costs no tokens, but this many rollouts tell `fit` enough.
 _EMPTY_ROLLOUTS = 100
 # Fewer rollouts than a pilot's can look precise only because they missed a branch.
@@ -43,13 +41,11 @@ class Planner(ABC):
         """What its next batch is worth beside other questions'; 0 if it wants none now."""
 
     @abstractmethod
-    def _wanted(
-        self, share: float, left: float, steps_left: float
-    ) -> tuple[Market, np.ndarray]: ...
+    def _wanted(self, share: float, left: float) -> tuple[Market, np.ndarray]: ...
 
-    def batch(self, share: float, left: float, steps_left: float) -> Batch:
+    def batch(self, share: float, left: float) -> Batch:
         """Rows and slots in random order, so that any first part is a fair sample of the plan."""
-        market, extra = self._wanted(share, left, steps_left)
+        market, extra = self._wanted(share, left)
         first = self._first_pass(market) if self._is_new else np.empty(0, np.int64)
         room = market.room - np.bincount(first, minlength=len(extra))
         chosen = np.repeat(np.arange(len(extra)), whole(extra, room, self._rng))
@@ -104,17 +100,13 @@ class ToBudget(Planner):
         market = self.market(_STALE_TO_COMPARE if self.tally.pending.any() else _STALE)
         return for_amount(market, self._size(share), _STEPS_TO_COMPARE)[1]
 
-    def _wanted(self, share: float, left: float, steps_left: float) -> tuple[Market, np.ndarray]:
+    def _wanted(self, share: float, left: float) -> tuple[Market, np.ndarray]:
         market, amount = self.market(_STALE), min(self._size(share), left)
-        long = self.tally.lengths.long()
-        late = np.maximum(long[market.outlook.row] - max(steps_left, 0), 0)
-        dearer = market.price * (1 + _LATE * late / long.max())
         tally, cells = self.tally, (market.outlook.row, market.outlook.slot)
         is_empty = ((tally.finished > 0) & (tally.tokens == 0))[cells]
         enough = np.maximum(_EMPTY_ROLLOUTS - (tally.finished + tally.pending)[cells], 0)
         market = replace(market, room=np.where(is_empty, enough.clip(max=market.room), market.room))
-        hurried = replace(market, price=dearer)
-        extra = for_amount(hurried, amount, _STEPS)[0]
+        extra = for_amount(market, amount, _STEPS)[0]
         return market, costing(extra, market.price - _OVERHEAD, market.room, amount)
 
     def _size(self, share: float) -> float:
@@ -166,7 +158,7 @@ class ToPrecision(Planner):
     def _pilot_lacks(self) -> int:
         return _PILOT_ROLLOUTS - len(self.tally) - int(self.tally.pending.sum())
 
-    def _wanted(self, share: float, left: float, steps_left: float) -> tuple[Market, np.ndarray]:
+    def _wanted(self, share: float, left: float) -> tuple[Market, np.ndarray]:
         market = self.market(np.inf)
         if self._extra is None:
             return market, for_amount(market, self._pilot_lacks * market.price.mean(), _STEPS)[0]

@@ -115,9 +115,7 @@ class Policy:
             return False
         while (question := self._best()) is not None:
             planner = self.planners[question]
-            row, slot = planner.batch(
-                self._share, purse.limit - purse.committed, self._steps_left()
-            )
+            row, slot = planner.batch(self._share, purse.limit - purse.committed)
             if not len(row):
                 self._values[question] = 0
                 continue

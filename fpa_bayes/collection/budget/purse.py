@@ -17,7 +17,7 @@ from fpa_bayes.collection.budget.tally import Tally
 
 # Spending aims at the limit, should stay under the first multiple of it, and must under the second.
 _LIKELY, _AT_WORST = 1.04, 1.12
-_STANDARD_DEVIATIONS = 1.7
+_STANDARD_DEVIATIONS = 2.0
 # How wrong the expected lengths may all be, before much has been spent.
 _SHARED_ERROR = 0.3
 # A rollout is overdue at this multiple of its expected length. It may then be running away, to the
