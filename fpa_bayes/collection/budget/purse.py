@@ -88,10 +88,13 @@ class Purse:
         for question in self._settled - self.open.keys():
             self._tallies[question].lengths.update(np.empty(0, np.int64), np.empty(0))
         self._settled.clear()
-        self._overdue = sum(p.due <= now for each in self.open.values() for p in each)
+        ages = [now - p.sent for each in self.open.values() for p in each if p.due <= now]
+        self._overdue = len(ages)
+        # Lengths are of two kinds, and none of the long kind has ended yet to show what it costs.
+        is_blind = max(ages, default=0) > 2 * self._longest
         # A cautious chance that a rollout runs away, in the manner of the rule of three.
         most = self._overdue + 3 * np.sqrt(self._overdue) + 3
-        self._risk = 1.0 if self._is_small else min(most / (self._tested + 1), 1)
+        self._risk = 1.0 if self._is_small or is_blind else min(most / (self._tested + 1), 1)
         self._sums = np.zeros(5)
         for question, purchases in self.open.items():
             row, sent, usual = np.array([(p.row, p.sent, p.usual) for p in purchases]).T
