@@ -66,13 +66,19 @@ def entry(name, value):
     yield "\n".join(doc["Summary"])
     yield "\n".join(doc["Extended Summary"])
     for section, header in (("Parameters", "Parameter"), ("Attributes", "Attribute")):
-        rows = [[f"`{p.name}`", p.type, " ".join(p.desc)] for p in doc[section]]
-        yield rows and table([header, "Type", "Meaning"], rows)
+        rows = [[described(each), " ".join(each.desc)] for each in doc[section]]
+        yield rows and table([header, "Meaning"], rows)
     for result in doc["Returns"]:
         yield f"Returns `{result.type}`. {' '.join(result.desc)}".strip()
     yield "\n".join(doc["Notes"])
     example = re.sub(r" *# doctest:.*", "", "\n".join(doc["Examples"]))
     yield example and f"```pycon\n{example}\n```"
+
+
+def described(parameter):
+    """Its name and type. The signature has its default already."""
+    kind = re.sub(r",? ?default.*", "", parameter.type)
+    return f"`{parameter.name}`" + (f" ({kind})" if kind else "")
 
 
 def signature(value):
@@ -89,6 +95,7 @@ def signature(value):
         for each in found.parameters.values()
     ]
     text = str(found.replace(parameters=bare, return_annotation=found.empty))
+    text = re.sub(r"\w+Path\((.*?)\)", r"\1", text)
     return re.sub(r"(.{70,88},) (?=.{10})", "\\1\n    ", text)
 
 
