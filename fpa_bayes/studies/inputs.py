@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import cast
 
 import xarray as xr
 
@@ -17,7 +18,8 @@ def grouped(stores: Stores) -> list[tuple[str, Path | Data]]:
     if isinstance(stores, (xr.Dataset, xr.DataTree)):
         return [("questions", stores)]
     if isinstance(stores, Mapping):
-        return [(str(group), data) for group, data in stores.items()]
+        # A tree is a mapping too, so mypy can't tell that this is not one.
+        return [(str(group), cast(Data, data)) for group, data in stores.items()]
     paths = [stores] if isinstance(stores, str | Path) else stores
     files = {file: None for path in paths for file in _files(Path(path).expanduser().absolute())}
     folders = {file.parent for file in files}
