@@ -99,15 +99,17 @@ def curves_by_question(
     graph: "pm.Model", posterior: xr.Dataset, named: dict[str, xr.Dataset]
 ) -> dict[str, xr.Dataset]:
     """Draws of each curve that the model gave to `observe`, or named `QUESTION::outcome_prob`."""
-    from pymc.sampling.forward import vectorize_over_posterior
+    import pytensor.tensor as pt
+    from pytensor.graph import vectorize_graph
 
+    given = {rv: pt.constant(posterior[rv.name].values.astype(rv.dtype)) for rv in graph.free_RVs}
     observed, curves = list(observed_curves(graph)), {}
     for question, data in named.items():
         name, dims = curve_variable(data)
         own = [k for k, (seen, _) in enumerate(observed) if seen["counts"].equals(data["counts"])]
         curve = observed.pop(own[0])[1] if own else graph.named_vars.get(f"{question}::{name}")
         if curve is not None:
-            draws = vectorize_over_posterior([curve], posterior, graph.free_RVs)[0].eval()
+            draws = vectorize_graph(curve, given).eval()
             kind = float if is_numeric(data) else np.float32
             curves[question] = xr.Dataset({name: ((*DRAW_DIMS, *dims), draws.astype(kind))})
     return curves
