@@ -26,6 +26,7 @@ from fpa_bayes.reporting.text import (
     decimal,
     level_name,
     quoted,
+    told_apart,
     visible,
     with_interval,
 )
@@ -137,8 +138,10 @@ def index_headline(entries: Sequence[Entry]) -> str:
 
 
 def index_listing(entries: Sequence[Entry], most: int) -> Listing:
+    names = [entry.name for entry in _ranked(entries)[:most]]
+    short = dict(zip(names, told_apart(names, 24), strict=True))
     columns: dict[str, Callable[[Row], object]] = {
-        "Question": lambda entry: visible(entry["name"], 24),
+        "Question": lambda entry: short[entry["name"]],
         "Largest fork": lambda entry: entry["size_text"],
         "At": lambda entry: entry["where"],
         "Cost": lambda entry: (

@@ -300,3 +300,11 @@ def test_a_rerun_replaces_only_its_own_unchanged_results(run_fpa, no_pictures):
     before = contents()
     assert "forks.csv has been changed" in run_fpa("fit", "d.nc").err
     assert contents() == before
+
+
+@pytest.mark.slow
+def test_long_names_can_be_told_apart_in_the_terminal(run_fpa, data):
+    start = "a-model-with-a-rather-long-name-and-problem"
+    fpa.save(build_tree({f"{start}-330": data, f"{start}-6596": data}), "long.nc")
+    printed = run_fpa("fit", "long.nc", "--jobs", 1).out
+    assert "-330" in printed and "-6596" in printed
