@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable
 from functools import reduce
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -38,7 +38,7 @@ def terms_of(formula: str) -> list[tuple[str, ...]]:
     from formulaic.errors import FormulaicError
 
     try:
-        terms = list(Formula(str(formula).strip().removeprefix("~")))  # type: ignore[call-overload]
+        terms: Any = Formula(str(formula).strip().removeprefix("~"))
         factors = [[f for f in term.factors if f.expr != "1"] for term in terms]
     except (FormulaicError, AttributeError, SyntaxError):
         factors = None
