@@ -104,7 +104,7 @@ class Design(BaseModel, frozen=True):
     @property
     def spread(self) -> np.ndarray:
         parts = ([self.facts[name].spread for name in term] for term in self.terms)
-        return block_diag(*(reduce(np.kron, each, np.eye(1)) for each in parts))
+        return block_diag(*(reduce(lambda a, b: np.kron(a, b), each, np.eye(1)) for each in parts))
 
     def matrix(self, data: xr.Dataset) -> np.ndarray:
         """(position, coefficient)"""
