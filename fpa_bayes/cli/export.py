@@ -52,6 +52,7 @@ def export(
     from fpa_bayes.inference.parallel import map_questions
     from fpa_bayes.inference.trees import with_questions
     from fpa_bayes.io.files import atomic_path
+    from fpa_bayes.reporting.text import counted
 
     table_of = fpa.preference_pairs if form == Format.preference else fpa.step_labels
     loaded = checked_questions(fpa.load(source, tokenizer=tokenizer))
@@ -74,7 +75,7 @@ def export(
             table.to_parquet(scratch)
         else:
             table.to_json(scratch, orient="records", lines=True, force_ascii=False)
-    sources = f"{table['question'].nunique():,} of {len(named):,} questions"
-    print(printable(f"Wrote {len(table):,} rows from {sources} to {out}."))
+    sources = f"{table['question'].nunique():,} of {counted(len(named), 'question')}"
+    print(printable(f"Wrote {counted(len(table), 'row')} from {sources} to {out}."))
     if failures:
         raise SystemExit(1)

@@ -65,6 +65,11 @@ def described(conditions: Any) -> dict[str, dict[str, Any]]:
         fields[name] = dict(each) if isinstance(each, Mapping) else {"prompt": each}
         for field in fields[name]:
             require_choice(f"field of the condition {name}:", field, _FIELDS)
+        if isinstance(prompt := fields[name].get("prompt"), str) and not prompt.strip():
+            raise FpaError(
+                f"the prompt of the condition {name} is blank; for the question as it is, give "
+                "the name alone, or None"
+            )
     return fields if len(fields) > 1 else {"original": {}} | fields
 
 

@@ -112,6 +112,11 @@ def test_conditions_a_price_and_the_switches(collect):
     assert (settings["rest"], settings["top_p"], settings["base"]) == (False, 0.99, "sampled")
 
 
+def test_a_condition_with_a_blank_prompt_is_refused(collect):
+    result = collect("Way?", "--choices", "west", "east", "--condition", "plain=")
+    assert result.code == 1 and "condition plain is blank" in result.err
+
+
 def test_answers_that_could_be_indices_or_texts_need_settling(collect, tmp_path):
     row = {"question": "Way?", "choices": ["8", "2", "24", "120"], "answer": 2}
     (tmp_path / "q.jsonl").write_text(json.dumps(row))
