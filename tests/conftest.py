@@ -23,6 +23,15 @@ def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="count a skipped test as a failure")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test of many generated cases, of recorded rollouts or of an engine is never quick."""
+    for item in items:
+        is_generated = getattr(getattr(item, "obj", None), "is_hypothesis_test", False)
+        if is_generated or "shared" in item.fixturenames or item.get_closest_marker("engine"):
+            item.add_marker(pytest.mark.slow)
+
+
 def _fail_if_skipped(report, config):
     if report.skipped and config.getoption("--no-skips"):
         report.outcome = "failed"
