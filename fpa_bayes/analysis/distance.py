@@ -16,10 +16,6 @@ def change_between(before: np.ndarray, after: np.ndarray, numeric: bool) -> np.n
     return (after - before) * np.array([-1, 1], before.dtype) if numeric else after - before
 
 
-def size_of(change: np.ndarray) -> np.ndarray:
-    return np.einsum("...k->...", np.abs(_without_noise(change))) / 2
-
-
 def gain_in(change: np.ndarray) -> np.ndarray:
     """What the directions that gain on average gain in each draw. Unlike a size, it can be < 0."""
     change = _without_noise(change)

@@ -114,18 +114,6 @@ class Branching(Model):
         chain = self._chain(data, layout)[0]
         return chain.run(warmup, chain.room(draws, False), rng).chances @ VARIANCES / draws
 
-    def class_likelihoods(
-        self,
-        data: xr.Dataset,
-        layout: Layout,
-        rng: np.random.Generator,
-        warmup: int = 30,
-        draws: int = 100,
-    ) -> np.ndarray:
-        """(step, class): the mean of each class's posterior over its prior, given the rest."""
-        chain = self._chain(data, layout)[0]
-        return chain.run(warmup, chain.room(draws, False), rng).evidence / draws
-
     def _chain(self, data: xr.Dataset, layout: Layout) -> tuple[Chain, frozenset[str]]:
         """With the names of the hyperparameters whose priors it can use."""
         log_odds = class_log_odds(data, layout)
