@@ -27,21 +27,20 @@ SWEEPS_A_DRAW = 20
 
 @njit(fastmath=True)
 def redraw_with_classes(path, alpha, at_end, pi, odds, arrived, classes, values, rng):
-    x, score = at_end * pi + arrived[-1], np.empty(len(VARIANCES))
+    x, score = at_end + arrived[-1], np.empty(len(VARIANCES))
     dirichlet(x, rng)
     for j in range(len(values.after) - 1, -1, -1):
         y = values.after[j] = np.maximum(x, 1e-30)
         for s in range(path.first_step[j], path.first_step[j + 1]):
             for c, d in enumerate(VARIANCES):
                 new = novelty(path.prob[s], d, alpha)
-                score[c] = -log_rising(1 / d - 1, arrived[s].sum())
+                score[c] = -log_rising(1 / d - 1 + new, arrived[s].sum())
                 for k in range(len(pi)):
-                    shape = (1 / d - 1) * (y[k] + new * (pi[k] - y[k]))
+                    shape = (1 / d - 1) * y[k] + new * pi[k]
                     score[c] += log_rising(shape, arrived[s, k]) if arrived[s, k] else 0.0
             classes[s] = choose(odds[s] * np.exp(score - score.max()), rng.random())
             d = VARIANCES[classes[s]]
-            values.theta[s] = (1 / d - 1) * (y + novelty(path.prob[s], d, alpha) * (pi - y))
-            values.theta[s] += arrived[s]
+            values.theta[s] = (1 / d - 1) * y + novelty(path.prob[s], d, alpha) * pi + arrived[s]
             dirichlet(values.theta[s], rng)
             x += path.prob[s] * (values.theta[s] - y)
 
@@ -50,17 +49,18 @@ def exact_draws(data, hyperparameters, draws, rng):
     chain = fpa.Branching()._chain(data, Layout.of(data))[0]
     path, prior = chain.layout.path, chain.prior
     factors = np.exp(np.tensordot(hyperparameters[:3], LOADINGS, 1))
-    (alpha, at_end), (values, lineages) = hyperparameters[3:] * prior.answers, room_for(path)
+    alpha, at_end = hyperparameters[3] * prior.answers, hyperparameters[4] * prior.end_shares
+    values, lineages = room_for(path)
     values.theta[:] = values.after[:] = prior.pi
     classes, regimes = np.full((2, len(prior.odds)), 3, np.int8)
-    chance = np.empty((len(classes), len(factors)))
+    chance = np.empty((len(classes), factors.shape[1]))
     curves = np.empty((draws + draws // 10, len(chain.curve.node), len(prior.pi)), np.float32)
     for curve in curves:
         for _ in range(SWEEPS_A_DRAW):
-            filter_regimes(prior.odds, prior.switch, factors, classes, chance)
+            filter_regimes(prior.odds, prior.kind, prior.switch, factors, classes, chance)
             draw_regimes(prior.switch, chance, regimes, rng)
             trace(path, VARIANCES[classes], alpha, prior.pi, values, lineages, 0.0, rng)
-            odds = prior.odds * factors[regimes]
+            odds = prior.odds * factors[prior.kind, regimes]
             redraw_with_classes(
                 path, alpha, at_end, prior.pi, odds, lineages.arrived, classes, values, rng
             )

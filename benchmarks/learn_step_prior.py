@@ -10,26 +10,24 @@ from scipy.special import softmax
 
 import fpa_bayes as fpa
 from fpa_bayes.models.priors import Normal
+from fpa_bayes.models.steps.features import FEATURES, step_features
 from fpa_bayes.models.steps.layout import END, FREE, Layout
 from fpa_bayes.models.steps.prior import (
     DEFAULT_PRIORS,
-    FEATURES,
-    LOADINGS,
     SLOPE,
     StepPrior,
     chain_prior,
-    step_features,
     tables,
 )
 from fpa_bayes.models.steps.quick import Chain
 from fpa_bayes.progress import track
 
 CLASSES = len(SLOPE)
-ROUNDS = 10
+ROUNDS = 18
 # Three steps of each class, and a weak ridge, keep rare classes and features in bounds.
 PSEUDO_STEPS, RIDGE = 3.0, 0.3
 # Centred tilts make the weights those of a typical question.
-PRIORS = {"step_tilt": Normal(0, 1), "jump_tilt": Normal(0, 1), "concentration": Normal(0.13, 0)}
+PRIORS = {"step_tilt": Normal(0, 1), "jump_tilt": Normal(0, 0.7)}
 
 
 def training_sets():
@@ -65,19 +63,20 @@ def main():
     sets = [(data, Layout.of(data)) for data in training_sets()]
     features = [step_features(*each) for each in sets]
     values = np.concatenate([np.tile(-0.9 * np.arange(CLASSES), 2), np.zeros(len(FEATURES))])
-    for _ in track(range(ROUNDS), "Learning", ROUNDS):
+    for number in track(range(ROUNDS), "Learning", ROUNDS):
         rows = []
         for (data, layout), each in zip(sets, features, strict=True):
             log_odds = as_prior(values).log_odds(layout.step_slot, each)
             chain = Chain(layout, chain_prior(data, layout, log_odds, quantiles))
-            drawn = chain.run(14, chain.room(2, with_path=False), rng)
-            offsets = np.tensordot(drawn.hyperparameters[-1, :3], LOADINGS, 1)[drawn.regimes[-1]]
-            known = (layout.step_slot, each, offsets, drawn.evidence)
+            drawn = chain.run(50, chain.room(1, with_path=False), rng)
+            before = chain.class_chances(drawn.hyperparameters[0], drawn.regimes[0])
+            known = (layout.step_slot, each, np.log(before) - log_odds, drawn.chances / before)
             rows.append([part[layout.step_slot != END] for part in known])
         known = tuple(map(np.concatenate, zip(*rows, strict=True)))
-        best = minimize(loss, values, known, "L-BFGS-B", jac=True, options={"maxiter": 15}).x
-        # Neighbouring steps explain the same change, so a whole move would overshoot.
-        values += 0.7 * (best - values)
+        best = minimize(loss, values, known, "L-BFGS-B", jac=True, options={"maxiter": 25}).x
+        # Neighbouring steps explain the same change, so a whole move would overshoot. The
+        # last rounds move less, and so average the sampler's noise.
+        values += (0.7 if number < 0.6 * ROUNDS else 0.3) * (best - values)
     for name, numbers in vars(as_prior(values)).items():
         print(name, "=", tuple(float(f"{number:.2g}") for number in numbers))
 

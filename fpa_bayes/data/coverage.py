@@ -5,7 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from fpa_bayes.data.response import CHARACTERS_IN_A_TOKEN, response_length, text_between, unit_of
+from fpa_bayes.data.response import (
+    CHARACTERS_IN_A_TOKEN,
+    END_OF_REASONING,
+    response_length,
+    text_between,
+    unit_of,
+)
 from fpa_bayes.data.schema import branch_weights, has_branch_probs
 from fpa_bayes.data.sentences import split_sentences
 
@@ -15,7 +21,6 @@ _USUAL_SPACINGS, _SHARE_OF_RESPONSE = 8, 0.1
 _SHARE_IF_ESTIMATED, _TOKENS_IF_ESTIMATED = 1 / 3, 50
 _SENTENCES_IN_A_STEP = 3
 _GAPS_NAMED = 3
-_END_OF_REASONING = "</think>"
 
 
 @dataclass(frozen=True)
@@ -107,7 +112,7 @@ def _length(data: xr.Dataset, rows: np.ndarray) -> int:
     length, last = response_length(data), int(data["position"].values[-1])
     if "base_token" not in data and "base_response" not in data.attrs:
         return length if len(rows) < 4 else _estimated_length(data, rows, length)
-    reasoning, closed, _ = text_between(data, last, length).partition(_END_OF_REASONING)
+    reasoning, closed, _ = text_between(data, last, length).partition(END_OF_REASONING)
     if not closed:
         return length
     if unit_of(data) == "character":

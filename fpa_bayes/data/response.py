@@ -7,6 +7,7 @@ from fpa_bayes.data.schema import base_slots
 
 # Reasoning about mathematics, where most traces by characters come from, is this dense.
 CHARACTERS_IN_A_TOKEN = 3
+END_OF_REASONING = "</think>"
 
 
 def unit_of(data: xr.Dataset) -> str:

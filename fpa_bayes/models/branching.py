@@ -1,15 +1,15 @@
 """`Branching`: a base-branch rollout samples the next position, and alternatives make the steps.
 
-With v_t the outcome distribution given the prefix before t, and K outcomes:
+With v_t the outcome distribution given the prefix before t:
 
     v_end ~ Dirichlet(α_end)
-    θ_s ~ Dirichlet((1/d_s − 1)·((1 − μ_s)·v_{t+1} + μ_s/K))     for each step s at t
+    θ_s ~ Dirichlet((1/d_s − 1)·v_{t+1} + p_s·α·(1 + d_s)/2)     for each step s at t
     v_t = v_{t+1} + Σ_s p_s·(θ_s − v_{t+1})
     base branch's counts ~ Multinomial(n, v_{t+1})        alternative's counts ~ Multinomial(n, θ_s)
 
 A step is an alternative token of probability p_s, the tokens without a branch, or a stretch that
 the grid skips. Its size d_s has the heavy-tailed prior of `steps/prior.py`. New outcomes appear
-through μ_s, whose odds are p_s·K·α·d_s / 2(1 − d_s). That draws v_t towards Dirichlet(α).
+through α, whose weight is such that steps of any size leave a Dirichlet(α) about as it is.
 """
 
 from dataclasses import dataclass, field

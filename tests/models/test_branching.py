@@ -97,10 +97,10 @@ def test_the_quick_sampler_comes_close_to_brute_force():
             is_new = rng.random(size) > np.exp((t - later) / REGIME_TOKENS)
             regime, later = np.where(is_new, rng.integers(3, size=size), regime), t
             log_odds = class_log_odds(data, layout)[layout.step_row == t]
-            log_odds = log_odds + np.einsum("hn,hnc->nc", tilts, LOADINGS[:, regime])
+            log_odds = log_odds + np.einsum("hn,hnc->nc", tilts, LOADINGS[:, 0, regime])
             d = VARIANCES[(log_odds + rng.gumbel(size=log_odds.shape)).argmax(1)]
-            mean = (p * alpha * d / 2 + (1 - d) * value) / (p * alpha * d + 1 - d)
-            theta = rng.beta(mean * (1 / d - 1), (1 - mean) * (1 / d - 1))
+            new = p * alpha * (1 + d) / 2
+            theta = rng.beta((1 / d - 1) * value + new, (1 / d - 1) * (1 - value) + new)
             weight *= theta ** counts[1, 0] * (1 - theta) ** counts[1, 1]
             value = value + p * (theta - value)
         curve[t] = value

@@ -47,12 +47,11 @@ def test_it_has_the_density_of_its_equations():
 
     # Both steps are at one position, so they share a regime.
     expected = stats.dirichlet.logpdf(end, [0.3, 0.3]) + np.log(1 / 3)
-    odds = softmax(class_log_odds(data, Layout.of(data)) + tilts @ LOADINGS[:, 2], axis=1)
+    odds = softmax(class_log_odds(data, Layout.of(data)) + tilts @ LOADINGS[:, 1, 2], axis=1)
     for s, (value, after, prob) in enumerate([(alternative, free, p), (free, end, 1)]):
         d = VARIANCES[classes[s]]
-        novelty = 1 / (1 + (1 - d) / (prob * alpha * d))
-        mean = (1 - novelty) * after + novelty / 2
-        expected += stats.dirichlet.logpdf(value, mean * (1 / d - 1)) + np.log(odds[s, classes[s]])
+        shape = (1 / d - 1) * after + prob * alpha * (1 + d) / 2
+        expected += stats.dirichlet.logpdf(value, shape) + np.log(odds[s, classes[s]])
     for seen, value in [(counts[0, 0], free), (counts[0, 1], alternative), (counts[1, 0], end)]:
         expected += stats.multinomial.logpmf(seen, 20, value)
 

@@ -37,12 +37,14 @@ _DRAWS_A_SKETCH = 2
 
 class Prior(NamedTuple):
     odds: np.ndarray  # (step, class)
+    kind: np.ndarray  # (step): which of the loadings it takes
     variances: np.ndarray  # (lane): the classes' d
-    loadings: np.ndarray  # (first three hyperparameters, regime, class): on the log-odds
+    loadings: np.ndarray  # (first three hyperparameters, kind, regime, class): on the log-odds
     switch: np.ndarray  # (step)
     known_end: np.ndarray  # (outcome)
     answers: float  # how many the outcomes stand for
     pi: np.ndarray  # (outcome): its share of those
+    end_shares: np.ndarray  # (outcome): what the concentration at the end multiplies
     quantiles: np.ndarray  # (hyperparameter, grid): at even steps of z, from −Z_RANGE to Z_RANGE
 
 
@@ -55,8 +57,7 @@ class Draws(NamedTuple):
     theta: np.ndarray  # (draw, step + 1, outcome)
     curve: np.ndarray  # (draw, target, outcome)
     branches: np.ndarray  # (draw, target, outcome)
-    evidence: np.ndarray  # (step, class): the sum over draws of posterior ÷ prior, given the rest
-    chances: np.ndarray  # (step, class): the same sum of the posterior itself
+    chances: np.ndarray  # (step, class): the sum over draws of the posterior, given the rest
 
 
 @njit(cache=True, fastmath=True, error_model="numpy")
@@ -76,8 +77,8 @@ def run_chain(
     messages, (values, lineages) = no_messages(path), room_for(path)
     regimes, d, uniforms = np.empty(steps, np.int8), np.empty(steps), np.empty(steps)
     odds, likelihoods = np.empty((steps, size)), np.empty((steps, size))
-    factors, chance = np.empty(prior.loadings.shape[1:]), np.empty((steps, len(prior.loadings[0])))
-    alpha, at_end = _total(prior, z, _ALPHA), _total(prior, z, _AT_END)
+    factors, chance = np.empty(prior.loadings.shape[1:]), np.empty((steps, prior.loadings.shape[2]))
+    alpha, at_end = _alpha(prior, z), _at_end(prior, z) * prior.end_shares
     variances, pi, reach = prior.variances, prior.pi, 2 / np.sqrt(1 + steps / 200)
     # A bool that is not a literal spares numba a second compilation.
     forward = steps < 0
@@ -95,7 +96,7 @@ def run_chain(
             for s in range(steps):
                 uniforms[s] = rng.random()
                 for c in range(size):
-                    odds[s, c] = prior.odds[s, c] * factors[regimes[s], c]
+                    odds[s, c] = prior.odds[s, c] * factors[prior.kind[s], regimes[s], c]
             for back, used in ((not forward, uniforms), (forward, d[:0])):
                 sweep(path, variances, alpha, pi, odds, classes, messages, back, used, likelihoods)
 
@@ -109,7 +110,7 @@ def run_chain(
                 redraw(path, d, alpha, at_end, pi, lineages.arrived, values, rng)
             trace(path, d, alpha, pi, values, lineages, _SHORTCUT, rng)
             _move_concentrations(path, prior, z, d, lineages, reach, rng)
-            alpha, at_end = _total(prior, z, _ALPHA), _total(prior, z, _AT_END)
+            alpha, at_end = _alpha(prior, z), _at_end(prior, z) * prior.end_shares
         if is_kept:
             redraw(path, d, alpha, at_end, pi, lineages.arrived, values, rng)
             for s in range(steps + 1):
@@ -122,12 +123,10 @@ def run_chain(
                 draws.hyperparameters[draw, h] = _quantile(prior.quantiles[h], z[h])
             for s in range(steps):
                 draws.classes[draw, s], draws.regimes[draw, s] = classes[s], regimes[s]
-                weight = normaliser = 0.0
+                weight = 0.0
                 for c in range(size):
                     weight += odds[s, c] * likelihoods[s, c]
-                    normaliser += odds[s, c]
                 for c in range(size):
-                    draws.evidence[s, c] += likelihoods[s, c] * (normaliser / weight)
                     draws.chances[s, c] += likelihoods[s, c] * odds[s, c] / weight
 
 
@@ -155,13 +154,13 @@ def _move_clustering(
 ) -> None:
     """With the regimes summed out. Leaves `factors` and `chance` as they are at the result."""
     _fill_factors(prior, z, factors)
-    score = filter_regimes(prior.odds, prior.switch, factors, classes, chance)
+    score = filter_regimes(prior.odds, prior.kind, prior.switch, factors, classes, chance)
     old, least = _propose(z, _CLUSTERING, score, reach, rng)
     _fill_factors(prior, z, factors)
-    if filter_regimes(prior.odds, prior.switch, factors, classes, chance) <= least:
+    if filter_regimes(prior.odds, prior.kind, prior.switch, factors, classes, chance) <= least:
         z[_CLUSTERING] = old
         _fill_factors(prior, z, factors)
-        filter_regimes(prior.odds, prior.switch, factors, classes, chance)
+        filter_regimes(prior.odds, prior.kind, prior.switch, factors, classes, chance)
 
 
 @quick
@@ -175,11 +174,11 @@ def _move_tilts(
     rng: np.random.Generator,
 ) -> None:
     """With the classes summed out: most only echo the tilts, and would hold them where they are."""
-    score = score_factors(prior.odds, factors, regimes, likelihoods)
+    score = score_factors(prior.odds, prior.kind, factors, regimes, likelihoods)
     for h in _TILTS:
         old, least = _propose(z, h, score, reach / 2, rng)
         _fill_factors(prior, z, factors)
-        new = score_factors(prior.odds, factors, regimes, likelihoods)
+        new = score_factors(prior.odds, prior.kind, factors, regimes, likelihoods)
         score, z[h] = (new, z[h]) if new > least else (score, old)
     _fill_factors(prior, z, factors)
 
@@ -194,15 +193,15 @@ def _move_concentrations(
     reach: float,
     rng: np.random.Generator,
 ) -> None:
-    score = novelty_score(path, d, lineages, _total(prior, z, _ALPHA))
+    score = novelty_score(path, d, lineages, _alpha(prior, z))
     for _ in range(3):
         old, least = _propose(z, _ALPHA, score, reach, rng)
-        new = novelty_score(path, d, lineages, _total(prior, z, _ALPHA))
+        new = novelty_score(path, d, lineages, _alpha(prior, z))
         score, z[_ALPHA] = (new, z[_ALPHA]) if new > least else (score, old)
-    score = end_score(prior.known_end, lineages, _total(prior, z, _AT_END), prior.pi)
+    score = end_score(prior.known_end, lineages, _at_end(prior, z), prior.end_shares)
     for _ in range(3):
         old, least = _propose(z, _AT_END, score, 2.0, rng)
-        new = end_score(prior.known_end, lineages, _total(prior, z, _AT_END), prior.pi)
+        new = end_score(prior.known_end, lineages, _at_end(prior, z), prior.end_shares)
         score, z[_AT_END] = (new, z[_AT_END]) if new > least else (score, old)
 
 
@@ -218,17 +217,25 @@ def _propose(
 
 @quick
 def _fill_factors(prior: Prior, z: np.ndarray, factors: np.ndarray) -> None:
-    for r in range(len(factors)):
-        for c in range(factors.shape[1]):
+    for kind, r in np.ndindex(factors.shape[:2]):
+        peak = -1e300
+        for c in range(factors.shape[2]):
             tilt = 0.0
             for h in range(_ALPHA):
-                tilt += _quantile(prior.quantiles[h], z[h]) * prior.loadings[h, r, c]
-            factors[r, c] = np.exp(min(max(tilt, -100.0), 100.0))
+                tilt += _quantile(prior.quantiles[h], z[h]) * prior.loadings[h, kind, r, c]
+            factors[kind, r, c], peak = tilt, max(peak, tilt)
+        for c in range(factors.shape[2]):
+            factors[kind, r, c] = np.exp(max(factors[kind, r, c] - peak, -100.0))
 
 
 @inner
-def _total(prior: Prior, z: np.ndarray, h: int) -> float:
-    return prior.answers * max(_quantile(prior.quantiles[h], z[h]), 1e-8)
+def _alpha(prior: Prior, z: np.ndarray) -> float:
+    return prior.answers * max(_quantile(prior.quantiles[_ALPHA], z[_ALPHA]), 1e-8)
+
+
+@inner
+def _at_end(prior: Prior, z: np.ndarray) -> float:
+    return max(_quantile(prior.quantiles[_AT_END], z[_AT_END]), 1e-8)
 
 
 @inner

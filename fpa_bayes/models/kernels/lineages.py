@@ -6,8 +6,8 @@ once: from y, or afresh (Teh and others, 2006). `trace` follows these lineages f
 the response to its end. Given them, every θ has a Dirichlet posterior, and `redraw` draws these on
 the way back. With no lineages at all, that is a draw from the prior.
 
-In the kernels, `alpha` is the concentration of all outcomes together, `at_end` is that at the end
-of the path, and `pi` the outcomes' shares of either.
+In the kernels, `alpha` is the concentration of all outcomes together, and `pi` the outcomes' shares
+of it. `at_end` is each outcome's concentration at the end of the path.
 """
 
 from typing import NamedTuple
@@ -31,8 +31,8 @@ class Values(NamedTuple):
 
 class Lineages(NamedTuple):
     arrived: np.ndarray  # (step + 1, outcome): how many reach each θ
-    tables: np.ndarray  # (step): how many tables they sit at
-    fresh: np.ndarray  # (step): how many of those did not draw from y
+    seated: np.ndarray  # (step): how many of them were given a table
+    fresh: np.ndarray  # (step): how many of their tables did not draw from y
 
 
 @njit(cache=True)
@@ -45,9 +45,8 @@ def room_for(path: Path) -> tuple[Values, Lineages]:
 
 @inner
 def novelty(p: float, d: float, alpha: float) -> float:
-    """μ, the share of a step's mean that follows π, and not y."""
-    pull = 0.5 * p * alpha * d
-    return pull / (pull + 1 - d)
+    """The weight with which a step's Dirichlet follows π. It follows y with 1/d − 1."""
+    return 0.5 * p * alpha * (1 + d)
 
 
 @quick
@@ -67,7 +66,7 @@ def trace(
     `shortcut` times as much, they are only thinned, as by the Kalman filter. With 0, all is exact.
     """
     theta, after, x, passed = values
-    arrived, tables, fresh = lineages
+    arrived, seated, fresh = lineages
     nodes, outcomes = after.shape
     travelling = arrived[len(d)]
     for k in range(outcomes):
@@ -83,7 +82,7 @@ def trace(
                 x[k] += path.prob[s] * (theta[s, k] - after[j, k])
         for s in range(first, last):
             p, n, weight = path.prob[s], path.rollouts[s], 1 / d[s] - 1
-            tables[s] = fresh[s] = 0
+            seated[s] = fresh[s] = 0
             if n + p * total < shortcut * weight:
                 thinning += p * p / weight
                 for k in range(outcomes):
@@ -99,11 +98,9 @@ def trace(
                     travelling[k], count = left - taken, count + taken
                 arrived[s, k], x[k] = count, x[k] - here
                 if count:
-                    from_y, afresh = _seat(
-                        count, weight * (1 - new) * after[j, k], weight * new * pi[k], rng
-                    )
+                    from_y, afresh = _seat(count, weight * after[j, k], new * pi[k], rng)
                     passed[k] += from_y
-                    tables[s] += from_y + afresh
+                    seated[s] += count
                     fresh[s] += afresh
         for k in range(outcomes):
             travelling[k] = travelling[k] / (1 + total * thinning) + passed[k]
@@ -158,7 +155,7 @@ def redraw(
     path: Path,
     d: np.ndarray,
     alpha: float,
-    at_end: float,
+    at_end: np.ndarray,
     pi: np.ndarray,
     arrived: np.ndarray,
     values: Values,
@@ -168,7 +165,7 @@ def redraw(
     theta, after, x, _ = values
     nodes, outcomes = after.shape
     for k in range(outcomes):
-        x[k] = at_end * pi[k] + arrived[len(d), k]
+        x[k] = at_end[k] + arrived[len(d), k]
     dirichlet(x, rng)
     for k in range(outcomes):
         theta[len(d), k] = x[k]
@@ -178,7 +175,7 @@ def redraw(
         for s in range(path.first_step[j], path.first_step[j + 1]):
             weight, new = 1 / d[s] - 1, novelty(path.prob[s], d[s], alpha)
             for k in range(outcomes):
-                theta[s, k] = weight * ((1 - new) * after[j, k] + new * pi[k]) + arrived[s, k]
+                theta[s, k] = weight * after[j, k] + new * pi[k] + arrived[s, k]
             dirichlet(theta[s], rng)
             for k in range(outcomes):
                 x[k] += path.prob[s] * (theta[s, k] - after[j, k])
@@ -189,19 +186,20 @@ def novelty_score(path: Path, d: np.ndarray, lineages: Lineages, alpha: float) -
     """α's log-likelihood given the lineages, with the whole path integrated out."""
     score, log_alpha = 0.0, log(alpha)
     for s in range(len(d)):
-        odds = 0.5 * alpha * path.prob[s] * d[s] / (1 - d[s])
-        score += lineages.fresh[s] * log_alpha - lineages.tables[s] * log(1 + odds)
+        if lineages.seated[s]:
+            weight = 1 / d[s] - 1 + novelty(path.prob[s], d[s], alpha)
+            score += lineages.fresh[s] * log_alpha - log_rising(weight, lineages.seated[s])
     return score
 
 
 @quick
-def end_score(known_end: np.ndarray, lineages: Lineages, at_end: float, pi: np.ndarray) -> float:
-    """The same, of the concentration at the end of the path."""
-    arrived, score, known, count = lineages.arrived[-1], 0.0, 0.0, 0.0
-    for k in range(len(pi)):
-        score += log_rising(at_end * pi[k] + known_end[k], arrived[k] - known_end[k])
-        known, count = known + known_end[k], count + arrived[k]
-    return score - log_rising(at_end + known, count - known)
+def end_score(known_end: np.ndarray, lineages: Lineages, scale: float, shares: np.ndarray) -> float:
+    """The same, of the concentration `scale`·`shares` at the end of the path."""
+    arrived, score, total, count = lineages.arrived[-1], 0.0, 0.0, 0.0
+    for k in range(len(shares)):
+        shape, seen = scale * shares[k] + known_end[k], arrived[k] - known_end[k]
+        score, total, count = score + log_rising(shape, seen), total + shape, count + seen
+    return score - log_rising(total, count)
 
 
 @quick

@@ -1,7 +1,7 @@
 """The hidden Markov chain that lets large steps cluster.
 
-`odds` is (step, class), and `factors` (regime, class) multiplies it. At step s the regime is drawn
-anew with the chance `switch[s]`, and otherwise stays as it was.
+`odds` is (step, class), and `factors` (kind, regime, class) multiplies it, by each step's `kind`.
+At step s the regime is drawn anew with the chance `switch[s]`, and otherwise stays as it was.
 """
 
 import numpy as np
@@ -15,22 +15,24 @@ _TINY, _HUGE = 1e-40, 1e40
 @quick
 def filter_regimes(
     odds: np.ndarray,
+    kind: np.ndarray,
     switch: np.ndarray,
     factors: np.ndarray,
     classes: np.ndarray,
     chance: np.ndarray,
 ) -> float:
     """The classes' log-probability, up to a constant. Fills `chance` (step, regime), filtered."""
-    regimes, size = factors.shape
+    _, regimes, size = factors.shape
     result, product = 0.0, 1.0
     for s in range(len(classes)):
         total = 0.0
         for r in range(regimes):
             normaliser = 0.0
             for c in range(size):
-                normaliser += factors[r, c] * odds[s, c]
+                normaliser += factors[kind[s], r, c] * odds[s, c]
             stays = chance[s - 1, r] * (1 - switch[s]) if s else 0.0
-            chance[s, r] = (stays + switch[s] / regimes) * (factors[r, classes[s]] / normaliser)
+            seen = factors[kind[s], r, classes[s]] / normaliser
+            chance[s, r] = (stays + switch[s] / regimes) * seen
             total += chance[s, r]
         for r in range(regimes):
             chance[s, r] /= total
@@ -56,14 +58,18 @@ def draw_regimes(
 
 @quick
 def score_factors(
-    odds: np.ndarray, factors: np.ndarray, regimes: np.ndarray, likelihoods: np.ndarray
+    odds: np.ndarray,
+    kind: np.ndarray,
+    factors: np.ndarray,
+    regimes: np.ndarray,
+    likelihoods: np.ndarray,
 ) -> float:
     """Their log-likelihood, with each step's class summed out while the others stay as they are."""
     result, product = 0.0, 1.0
     for s in range(len(regimes)):
         normaliser = weight = 0.0
         for c in range(odds.shape[1]):
-            prior = factors[regimes[s], c] * odds[s, c]
+            prior = factors[kind[s], regimes[s], c] * odds[s, c]
             normaliser, weight = normaliser + prior, weight + prior * likelihoods[s, c]
         product *= weight / normaliser
         if product < _TINY:

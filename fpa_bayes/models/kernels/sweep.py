@@ -182,8 +182,8 @@ def _score_classes(
         d = variances[c]
         rollouts = 1 / (1 / total + as_thinning(d) * (1 + 1 / total))
         new = novelty(p, d, alpha)
-        on_seen[c], on_share[c] = rollouts * (1 - new) / total, rollouts * new
-        score[c] -= log_rising(rollouts, n)
+        on_seen[c], on_share[c] = rollouts / total, new
+        score[c] -= log_rising(rollouts + new, n)
     for k in range(outcomes):
         count, at_y, share = n * path.share[s, k], max(seen[k], 0.0) + alpha * pi[k], pi[k]
         if count > 0:

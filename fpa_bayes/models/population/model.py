@@ -19,7 +19,6 @@ from pydantic import ValidationError
 
 from fpa_bayes.data.named_outcomes import is_numeric
 from fpa_bayes.data.schema import questions
-from fpa_bayes.data.weights import normalise
 from fpa_bayes.errors import FpaError
 from fpa_bayes.io.files import atomic_path, require_replaceable
 from fpa_bayes.models.base import prepared
@@ -28,7 +27,7 @@ from fpa_bayes.models.population.coefficients import Coefficients
 from fpa_bayes.models.population.design import Design, terms_of
 from fpa_bayes.models.population.graph import Evidence, graph
 from fpa_bayes.models.steps.layout import END, Layout
-from fpa_bayes.models.steps.prior import LOADINGS, class_log_odds
+from fpa_bayes.models.steps.prior import class_log_odds
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -49,11 +48,7 @@ class Learned(Branching):
         layout = Layout.of(data)
         chain = self._chain(data, layout)[0]
         drawn = chain.run(_WARMUP, chain.room(_DRAWS, False), np.random.default_rng(seed))
-        prior = np.zeros_like(drawn.chances)
-        for tilts, regimes in zip(
-            drawn.hyperparameters[:, : len(LOADINGS)], drawn.regimes, strict=True
-        ):
-            prior += normalise(chain.prior.odds * np.exp(np.tensordot(tilts, LOADINGS, 1))[regimes])
+        prior = sum(map(chain.class_chances, drawn.hyperparameters, drawn.regimes))
         default = class_log_odds(data, layout)
         added = 0 * default if self.steps is None else self.steps.log_odds(data, layout)
         facts = design.matrix(data)[layout.step_row]

@@ -42,13 +42,11 @@ def branching_model(source: Source, priors: Priors) -> pm.Model:
     with pm.Model(coords=labels) as model:
         *tilts, alpha, at_end = hyperparameters(priors)
         regime = _regimes(chain.prior.switch)
-        log_factors = (pt.stack(tilts)[:, None, None] * LOADINGS).sum(0)
-        log_odds = np.log(chain.prior.odds) + log_factors[regime]
+        log_factors = (pt.stack(tilts)[:, None, None, None] * LOADINGS).sum(0)
+        log_odds = np.log(chain.prior.odds) + log_factors[chain.prior.kind, regime]
         classes = pm.Categorical("step_class", logit_p=log_odds, dims="step")
-        answers = chain.prior.answers * chain.prior.pi
-        end = pm.Dirichlet(
-            "end_prob", at_end * answers + layout.known_end, dims="outcome", default_transform=None
-        )
+        shape = at_end * chain.prior.end_shares + layout.known_end
+        end = pm.Dirichlet("end_prob", shape, dims="outcome", default_transform=None)
         theta = _steps(chain, classes, alpha, end)
 
         after = _after(layout.path, theta, end)
@@ -76,7 +74,7 @@ def branching_model(source: Source, priors: Priors) -> pm.Model:
 
 
 def _regimes(switch: np.ndarray) -> Any:
-    count = LOADINGS.shape[1]
+    count = LOADINGS.shape[2]
 
     def logp(regime: Any, switch: Any) -> Any:
         stays = pt.eq(regime, pt.roll(regime, 1))
@@ -104,11 +102,10 @@ def _steps(chain: Chain, classes: Any, alpha: Any, end: Any) -> Any:
 
     def logp(theta: Any, classes: Any, alpha: Any, end: Any) -> Any:
         d = pt.as_tensor(VARIANCES)[classes][:, None]
-        pull = 0.5 * layout.path.prob[:, None] * alpha * chain.prior.answers * d
-        novelty = pull / (pull + 1 - d)
-        mean = (1 - novelty) * _after(layout.path, theta, end)[layout.step_node]
-        mean += novelty * chain.prior.pi
-        return pm.logp(pm.Dirichlet.dist((1 / d - 1) * mean), theta).sum()
+        novelty = 0.5 * layout.path.prob[:, None] * alpha * chain.prior.answers * (1 + d)
+        after = _after(layout.path, theta, end)[layout.step_node]
+        shape = (1 / d - 1) * after + novelty * chain.prior.pi
+        return pm.logp(pm.Dirichlet.dist(shape), theta).sum()
 
     def random(
         classes: np.ndarray, alpha: float, end: np.ndarray, rng: Any, size: Any = None

@@ -121,9 +121,14 @@ def modelled_counts(data: xr.Dataset) -> np.ndarray:
     return data["counts"].to_numpy() * (branch_weights(data) > 0)[..., None]
 
 
-def _known_end(data: xr.Dataset) -> np.ndarray:
-    """(outcome): counts for the base path's own, if it finished at a token of the grid."""
-    answer = data["outcome"].to_numpy() == data.attrs.get("base_answer")
+def ends_on_grid(data: xr.Dataset) -> bool:
+    """Whether the base path finished at a token of the grid, where its outcome is certain."""
     is_last = data["position"].values[-1] == data.sizes.get("token", 0) - 1
-    is_finished = data.attrs.get("base_finish_reason") == "stop" and has_branch_probs(data)
-    return _CERTAIN_ROLLOUTS * answer * bool(is_last and is_finished)
+    is_finished = data.attrs.get("base_finish_reason") == "stop"
+    return bool(is_last and is_finished and has_branch_probs(data))
+
+
+def _known_end(data: xr.Dataset) -> np.ndarray:
+    """(outcome): counts for the base path's own, if that is known and certain."""
+    answer = data["outcome"].to_numpy() == data.attrs.get("base_answer")
+    return _CERTAIN_ROLLOUTS * answer * ends_on_grid(data)

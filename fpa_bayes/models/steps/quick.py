@@ -5,13 +5,15 @@ from functools import cached_property
 
 import numpy as np
 import xarray as xr
+from scipy.special import softmax
 
+from fpa_bayes.data.weights import normalise
 from fpa_bayes.models.kernels.chain import Draws, Prior, run_chain
 from fpa_bayes.models.kernels.lineages import redraw, room_for
 from fpa_bayes.models.kernels.messages import Targets
 from fpa_bayes.models.sampling import CURVE_DIMS, DRAW_DIMS, Sampling, branch_labels
 from fpa_bayes.models.steps.layout import END, FREE, REST, Layout
-from fpa_bayes.models.steps.prior import DEFAULT_PRIORS, VARIANCES
+from fpa_bayes.models.steps.prior import DEFAULT_PRIORS, LOADINGS, VARIANCES
 from fpa_bayes.progress import track
 
 _WARMUP = 60
@@ -36,6 +38,11 @@ class Chain:
         vars(changed).update(curve=self.curve, branches=self.branches)
         return changed
 
+    def class_chances(self, tilts: np.ndarray, regimes: np.ndarray) -> np.ndarray:
+        """(step, class): the prior, given one draw's hyperparameters and regimes."""
+        factors = softmax(np.tensordot(tilts[: len(LOADINGS)], LOADINGS, 1), axis=-1)
+        return normalise(self.prior.odds * factors[self.prior.kind, regimes])
+
     def coords(self, data: xr.Dataset) -> dict[str, list[str]]:
         """Each step and each kept branch, as "POSITION:SLOT"."""
         positions, (_, row, slot), layout = data["position"].to_numpy(), self.branches, self.layout
@@ -48,8 +55,8 @@ class Chain:
         sizes = (steps + 1, len(self.curve.node), len(self.branches[0].node))
         theta, curve, branches = (np.empty((rows, size, outcomes), np.float32) for size in sizes)
         classes, regimes = np.empty((2, draws, steps), np.int8)
-        values, sums = np.empty((draws, len(DEFAULT_PRIORS))), np.zeros((2, *self.prior.odds.shape))
-        return Draws(values, classes, regimes, theta, curve, branches, *sums)
+        values, sums = np.empty((draws, len(DEFAULT_PRIORS))), np.zeros(self.prior.odds.shape)
+        return Draws(values, classes, regimes, theta, curve, branches, sums)
 
     def run(
         self,
@@ -75,7 +82,8 @@ class Chain:
         values, lineages = room_for(path)
         # So many lineages at the end leave no doubt about it.
         lineages.arrived[:-1], lineages.arrived[-1] = 0, 1e20 * end
-        redraw(path, VARIANCES[classes], alpha, 1.0, self.prior.pi, lineages.arrived, values, rng)
+        d, pi = VARIANCES[classes], self.prior.pi
+        redraw(path, d, alpha, pi, pi, lineages.arrived, values, rng)
         return values.theta[:-1]
 
     def posterior(self, data: xr.Dataset, sampling: Sampling) -> xr.Dataset:
@@ -83,10 +91,10 @@ class Chain:
         room = self.room(sampling.chains * size)
         for chain in track(range(sampling.chains), "Sampling chains", sampling.chains):
             rows = slice(chain * size, (chain + 1) * size)
-            part = Draws._make([*(each[rows] for each in room[:-2]), *room[-2:]])
+            part = Draws._make([*(each[rows] for each in room[:-1]), room.chances])
             self.run(warmup, part, sampling.rng(2, chain))
         values, classes, regimes, theta, curve, branches = (
-            each.reshape(sampling.chains, size, *each.shape[1:]) for each in room[:-2]
+            each.reshape(sampling.chains, size, *each.shape[1:]) for each in room[:-1]
         )
         variables = {
             "outcome_prob": (CURVE_DIMS, curve),

@@ -65,9 +65,8 @@ def test_the_sweep_has_the_posterior_that_brute_force_gives():
     alpha = rng.choice([0.2, 2.0], 400_000)
 
     def step(s, y):
-        pull = PROB[s] * alpha * D[s]
-        mean = (pull / 2 + (1 - D[s]) * y) / (pull + 1 - D[s])
-        return rng.beta(mean * (1 / D[s] - 1), (1 - mean) * (1 / D[s] - 1))
+        weight, new = 1 / D[s] - 1, PROB[s] * alpha * (1 + D[s]) / 2
+        return rng.beta(weight * y + new, weight * (1 - y) + new)
 
     end = rng.beta(alpha, alpha)
     last = step(2, end)
@@ -87,7 +86,7 @@ def test_the_sweep_has_the_posterior_that_brute_force_gives():
             for a in (0.2, 2.0)
         )
         now = 2.0 if rng.logistic() < high - low else 0.2
-        redraw(path, D, 2 * now, 2 * now, EVEN, lineages.arrived, values, rng)
+        redraw(path, D, 2 * now, 2 * now * EVEN, EVEN, lineages.arrived, values, rng)
         drawn = np.r_[values.after[:, 0], values.theta[:3, 0]]
         kept.append(np.r_[drawn, drawn**2, now == 2])
     np.testing.assert_allclose(np.mean(kept, axis=0), expected, atol=0.012)
