@@ -2,9 +2,12 @@
 
 The exact sampler traces every lineage, and draws each step's class from those that reach it. It
 moves a jump from one token to another only rarely, so its own worst positions are noisy.
+
+With the argument `growth`, it times `pm.sample` on longer and longer paths instead.
 """
 
 import os
+import sys
 
 import numpy as np
 import pymc as pm
@@ -46,7 +49,7 @@ def redraw_with_classes(path, alpha, at_end, pi, odds, arrived, classes, values,
 
 
 def exact_draws(data, hyperparameters, draws, rng):
-    chain = fpa.Branching()._chain(data, Layout.of(data))[0]
+    chain = fpa.Branching().chain(data, Layout.of(data))[0]
     path, prior = chain.layout.path, chain.prior
     factors = np.exp(np.tensordot(hyperparameters[:3], LOADINGS, 1))
     alpha, at_end = hyperparameters[3] * prior.answers, hyperparameters[4] * prior.end_shares
@@ -76,16 +79,35 @@ def compare(name, quick, other):
     print(f"{name}: ratio of widths {widths.round(2)} (least, 5%, median, 95%, most)", flush=True)
 
 
+def by_pymc(data, draws=1000, seed=0):
+    start, model = sum(os.times()[:4]), fpa.Branching().build(data)
+    drawn = pm.sample(draws, model=model, random_seed=seed, progressbar=False)
+    seconds, sampling = sum(os.times()[:4]) - start, drawn["posterior"].attrs["sampling_time"]
+    print(
+        f"pm.sample, {data.sizes['position']} positions, {draws} draws a chain: {seconds:.0f} s of "
+        f"CPU with compiling, and {sampling:.0f} s of sampling by the clock",
+        flush=True,
+    )
+    return drawn
+
+
+def growth():
+    for positions in (250, 500, 1000, 2000):
+        by_pymc(fpa.simulate(positions=positions, outcomes=5)[0])
+
+
 def main():
     data = fpa.thin(fpa.load(ROW_39), 20)
-    fit, start = fpa.fit(data), sum(os.times()[:4])
-    drawn = pm.sample(model=fpa.Branching().build(data), random_seed=0, progressbar=False)
-    print(f"pm.sample: {sum(os.times()[:4]) - start:.0f} s of CPU, with compiling")
+    fit, drawn = fpa.fit(data), by_pymc(data)
     names = list(fpa.Branching.default_priors)
     for name in ("outcome_prob", *names):
         rhat = array_stats.rhat(drawn["posterior"][name].values, 0, 1)
         print(f"R-hat of {name}: {np.nanmax(rhat):.3f}")
     compare("pm.sample", curve_draws(fit), curve_draws(drawn))
+    compare("another seed", curve_draws(fit), curve_draws(fpa.fit(data, seed=1)))
+    # An interval's ends are noisy in 1,000 draws. More draws show whether the samplers differ.
+    longer = curve_draws(fpa.fit(data, draws=5000)), curve_draws(by_pymc(data, 6000, 1))
+    compare("pm.sample, longer runs", *longer)
 
     fixed = np.array([fit["posterior"][name].median() for name in names])
     model = fpa.Branching({name: Normal(at, 0) for name, at in zip(names, fixed, strict=True)})
@@ -94,4 +116,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    growth() if sys.argv[1:] == ["growth"] else main()

@@ -9,10 +9,10 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 import fpa_bayes as fpa
-from fpa_bayes.models.priors import Normal
 from fpa_bayes.models.steps.features import FEATURES, step_features
 from fpa_bayes.models.steps.layout import END, FREE, Layout
 from fpa_bayes.models.steps.prior import (
+    CENTRED_TILTS,
     DEFAULT_PRIORS,
     SLOPE,
     StepPrior,
@@ -26,8 +26,6 @@ CLASSES = len(SLOPE)
 ROUNDS = 18
 # Three steps of each class, and a weak ridge, keep rare classes and features in bounds.
 PSEUDO_STEPS, RIDGE = 3.0, 0.3
-# Centred tilts make the weights those of a typical question.
-PRIORS = {"step_tilt": Normal(0, 1), "jump_tilt": Normal(0, 0.7)}
 
 
 def training_sets():
@@ -59,7 +57,7 @@ def loss(values, slot, features, offsets, evidence):
 
 
 def main():
-    rng, quantiles = np.random.default_rng(0), tables({**DEFAULT_PRIORS, **PRIORS})
+    rng, quantiles = np.random.default_rng(0), tables({**DEFAULT_PRIORS, **CENTRED_TILTS})
     sets = [(data, Layout.of(data)) for data in training_sets()]
     features = [step_features(*each) for each in sets]
     values = np.concatenate([np.tile(-0.9 * np.arange(CLASSES), 2), np.zeros(len(FEATURES))])

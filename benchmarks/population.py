@@ -1,8 +1,8 @@
 """`Population`: its intervals on simulated questions, and its cost and error on recorded ones.
 
-python benchmarks/population.py simulated 10
+python benchmarks/population.py simulated 20
 python benchmarks/population.py recorded 50
-    python benchmarks/population.py separate 50
+python benchmarks/population.py separate 50
 """
 
 import resource
@@ -19,33 +19,39 @@ import fpa_bayes as fpa
 from fpa_bayes.data.facts import with_facts
 from fpa_bayes.models.population.coefficients import Coefficients
 from fpa_bayes.models.population.design import Design
+from fpa_bayes.models.steps.prior import CENTRED_TILTS
 
 FORMULA, QUESTIONS, SENTENCES = "~ tag + relative_position", 16, 50
-TRUTH = {"chance": [-3, -0.8, 1, -0.2, -1], "size": [0, 0.3, -0.3, 0, 0.4]}
+# The spread of the true intercept and facts, from one benchmark to another.
+TRUE_SD = {"chance": 1.0, "size": 0.3}
 
 
 def simulated(benchmarks):
     """The model itself draws the questions, on one grid of sentences with 30 rollouts each."""
-    position = np.repeat(20 * np.arange(SENTENCES), 30)
+    position, rng = np.repeat(20 * np.arange(SENTENCES), 30), np.random.default_rng(0)
     grid = fpa.load(
         pd.DataFrame({"position": position, "outcome": np.resize(list("ABC"), len(position))})
     )
-    tags = np.random.default_rng(0).choice(["check", "plan", "sum"], SENTENCES)
+    tags = rng.choice(["check", "plan", "sum"], SENTENCES)
     grid = with_facts(grid.drop_dims("rollout"), positions={"tag": tags})
-    truth = fpa.Branching(steps=Coefficients(design=Design.of(FORMULA, [grid]), **TRUTH))
-    drawn = pm.draw(truth.build(grid)["branch_counts"], benchmarks * QUESTIONS, random_seed=0)
-    tables = []
-    for seed, counts in enumerate(np.split(drawn, benchmarks)):
+    design, tables = Design.of(FORMULA, [grid]), []
+    for seed in range(benchmarks):
+        truth = {
+            k: design.spread @ rng.normal(0, sd, len(design.names)) for k, sd in TRUE_SD.items()
+        }
+        model = fpa.Branching(CENTRED_TILTS, Coefficients(design=design, **truth)).build(grid)
+        drawn = pm.draw(model["branch_counts"], QUESTIONS, random_seed=rng, mode="FAST_COMPILE")
         named = {
-            f"q{k}": grid.assign(counts=grid["counts"].copy(data=c)) for k, c in enumerate(counts)
+            f"q{k}": grid.assign(counts=grid["counts"].copy(data=c)) for k, c in enumerate(drawn)
         }
         fits = fpa.fit(
             xr.DataTree.from_dict(named), fpa.Population(FORMULA), chains=1, draws=300, seed=seed
         )
-        tables.append(fpa.coefficients(fits).assign(truth=TRUTH["chance"] + TRUTH["size"][1:]))
-        print(tables[-1].eval("low <= truth <= high").sum(), "of 9 hold", flush=True)
+        tables.append(fpa.coefficients(fits).assign(truth=np.concatenate(list(truth.values()))))
+        print(tables[-1].eval("low <= truth <= high").sum(), "of 10 hold", flush=True)
     table = pd.concat(tables).eval("holds = low <= truth <= high").eval("width = high - low")
-    print(table.groupby(["effect", "term"])[["truth", "mean", "width", "holds"]].mean().round(2))
+    table = table.eval("bias = mean - truth").eval("error = abs(bias)")
+    print(table.groupby(["effect", "term"])[["bias", "error", "width", "holds"]].mean().round(2))
     print(f"{table['holds'].mean():.1%} of {len(table)} intervals hold the truth")
 
 

@@ -14,12 +14,15 @@ from fpa_bayes.inference.parallel import map_questions
 from fpa_bayes.inference.result import interval
 from fpa_bayes.models.population.coefficients import EFFECTS, Coefficients
 from fpa_bayes.models.population.design import Design
-from fpa_bayes.models.population.graph import Evidence, graph
+from fpa_bayes.models.population.evidence import Evidence
+from fpa_bayes.models.population.graph import graph, mode_finder, model_data
 from fpa_bayes.models.population.model import Learned, Population
 from fpa_bayes.models.sampling import Groups, Sampling
 
 _TUNING_STEPS = 400
-_FIRST_ROUND = {"chains": 1, "draws": 100, "tune": 150}
+_ROUNDS = 6
+# Neighbouring steps explain the same change, so a whole move could overshoot.
+_PART_OF_A_MOVE = 0.8
 
 
 def learn(
@@ -29,33 +32,44 @@ def learn(
     level: float,
     jobs: int | None,
 ) -> tuple[xr.DataTree, Learned]:
-    """The coefficients' posterior, and the model of one question that its means give."""
+    """The coefficients' posterior, and the model of one question that the facts' means give."""
+    import pymc as pm
+
     from fpa_bayes.models.nuts import run_pymc
 
     if taken := named.keys() & {"posterior", "sample_stats"}:
         raise FpaError(f"a question is named {min(taken)!r}, like a group of the result; rename it")
-    design, prior = Design.of(model.formula, named.values()), Learned()
+    design = Design.of(model.formula, named.values())
     sampling = replace(sampling, tune=_TUNING_STEPS if sampling.tune is None else sampling.tune)
-    for number, plan in enumerate([replace(sampling, **_FIRST_ROUND), sampling]):
-        work = partial(_evidence, design, prior, [sampling.seed, 5, number])
-        evidence, failures = map_questions(work, named, jobs, "Weighing the steps")
+
+    def weigh(values: np.ndarray, number: int) -> dict[str, Evidence]:
+        work = partial(_evidence, Coefficients.of(design, values), [sampling.seed, 5, number])
+        description = f"Weighing the steps, round {number} of {_ROUNDS}"
+        evidence, failures = map_questions(work, named, jobs, description)
         for error in failures.values():
             raise error
-        groups = run_pymc(graph(design, evidence), plan)
-        means = groups["posterior"].mean(("chain", "draw"))
-        chance, size = (means[name].values.tolist() for name in EFFECTS)
-        steps = Coefficients(design=design, chance=chance, size=size)
-        prior = Learned(steps=steps)
+        return evidence
+
+    values = np.zeros((len(EFFECTS), len(design.names)))
+    built = graph(design, weigh(values, 1))
+    find_mode = mode_finder(built)
+    for number in range(2, _ROUNDS + 1):
+        values += _PART_OF_A_MOVE * (find_mode() - values)
+        pm.set_data(model_data(weigh(values, number), values), built)
+    groups = run_pymc(built, sampling)
     _check(groups)
+
+    means = groups["posterior"][list(EFFECTS)].mean(("chain", "draw")).to_dataarray().to_numpy()
+    # Curves come out closer where each question finds its own roughness, from the default's priors.
+    means[:, 0] = 0
+    steps = Coefficients.of(design, means)
     record = {"model": Learned.name, "level": level, "population": steps.model_dump_json()}
     tree = xr.DataTree.from_dict({"/": root_of(sampling, **record), **groups})
-    return tree, prior
+    return tree, Learned(steps=steps)
 
 
-def _evidence(
-    design: Design, prior: Learned, seed: list[int], _: str, data: xr.Dataset
-) -> Evidence:
-    return prior.evidence(data, design, seed)
+def _evidence(so_far: Coefficients, seed: list[int], _: str, data: xr.Dataset) -> Evidence:
+    return Evidence.of(data, so_far, seed)
 
 
 def _check(groups: Groups) -> None:
@@ -75,9 +89,7 @@ def _check(groups: Groups) -> None:
 
 
 def _rows(posterior: xr.Dataset) -> xr.DataArray:
-    """The coefficients along one dim, without the intercept of size, which is always 0."""
-    rows = posterior[list(EFFECTS)].to_dataarray("effect").stack(row=("effect", "term"))
-    return rows.isel(row=rows.get_index("row") != ("size", "Intercept"))
+    return posterior[list(EFFECTS)].to_dataarray("effect").stack(row=("effect", "term"))
 
 
 def coefficients(fits: xr.DataTree, *, level: float | None = None) -> pd.DataFrame:

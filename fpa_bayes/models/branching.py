@@ -72,7 +72,7 @@ class Branching(Model):
         require_priors(self.priors, DEFAULT_PRIORS)
 
     def sample(self, data: xr.Dataset, sampling: Sampling) -> Groups:
-        chain, tabled = self._chain(data, Layout.of(data))
+        chain, tabled = self.chain(data, Layout.of(data))
         if len(tabled) < len(DEFAULT_PRIORS):
             return self.sample_with_pymc(data, sampling)
         return {"posterior": chain.posterior(data, sampling)}
@@ -81,7 +81,7 @@ class Branching(Model):
         from fpa_bayes.models.steps.graph import Source, branching_model
 
         source = Source(
-            data.drop_dims("rollout", errors="ignore"), *self._chain(data, Layout.of(data))
+            data.drop_dims("rollout", errors="ignore"), *self.chain(data, Layout.of(data))
         )
         return branching_model(source, {**DEFAULT_PRIORS, **self.priors})
 
@@ -111,11 +111,11 @@ class Branching(Model):
         draws: int = 30,
     ) -> np.ndarray:
         """Each step's posterior mean d, for planning."""
-        chain = self._chain(data, layout)[0]
+        chain = self.chain(data, layout)[0]
         return chain.run(warmup, chain.room(draws, False), rng).chances @ VARIANCES / draws
 
-    def _chain(self, data: xr.Dataset, layout: Layout) -> tuple[Chain, frozenset[str]]:
-        """With the names of the hyperparameters whose priors it can use."""
+    def chain(self, data: xr.Dataset, layout: Layout) -> tuple[Chain, frozenset[str]]:
+        """The quick sampler, with the names of the hyperparameters whose priors it can use."""
         log_odds = class_log_odds(data, layout)
         if self.steps is not None:
             log_odds += self.steps.log_odds(data, layout)

@@ -5,11 +5,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from arviz_stats.base import array_stats
+from scipy.special import softmax
 from scipy.stats import beta, kstest
 
 import fpa_bayes as fpa
-from fpa_bayes.models.priors import LogNormal
-from fpa_bayes.models.steps.layout import Layout
+from fpa_bayes.inference.result import curve_draws, interval
+from fpa_bayes.models.priors import LogNormal, Normal
+from fpa_bayes.models.steps.layout import FREE, Layout
 from fpa_bayes.models.steps.prior import (
     DEFAULT_PRIORS,
     LOADINGS,
@@ -65,7 +67,7 @@ def test_the_prior_reads_no_outcome():
     evenly = np.ones(counts.shape[2]) / counts.shape[2]
     noise = np.random.default_rng(0).multinomial(counts.sum(-1), evenly)
     other = data.assign(counts=data["counts"].copy(data=noise))
-    ours, theirs = (fpa.Branching()._chain(d, Layout.of(d))[0].prior for d in (data, other))
+    ours, theirs = (fpa.Branching().chain(d, Layout.of(d))[0].prior for d in (data, other))
     np.testing.assert_equal(ours, theirs)
 
 
@@ -169,6 +171,66 @@ def test_a_finished_response_ends_at_its_own_answer():
     # Stray tokens lead to "Other" until the answer is written, and no longer.
     other = summary.sel(outcome="Other", position=slice(20, 33))
     assert abs((other["mean"] - other["raw"]).mean()) < 0.015
+
+
+def test_no_tilt_frees_a_finished_response_from_its_answer():
+    rough = fpa.Branching({"jump_tilt": Normal(200, 0), "step_tilt": Normal(200, 0)})
+    summary = fpa.curve_summary(fpa.fit(fpa.datasets.example(), rough, draws=100))
+    assert summary["low"].sel(outcome="B")[-1] > 0.99
+
+
+def test_a_finished_response_ends_at_one_outcome_though_its_answer_is_unknown():
+    data = fpa.simulate(np.tile([0.98, 0.01, 0.01], (3, 1)), samples=2, seed=1)[0]
+    ends = [
+        fpa.fit(data.assign_attrs(base_finish_reason=reason))["posterior"]["end_prob"].max(
+            "outcome"
+        )
+        for reason in ("stop", "length")
+    ]
+    assert ends[0].median() > 0.999 > 0.95 > ends[1].median()
+
+
+def test_the_curve_keeps_its_level_far_from_the_only_sampled_sentence():
+    table = pd.DataFrame({"position": np.repeat(20 * np.arange(25), 2), "outcome": ["A", "B"] * 25})
+    data = fpa.load(table.assign(count=[40, 10] + [0] * 48), outcomes=list("ABCDE"))
+    share = curve_draws(fpa.fit(data))[..., 0].mean(0)
+    assert share[0] == pytest.approx(0.78, abs=0.02)
+    assert share[12] > 0.65
+
+
+@pytest.mark.parametrize("size", range(3, 7))
+def test_steps_of_any_size_leave_the_concentration_about_as_it_is(size):
+    """A Dirichlet(α) with two outcomes has the variance 1 / 4(2α + 1)."""
+    table = pd.DataFrame({"position": 20 * np.arange(400), "outcome": ["A", "B"] * 200})
+    chain = fpa.Branching().chain(data := fpa.load(table), Layout.of(data))[0]
+    classes, rng = np.full(399, size), np.random.default_rng(0)
+    first = [chain.prior_steps(classes, 0.75, np.array([1.0, 0]), rng)[0, 0] for _ in range(1000)]
+    assert np.var(first) == pytest.approx(0.1, rel=0.12)
+
+
+@pytest.mark.slow
+def test_an_outcome_that_comes_and_goes_at_two_percent_is_covered():
+    rare = 0.02 * (np.arange(90) // 30 == 1)
+    curve, covered = np.c_[rare, 0.7 - rare, np.full(90, 0.3)], []
+    for seed in range(30):
+        data = fpa.simulate(curve, samples=20, design="per-branch", seed=seed)[0]
+        low, high = interval(curve_draws(fpa.fit(data, draws=75))[:, 30:60, 0], 0.9)
+        covered.append((low <= 0.02) & (high >= 0.02))
+    assert np.mean(covered) > 0.8
+
+
+def test_steps_are_larger_where_reasoning_ends_and_after_an_unlikely_token():
+    data = fpa.simulate(positions=range(0, 200, 20), forks=[100], seed=1)[0].drop_dims("rollout")
+    changed, layout = data.copy(deep=True), Layout.of(data)
+    changed["base_token"] = data["base_token"].where(data["token"] != 45, "</think>")
+    changed["branch_prob"][5, 0] = 0.001
+    before, after = (softmax(class_log_odds(d, layout), 1) @ VARIANCES for d in (data, changed))
+    rows = np.flatnonzero(after != before)
+    assert list(zip(layout.step_row[rows], layout.step_slot[rows], strict=True)) == [
+        (2, FREE),
+        (5, 1),
+    ]
+    assert (after[rows] > 2 * before[rows]).all()
 
 
 def test_rollouts_at_the_last_token_overrule_a_misread_answer():

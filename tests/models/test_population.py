@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from scipy.special import softmax
 
@@ -8,7 +9,8 @@ from fpa_bayes.data.building import build_tree
 from fpa_bayes.data.facts import with_facts
 from fpa_bayes.models.population.coefficients import Coefficients
 from fpa_bayes.models.population.design import Design
-from fpa_bayes.models.population.graph import Evidence, graph
+from fpa_bayes.models.population.evidence import Evidence
+from fpa_bayes.models.population.graph import graph, model_data
 from fpa_bayes.models.population.model import Learned
 from fpa_bayes.models.steps.layout import Layout
 from fpa_bayes.models.steps.prior import class_log_odds
@@ -69,27 +71,53 @@ def test_a_learned_prior_replaces_only_its_like(tmp_path):
             refused(path)
 
 
+def independent_steps(so_far):
+    """Evidence from steps with made-up likelihoods, and their log-likelihood under any prior."""
+    data, rng = question(0), np.random.default_rng(0)
+    layout = Layout.of(data)
+    default = class_log_odds(data, layout)
+    own, likelihood = default + rng.normal(size=7), rng.random(default.shape)
+    added = so_far.log_odds(data, layout)
+    prior, posterior = softmax(own + added, 1), softmax(own + added + np.log(likelihood), 1)
+    facts = so_far.design.matrix(data)[layout.step_row]
+
+    def exact(values):
+        added = Coefficients.of(so_far.design, values).log_odds(data, layout)
+        return np.log((softmax(own + added, 1) * likelihood).sum(1)).sum()
+
+    return Evidence(facts, softmax(default, 1), added, prior, posterior), exact
+
+
 @pytest.mark.slow
 def test_the_pymc_model_sums_the_classes_out_of_the_learned_prior():
-    data, rng = question(0), np.random.default_rng(0)
-    layout, design = Layout.of(data), Design.of("~ tag", [data])
-    default, facts = class_log_odds(data, layout), design.matrix(data)[layout.step_row]
-    own, likelihood = default + rng.normal(size=7), rng.random(default.shape)
-    before, after = (
-        Coefficients(design=design, chance=c, size=s) for c, s in rng.normal(size=(2, 2, 4))
-    )
-    added = before.log_odds(data, layout)
-    posterior = softmax(own + added + np.log(likelihood), 1)
-    model = graph(
-        design, {"q": Evidence(facts, default, added, softmax(own + added, 1), posterior)}
-    )
+    design, rng = Design.of("~ tag", [question(0)]), np.random.default_rng(1)
+    before, move = rng.normal(size=(2, 2, 4))
+    evidence, exact = independent_steps(Coefficients.of(design, before))
+    model = graph(design, {"q": evidence})
+    pm.set_data(model_data({"q": evidence}, before), model)
 
-    def evidence(steps):
-        return np.log((softmax(own + steps.log_odds(data, layout), 1) * likelihood).sum(1)).sum()
+    def ours(values):
+        point = {"chance": values[0], "size": values[1]}
+        whole = model["questions"].eval(point | {"question_z": [[0.0, 0.0]]}, mode="FAST_COMPILE")
+        return model["steps"].eval(point, mode="FAST_COMPILE") + whole
 
-    point = {"chance": after.chance, "size": after.size, "question_size": [0.0]}
-    point["question_chance"] = [facts.mean(0) @ after.chance]
-    assert model["steps"].eval(point) == pytest.approx(evidence(after) - evidence(before))
+    # The slope is exact in any direction, and so is any move that keeps the question's level.
+    slopes = [(f(before + 1e-5 * move) - f(before - 1e-5 * move)) / 2e-5 for f in (ours, exact)]
+    assert slopes[0] == pytest.approx(slopes[1], rel=1e-4)
+    move[:, 0] -= move @ evidence.usual_facts
+    assert ours(before + move) == pytest.approx(exact(before + move) - exact(before))
+
+
+def test_a_questions_curvature_is_the_information_in_its_steps():
+    """Many like steps each show their class exactly, so it is the prior's variance."""
+    default = np.tile([0.3, 0.2, 0.1, 0.2, 0.1, 0.05, 0.05], (200, 1))
+    seen = np.repeat(np.eye(7), (200 * default[0]).round().astype(int), axis=0)
+    evidence = Evidence(np.ones((200, 1)), default, 0 * default, default, seen)
+    slope, curvature = evidence.slope_and_curvature()
+    size_variance = np.cov(range(4), aweights=default[0, 3:], bias=True)
+    np.testing.assert_allclose(slope, 0, atol=1e-9)
+    expected = 200 * np.diag([0.4 * 0.6, 0.4 * size_variance])
+    np.testing.assert_allclose(curvature, expected, atol=1e-9)
 
 
 @pytest.mark.slow

@@ -30,6 +30,12 @@ class Coefficients(BaseModel, frozen=True):
             raise ValueError("the coefficients do not match their terms")
         return self
 
+    @classmethod
+    def of(cls, design: Design, values: np.ndarray) -> Self:
+        """From `values` (effect, term)."""
+        chance, size = values.tolist()
+        return cls(design=design, chance=chance, size=size)
+
     def log_odds(self, data: xr.Dataset, layout: Layout) -> np.ndarray:
         """(step, class), to add to the default's."""
         facts, default = self.design.matrix(data)[layout.step_row], class_log_odds(data, layout)

@@ -1,80 +1,106 @@
 """The PyMC model of a population's coefficients, with the steps' classes summed out.
 
-`Branching`'s sampler gives each step's prior and posterior over its classes, under the coefficients
-found so far. Their ratio stands for the step's likelihood. At those coefficients the gradient is
-then that of the whole model; away from them, it treats the steps as independent.
+The likelihood has two parts. How a question's steps differ from each other is scored step by step.
+How rough the question is as a whole gets a normal likelihood, since the sampler has already
+averaged over the question's own tilts, and to do so again would count their spread twice.
 """
 
-from dataclasses import dataclass, fields
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import softmax
+from scipy.optimize import minimize
 
-from fpa_bayes.models.population.coefficients import REAL, SMALL
+from fpa_bayes.data.weights import normalise
+from fpa_bayes.models.population.coefficients import EFFECTS, REAL
 from fpa_bayes.models.population.design import Design
+from fpa_bayes.models.population.evidence import Evidence
 
 if TYPE_CHECKING:
     import pymc as pm
 
-# The priors' sd for the intercept, then for the facts. Sizes have no intercept: the sampler's
-# approximation favours the largest class a little, and an intercept would learn that.
-_CHANCE_SD, _SIZE_SD = (3.0, 1.5), (0.0, 0.5)
-# About how far the priors of `Branching`'s own tilts let one question stray.
-_QUESTION_CHANCE_SD, _QUESTION_SIZE_SD = 2.5, 0.3
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """What one question says of its steps. All but `facts` are (step, class)."""
-
-    facts: np.ndarray  # (step, term)
-    default: np.ndarray  # log-odds
-    added: np.ndarray  # log-odds, by the coefficients so far
-    prior: np.ndarray  # with those, and with the question's own tilts and regimes
-    posterior: np.ndarray
+# For each effect, the priors' sd of the intercept, and of the facts.
+_INTERCEPT_SD, _FACT_SD = (2.0, 0.7), (1.5, 0.5)
+# About how far `CENTRED_TILTS` let one question stray.
+_QUESTION_SD = np.array([0.9, 0.2])
+_REAL_CLASSES = 4
 
 
 def graph(design: Design, evidence: dict[str, Evidence]) -> "pm.Model":
+    """From evidence under coefficients of 0. `model_data` gives its `pm.Data` under others."""
     import pymc as pm
 
-    facts, default, added, prior, posterior = (
-        np.concatenate([getattr(each, field.name) for each in evidence.values()])
-        for field in fields(Evidence)
-    )
-    question = np.repeat(np.arange(len(evidence)), [len(each.facts) for each in evidence.values()])
-    usual = np.array([each.facts.sum(0) / max(len(each.facts), 1) for each in evidence.values()])
-    surplus = (posterior - prior)[:, REAL]
-    # The question's own tilts are already at their posterior, where their prior balances this pull.
-    pulls = [np.bincount(question, surplus @ w, len(evidence)) for w in (np.ones(4), np.arange(4))]
+    every = list(evidence.values())
+    usual = np.array([each.usual_facts for each in every])
+    unusual = np.concatenate([each.facts - each.usual_facts for each in every])
+    question = np.repeat(np.arange(len(every)), [len(each.facts) for each in every])
+    default = normalise(np.concatenate([each.default[:, REAL] for each in every])).T.copy()
+    known = model_data(evidence, np.zeros((len(EFFECTS), len(design.names))))
 
-    def coefficients(name: str, sd: tuple[float, float]) -> Any:
-        spread = design.spread * np.where(np.arange(len(design.names)), sd[1], sd[0])
-        return pm.Deterministic(name, spread @ pm.Normal(f"{name}_z", dims="term"), dims="term")
+    coords = {"term": design.names, "question": list(evidence), "effect": EFFECTS}
+    with pm.Model(coords=coords) as model:
+        level, chances, slope, curvature = (pm.Data(*each) for each in known.items())
+        chance, size = map(_coefficients, EFFECTS, [design] * 2, _INTERCEPT_SD, _FACT_SD)
 
-    with pm.Model(coords={"term": design.names, "question": list(evidence)}) as model:
-        chance, size = coefficients("chance", _CHANCE_SD), coefficients("size", _SIZE_SD)
-        own_chance = pm.Normal(
-            "question_chance", usual @ chance, _QUESTION_CHANCE_SD, dims="question"
-        )
-        own_size = pm.Normal("question_size", 0, _QUESTION_SIZE_SD, dims="question")
-        tilt = pm.math.exp(facts @ size)
-        odds = pm.math.exp((facts - usual[question]) @ chance + own_chance[question])
-        odds /= _polynomial(softmax(default[:, REAL], 1), tilt)
-        tilt *= pm.math.exp(own_size)[question]
+        tilt = pm.math.exp(unusual @ size + level[question, 1])
+        odds = pm.math.exp(unusual @ chance + level[question, 0]) / _polynomial(default, tilt)
+        before, after = (chances[k, 0] + odds * _polynomial(chances[k], tilt) for k in (0, 1))
+        pm.Potential("steps", pm.math.log(after / before).sum())
 
-        def total(weights: np.ndarray) -> Any:
-            weights = weights * np.exp(-added)
-            return weights[:, SMALL].sum(1) + odds * _polynomial(weights[:, REAL], tilt)
-
-        pm.Potential("steps", pm.math.log(total(posterior) / total(prior)).sum())
-        pm.Potential("balance", -(own_chance - usual @ chance) @ pulls[0] - own_size @ pulls[1])
+        shift = pm.math.stack([usual @ chance, usual @ size], axis=1) - level
+        # The slope is taken where a question's own tilts are at their posterior. So is this shift.
+        whole = shift + _QUESTION_SD * pm.Normal("question_z", dims=("question", "effect"))
+        bend = whole[:, :, None] * curvature * whole[:, None, :]
+        pm.Potential("questions", (slope * shift).sum() - bend.sum() / 2)
     return model
 
 
-def _polynomial(coefficients: np.ndarray, x: Any) -> Any:
-    """Σ_c coefficients[:, c]·x^c. It spares the gradient an exponential for each class."""
+def model_data(evidence: dict[str, Evidence], values: np.ndarray) -> dict[str, Any]:
+    """For evidence that was weighed under the coefficients `values` (effect, term)."""
+    every = evidence.values()
+    slopes, curvatures = zip(*(each.slope_and_curvature() for each in every), strict=True)
+    return {
+        "level_so_far": np.array([values @ each.usual_facts for each in every]),
+        "class_chances": np.concatenate([each.without_coefficients() for each in every], axis=-1),
+        "slope": np.array(slopes),
+        "curvature": np.array(curvatures),
+    }
+
+
+def mode_finder(model: "pm.Model") -> Callable[[], np.ndarray]:
+    """Gives the likeliest coefficients (effect, term), for the model's data at each call.
+
+    `pm.find_MAP` would compile the model anew every time.
+    """
+    from pymc.blocking import DictToArrayBijection, RaveledVars
+
+    from fpa_bayes.models.graphs import reader
+
+    start = DictToArrayBijection.map(model.initial_point())
+    density, read = model.logp_dlogp_function(ravel_inputs=True), reader(model, list(EFFECTS))
+    density.set_extra_values({})
+
+    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = density(values)
+        return -value, -gradient
+
+    def find() -> np.ndarray:
+        best = minimize(loss, start.data, jac=True, method="L-BFGS-B").x
+        return np.array(read(DictToArrayBijection.rmap(RaveledVars(best, start.point_map_info))))
+
+    return find
+
+
+def _coefficients(name: str, design: Design, intercept_sd: float, fact_sd: float) -> Any:
+    import pymc as pm
+
+    spread = design.spread * np.where(np.arange(len(design.names)), fact_sd, intercept_sd)
+    return pm.Deterministic(name, spread @ pm.Normal(f"{name}_z", dims="term"), dims="term")
+
+
+def _polynomial(rows: Any, x: Any) -> Any:
+    """Σ_c row_c·x^c over the real classes' rows, the last. It spares an exponential for each."""
     total = 0
-    for column in coefficients.T[::-1]:
-        total = total * x + column.copy()
+    for back in range(1, _REAL_CLASSES + 1):
+        total = total * x + rows[-back]
     return total

@@ -6,33 +6,30 @@ class is one of the four largest. With x_s the facts of step s, and q its questi
     logit P(s is real) = the default's + x_s·chance + question q's own
     P(class c | real) ∝ the default's · exp(c · (x_s·size + question q's own))
 
-`coefficients.py` has the prior that this gives, and `graph.py` the PyMC model that learns it.
+`coefficients.py` has the prior that this gives, `evidence.py` what a question says of it, and
+`graph.py` the PyMC model that learns it.
 """
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import xarray as xr
 from pydantic import ValidationError
 
-from fpa_bayes.data.named_outcomes import is_numeric
 from fpa_bayes.data.schema import questions
 from fpa_bayes.errors import FpaError
 from fpa_bayes.io.files import atomic_path, require_replaceable
 from fpa_bayes.models.base import prepared
 from fpa_bayes.models.branching import Branching
-from fpa_bayes.models.population.coefficients import Coefficients
+from fpa_bayes.models.population.coefficients import EFFECTS, Coefficients
 from fpa_bayes.models.population.design import Design, terms_of
-from fpa_bayes.models.population.graph import Evidence, graph
-from fpa_bayes.models.steps.layout import END, Layout
-from fpa_bayes.models.steps.prior import class_log_odds
+from fpa_bayes.models.population.evidence import Evidence
+from fpa_bayes.models.population.graph import graph
 
 if TYPE_CHECKING:
     import pymc as pm
-
-_WARMUP, _DRAWS = 40, 160
 
 
 @dataclass(frozen=True)
@@ -41,19 +38,6 @@ class Learned(Branching):
 
     steps: Coefficients | None = None
     name: ClassVar[str] = "population"
-
-    def evidence(self, data: xr.Dataset, design: Design, seed: Any) -> Evidence:
-        if is_numeric(data):
-            raise FpaError("Population is a model of labels, and these outcomes are numbers")
-        layout = Layout.of(data)
-        chain = self._chain(data, layout)[0]
-        drawn = chain.run(_WARMUP, chain.room(_DRAWS, False), np.random.default_rng(seed))
-        prior = sum(map(chain.class_chances, drawn.hyperparameters, drawn.regimes))
-        default = class_log_odds(data, layout)
-        added = 0 * default if self.steps is None else self.steps.log_odds(data, layout)
-        facts = design.matrix(data)[layout.step_row]
-        parts = facts, default, added, prior / _DRAWS, drawn.chances / _DRAWS
-        return Evidence(*(each[layout.step_slot != END] for each in parts))
 
     def save(self, path: str | Path) -> None:
         """Write it as a small JSON file, which `Population.learned` reads."""
@@ -101,11 +85,13 @@ class Population:
         Returns
         -------
         pymc.Model
-            With `chance` and `size` for each term, and each question's own.
+            With `chance` and `size` for each term. `question_z` is each question's own shift of
+            both, in standard deviations.
         """
         named = {str(name): prepared(each) for name, each in questions(data).items()}
         design = Design.of(self.formula, named.values())
-        return graph(design, {q: Learned().evidence(d, design, seed) for q, d in named.items()})
+        none = Coefficients.of(design, np.zeros((len(EFFECTS), len(design.names))))
+        return graph(design, {q: Evidence.of(d, none, seed) for q, d in named.items()})
 
     @staticmethod
     def learned(source: xr.DataTree | str | Path) -> Learned:
@@ -119,7 +105,7 @@ class Population:
         Returns
         -------
         Branching
-            With the coefficients' posterior means as its prior, and a method `save(path)`.
+            With the facts' posterior means in its prior, and a method `save(path)`.
         """
         if not isinstance(source, xr.DataTree):
             return Learned(steps=_read(Path(source)))

@@ -46,6 +46,8 @@ DEFAULT_PRIORS: Priors = MappingProxyType(
         "end_concentration": LogNormal(-0.4, 0.7),
     }
 )
+# For learning from many questions: with these, the weights are those of a typical one.
+CENTRED_TILTS: Priors = MappingProxyType({"step_tilt": Normal(0, 1), "jump_tilt": Normal(0, 0.7)})
 SLOPE = np.linspace(0, 1, len(VARIANCES))
 # The kinds of step: at a token, at a position after which tokens are skipped, and to a known end.
 # A jump over skipped text moves the whole curve, where one at a token moves only its share.

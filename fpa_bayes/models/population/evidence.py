@@ -1,0 +1,73 @@
+"""What one question's rollouts say of its steps, under the coefficients found so far.
+
+`Branching`'s sampler gives each step's prior and posterior over its classes. Their ratio stands for
+the step's likelihood. At those coefficients the gradient is then that of the whole model; away from
+them, it treats the steps as independent.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+
+from fpa_bayes.data.named_outcomes import is_numeric
+from fpa_bayes.data.weights import normalise
+from fpa_bayes.errors import FpaError
+from fpa_bayes.models.branching import Branching
+from fpa_bayes.models.population.coefficients import REAL, SMALL, Coefficients
+from fpa_bayes.models.steps.layout import END, Layout
+from fpa_bayes.models.steps.prior import CENTRED_TILTS, class_log_odds
+
+_WARMUP, _DRAWS = 40, 160
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All but `facts` are (step, class)."""
+
+    facts: np.ndarray  # (step, term)
+    default: np.ndarray  # chances, before any coefficient
+    added: np.ndarray  # log-odds, by the coefficients so far
+    prior: np.ndarray  # with those, and with the question's own tilts and regimes
+    posterior: np.ndarray
+
+    @classmethod
+    def of(cls, data: xr.Dataset, so_far: Coefficients, seed: Any) -> Self:
+        if is_numeric(data):
+            raise FpaError("Population is a model of labels, and these outcomes are numbers")
+        layout = Layout.of(data)
+        chain = Branching(CENTRED_TILTS, so_far).chain(data, layout)[0]
+        drawn = chain.run(_WARMUP, chain.room(_DRAWS, False), np.random.default_rng(seed))
+        parts: tuple[Any, ...] = (
+            so_far.design.matrix(data)[layout.step_row],
+            normalise(np.exp(class_log_odds(data, layout))),
+            so_far.log_odds(data, layout),
+            sum(map(chain.class_chances, drawn.hyperparameters, drawn.regimes)) / _DRAWS,
+            drawn.chances / _DRAWS,
+        )
+        return cls(*(each[layout.step_slot != END] for each in parts))
+
+    @property
+    def usual_facts(self) -> np.ndarray:
+        """(term): their mean over the steps that are likely to be real."""
+        return normalise(self.default[:, REAL].sum(1)) @ self.facts
+
+    def without_coefficients(self) -> np.ndarray:
+        """(prior and posterior, the small classes together and then each real one, step)"""
+        both = np.stack([self.prior.T, self.posterior.T]) * np.exp(-self.added.T)
+        return np.concatenate([both[:, SMALL].sum(1, keepdims=True), both[:, REAL]], axis=1)
+
+    def slope_and_curvature(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of the log-likelihood, as all steps' chance and size move: (effect), (effect, effect)."""
+        real = normalise((self.default * np.exp(self.added))[:, REAL])
+        rank = np.arange(real.shape[1])
+        moves = np.zeros((*self.prior.shape, 2))
+        moves[:, REAL, 0], moves[:, REAL, 1] = 1, rank - (real @ rank)[:, None]
+        before, after = (np.einsum("sc,sce->se", p, moves) for p in (self.prior, self.posterior))
+        lost = np.einsum("sc,sce,scf->ef", self.prior - self.posterior, moves, moves)
+        sizes, axes = np.linalg.eigh(lost - before.T @ before + after.T @ after)
+        # The observed information can be negative where the coefficients so far are too low, and
+        # the slopes' squares are near 0 where they are too high. At the right ones, the two agree.
+        observed, slopes = (axes * np.maximum(sizes, 0)) @ axes.T, after - before
+        return slopes.sum(0), (observed + slopes.T @ slopes) / 2
