@@ -190,12 +190,16 @@ def test_a_finished_response_ends_at_one_outcome_though_its_answer_is_unknown():
     assert ends[0].median() > 0.999 > 0.95 > ends[1].median()
 
 
-def test_the_curve_keeps_its_level_far_from_the_only_sampled_sentence():
-    table = pd.DataFrame({"position": np.repeat(20 * np.arange(25), 2), "outcome": ["A", "B"] * 25})
-    data = fpa.load(table.assign(count=[40, 10] + [0] * 48), outcomes=list("ABCDE"))
-    share = curve_draws(fpa.fit(data))[..., 0].mean(0)
-    assert share[0] == pytest.approx(0.78, abs=0.02)
-    assert share[12] > 0.65
+@pytest.mark.slow
+def test_with_one_or_two_sampled_sentences_it_stays_near_the_papers_model(shared):
+    errors = []
+    for path in sorted((shared / "data/forking-fast/deepseek").glob("*.json.gz"))[1::2]:
+        data = fpa.load(path)
+        seen, truth = fpa.thin(data, samples=20, stride=32), fpa.outcome_curve(data).values
+        means = (curve_draws(fpa.fit(seen, each)).mean(0) for each in ("branching", "pooled"))
+        errors.append([((mean - truth) ** 2).mean() for mean in means])
+    ours, papers = np.sqrt(np.mean(errors, axis=0))
+    assert ours < 1.35 * papers
 
 
 @pytest.mark.parametrize("size", range(3, 7))
