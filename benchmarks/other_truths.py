@@ -1,0 +1,50 @@
+"""Coverage of the default model's 90% intervals on random truths that its prior does not expect."""
+
+import warnings
+
+import numpy as np
+
+import fpa_bayes as fpa
+from fpa_bayes.inference.result import curve_draws, interval
+
+TRUTHS, SENTENCE_TOKENS = 100, 15
+
+
+def frequent_jumps(rng, position):
+    is_high = position // rng.integers(4, 8) % 2
+    return rng.uniform(0.15, 0.4) + rng.uniform(0.25, 0.35) * is_high, rng.uniform(0.03, 0.15)
+
+
+def rare_outcome(rng, position):
+    is_there = (position // rng.integers(15, 35) + rng.integers(2)) % 2
+    return rng.uniform(0.015, 0.03) * is_there, rng.uniform(0.2, 0.5)
+
+
+def coverage(kind, as_text, samples, seed):
+    """Of the outcome that moves, wherever it is possible."""
+    rng = np.random.default_rng([seed, 1])
+    position = np.arange(rng.integers(80, 150))
+    moving, flat = kind(rng, position)
+    data = fpa.simulate(
+        np.c_[moving, 1 - flat - moving, np.full(len(moving), flat)],
+        positions=position * (SENTENCE_TOKENS if as_text else 1),
+        samples=samples,
+        design="mixture" if as_text else "per-branch",
+        seed=seed,
+    )[0]
+    fit = fpa.fit(data.assign_attrs(has_branch_probs=int(not as_text)), draws=125, seed=seed)
+    low, high = interval(curve_draws(fit)[..., 0], 0.9)
+    return ((low <= moving) & (moving <= high))[moving > 0].mean()
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", fpa.FpaWarning)
+    for kind in (frequent_jumps, rare_outcome):
+        for as_text in (False, True):
+            means = [
+                np.mean([coverage(kind, as_text, samples, seed) for seed in range(TRUTHS)])
+                for samples in (2, 5, 20)
+            ]
+            print(
+                kind.__name__, "as text" * as_text, "at S=2, 5, 20:", np.round(means, 2), flush=True
+            )
