@@ -49,7 +49,7 @@ def redraw_with_classes(path, alpha, at_end, pi, odds, arrived, classes, values,
 
 
 def exact_draws(data, hyperparameters, draws, rng):
-    chain = fpa.Branching().chain(data, Layout.of(data))[0]
+    chain = fpa.Branching()._chain(data, Layout.of(data))[0]
     path, prior = chain.layout.path, chain.prior
     factors = np.exp(np.tensordot(hyperparameters[:3], LOADINGS, 1))
     alpha, at_end = hyperparameters[3] * prior.answers, hyperparameters[4] * prior.end_shares

@@ -12,14 +12,10 @@ import fpa_bayes as fpa
 from fpa_bayes.models.steps.features import FEATURES, step_features
 from fpa_bayes.models.steps.layout import END, FREE, Layout
 from fpa_bayes.models.steps.prior import (
-    CENTRED_TILTS,
-    DEFAULT_PRIORS,
     SLOPE,
     StepPrior,
-    chain_prior,
-    tables,
 )
-from fpa_bayes.models.steps.quick import Chain
+from fpa_bayes.models.steps.quick import centred_chain
 from fpa_bayes.progress import track
 
 CLASSES = len(SLOPE)
@@ -57,7 +53,7 @@ def loss(values, slot, features, offsets, evidence):
 
 
 def main():
-    rng, quantiles = np.random.default_rng(0), tables({**DEFAULT_PRIORS, **CENTRED_TILTS})
+    rng = np.random.default_rng(0)
     sets = [(data, Layout.of(data)) for data in training_sets()]
     features = [step_features(*each) for each in sets]
     values = np.concatenate([np.tile(-0.9 * np.arange(CLASSES), 2), np.zeros(len(FEATURES))])
@@ -65,7 +61,7 @@ def main():
         rows = []
         for (data, layout), each in zip(sets, features, strict=True):
             log_odds = as_prior(values).log_odds(layout.step_slot, each)
-            chain = Chain(layout, chain_prior(data, layout, log_odds, quantiles))
+            chain = centred_chain(data, layout, log_odds)
             drawn = chain.run(50, chain.room(1, with_path=False), rng)
             before = chain.class_chances(drawn.hyperparameters[0], drawn.regimes[0])
             known = (layout.step_slot, each, np.log(before) - log_odds, drawn.chances / before)

@@ -37,8 +37,8 @@ if TYPE_CHECKING:
 
 
 class LearnedSteps(Protocol):
-    def log_odds(self, data: xr.Dataset, layout: Layout) -> np.ndarray:
-        """(step, class), to add to the default prior's."""
+    def log_odds(self, data: xr.Dataset, layout: Layout, default: np.ndarray) -> np.ndarray:
+        """(step, class), to add to the `default` prior's."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Branching(Model):
         require_priors(self.priors, DEFAULT_PRIORS)
 
     def sample(self, data: xr.Dataset, sampling: Sampling) -> Groups:
-        chain, tabled = self.chain(data, Layout.of(data))
+        chain, tabled = self._chain(data, Layout.of(data))
         if len(tabled) < len(DEFAULT_PRIORS):
             return self.sample_with_pymc(data, sampling)
         return {"posterior": chain.posterior(data, sampling)}
@@ -81,7 +81,7 @@ class Branching(Model):
         from fpa_bayes.models.steps.graph import Source, branching_model
 
         source = Source(
-            data.drop_dims("rollout", errors="ignore"), *self.chain(data, Layout.of(data))
+            data.drop_dims("rollout", errors="ignore"), *self._chain(data, Layout.of(data))
         )
         return branching_model(source, {**DEFAULT_PRIORS, **self.priors})
 
@@ -111,13 +111,13 @@ class Branching(Model):
         draws: int = 30,
     ) -> np.ndarray:
         """Each step's posterior mean d, for planning."""
-        chain = self.chain(data, layout)[0]
+        chain = self._chain(data, layout)[0]
         return chain.run(warmup, chain.room(draws, False), rng).chances @ VARIANCES / draws
 
-    def chain(self, data: xr.Dataset, layout: Layout) -> tuple[Chain, frozenset[str]]:
+    def _chain(self, data: xr.Dataset, layout: Layout) -> tuple[Chain, frozenset[str]]:
         """The quick sampler, with the names of the hyperparameters whose priors it can use."""
         log_odds = class_log_odds(data, layout)
         if self.steps is not None:
-            log_odds += self.steps.log_odds(data, layout)
+            log_odds += self.steps.log_odds(data, layout, log_odds)
         known = tables({**DEFAULT_PRIORS, **self.priors})
         return Chain(layout, chain_prior(data, layout, log_odds, known)), frozenset(known)

@@ -67,7 +67,7 @@ def test_the_prior_reads_no_outcome():
     evenly = np.ones(counts.shape[2]) / counts.shape[2]
     noise = np.random.default_rng(0).multinomial(counts.sum(-1), evenly)
     other = data.assign(counts=data["counts"].copy(data=noise))
-    ours, theirs = (fpa.Branching().chain(d, Layout.of(d))[0].prior for d in (data, other))
+    ours, theirs = (fpa.Branching()._chain(d, Layout.of(d))[0].prior for d in (data, other))
     np.testing.assert_equal(ours, theirs)
 
 
@@ -190,7 +190,6 @@ def test_a_finished_response_ends_at_one_outcome_though_its_answer_is_unknown():
     assert ends[0].median() > 0.999 > 0.95 > ends[1].median()
 
 
-@pytest.mark.slow
 def test_with_one_or_two_sampled_sentences_it_stays_near_the_papers_model(shared):
     errors = []
     for path in sorted((shared / "data/forking-fast/deepseek").glob("*.json.gz"))[1::2]:
@@ -206,7 +205,7 @@ def test_with_one_or_two_sampled_sentences_it_stays_near_the_papers_model(shared
 def test_steps_of_any_size_leave_the_concentration_about_as_it_is(size):
     """A Dirichlet(α) with two outcomes has the variance 1 / 4(2α + 1)."""
     table = pd.DataFrame({"position": 20 * np.arange(400), "outcome": ["A", "B"] * 200})
-    chain = fpa.Branching().chain(data := fpa.load(table), Layout.of(data))[0]
+    chain = fpa.Branching()._chain(data := fpa.load(table), Layout.of(data))[0]
     classes, rng = np.full(399, size), np.random.default_rng(0)
     first = [chain.prior_steps(classes, 0.75, np.array([1.0, 0]), rng)[0, 0] for _ in range(1000)]
     assert np.var(first) == pytest.approx(0.1, rel=0.12)

@@ -77,12 +77,12 @@ def independent_steps(so_far):
     layout = Layout.of(data)
     default = class_log_odds(data, layout)
     own, likelihood = default + rng.normal(size=7), rng.random(default.shape)
-    added = so_far.log_odds(data, layout)
+    added = so_far.log_odds(data, layout, default)
     prior, posterior = softmax(own + added, 1), softmax(own + added + np.log(likelihood), 1)
     facts = so_far.design.matrix(data)[layout.step_row]
 
     def exact(values):
-        added = Coefficients.of(so_far.design, values).log_odds(data, layout)
+        added = Coefficients.of(so_far.design, values).log_odds(data, layout, default)
         return np.log((softmax(own + added, 1) * likelihood).sum(1)).sum()
 
     return Evidence(facts, softmax(default, 1), added, prior, posterior), exact

@@ -9,7 +9,6 @@ from scipy.special import logsumexp, softmax
 
 from fpa_bayes.models.population.design import Design
 from fpa_bayes.models.steps.layout import END, Layout
-from fpa_bayes.models.steps.prior import class_log_odds
 
 EFFECTS = ("chance", "size")
 SMALL, REAL = slice(None, 3), slice(3, None)
@@ -36,9 +35,9 @@ class Coefficients(BaseModel, frozen=True):
         chance, size = values.tolist()
         return cls(design=design, chance=chance, size=size)
 
-    def log_odds(self, data: xr.Dataset, layout: Layout) -> np.ndarray:
-        """(step, class), to add to the default's."""
-        facts, default = self.design.matrix(data)[layout.step_row], class_log_odds(data, layout)
+    def log_odds(self, data: xr.Dataset, layout: Layout, default: np.ndarray) -> np.ndarray:
+        """(step, class), to add to the `default` prior's."""
+        facts = self.design.matrix(data)[layout.step_row]
         added = np.zeros_like(default)
         tilt = np.outer(facts @ self.size, np.arange(added[:, REAL].shape[1]))
         tilt -= logsumexp(tilt, 1, softmax(default[:, REAL], 1), keepdims=True)

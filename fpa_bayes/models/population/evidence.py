@@ -14,10 +14,10 @@ import xarray as xr
 from fpa_bayes.data.named_outcomes import is_numeric
 from fpa_bayes.data.weights import normalise
 from fpa_bayes.errors import FpaError
-from fpa_bayes.models.branching import Branching
 from fpa_bayes.models.population.coefficients import REAL, SMALL, Coefficients
 from fpa_bayes.models.steps.layout import END, Layout
-from fpa_bayes.models.steps.prior import CENTRED_TILTS, class_log_odds
+from fpa_bayes.models.steps.prior import class_log_odds
+from fpa_bayes.models.steps.quick import centred_chain
 
 _WARMUP, _DRAWS = 40, 160
 
@@ -37,12 +37,14 @@ class Evidence:
         if is_numeric(data):
             raise FpaError("Population is a model of labels, and these outcomes are numbers")
         layout = Layout.of(data)
-        chain = Branching(CENTRED_TILTS, so_far).chain(data, layout)[0]
+        default = class_log_odds(data, layout)
+        added = so_far.log_odds(data, layout, default)
+        chain = centred_chain(data, layout, default + added)
         drawn = chain.run(_WARMUP, chain.room(_DRAWS, False), np.random.default_rng(seed))
         parts: tuple[Any, ...] = (
             so_far.design.matrix(data)[layout.step_row],
-            normalise(np.exp(class_log_odds(data, layout))),
-            so_far.log_odds(data, layout),
+            normalise(np.exp(default)),
+            added,
             sum(map(chain.class_chances, drawn.hyperparameters, drawn.regimes)) / _DRAWS,
             drawn.chances / _DRAWS,
         )

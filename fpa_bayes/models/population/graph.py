@@ -15,15 +15,14 @@ from fpa_bayes.data.weights import normalise
 from fpa_bayes.models.population.coefficients import EFFECTS, REAL
 from fpa_bayes.models.population.design import Design
 from fpa_bayes.models.population.evidence import Evidence
+from fpa_bayes.models.steps.prior import VARIANCES
 
 if TYPE_CHECKING:
     import pymc as pm
 
-# For each effect, the priors' sd of the intercept, and of the facts.
-_INTERCEPT_SD, _FACT_SD = (2.0, 0.7), (1.5, 0.5)
 # About how far `CENTRED_TILTS` let one question stray.
 _QUESTION_SD = np.array([0.9, 0.2])
-_REAL_CLASSES = 4
+_REAL_CLASSES = len(VARIANCES[REAL])
 
 
 def graph(design: Design, evidence: dict[str, Evidence]) -> "pm.Model":
@@ -40,7 +39,8 @@ def graph(design: Design, evidence: dict[str, Evidence]) -> "pm.Model":
     coords = {"term": design.names, "question": list(evidence), "effect": EFFECTS}
     with pm.Model(coords=coords) as model:
         level, chances, slope, curvature = (pm.Data(*each) for each in known.items())
-        chance, size = map(_coefficients, EFFECTS, [design] * 2, _INTERCEPT_SD, _FACT_SD)
+        chance = _coefficients("chance", design, intercept_sd=2.0, fact_sd=1.5)
+        size = _coefficients("size", design, intercept_sd=0.7, fact_sd=0.5)
 
         tilt = pm.math.exp(unusual @ size + level[question, 1])
         odds = pm.math.exp(unusual @ chance + level[question, 0]) / _polynomial(default, tilt)

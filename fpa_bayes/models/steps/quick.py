@@ -13,7 +13,14 @@ from fpa_bayes.models.kernels.lineages import redraw, room_for
 from fpa_bayes.models.kernels.messages import Targets
 from fpa_bayes.models.sampling import CURVE_DIMS, DRAW_DIMS, Sampling, branch_labels
 from fpa_bayes.models.steps.layout import END, FREE, REST, Layout
-from fpa_bayes.models.steps.prior import DEFAULT_PRIORS, LOADINGS, VARIANCES
+from fpa_bayes.models.steps.prior import (
+    CENTRED_TILTS,
+    DEFAULT_PRIORS,
+    LOADINGS,
+    VARIANCES,
+    chain_prior,
+    tables,
+)
 from fpa_bayes.progress import track
 
 _WARMUP = 60
@@ -107,3 +114,9 @@ class Chain:
         if branches.size:
             variables["branch_outcome_prob"] = ((*DRAW_DIMS, "kept", "outcome"), branches)
         return xr.Dataset(variables, self.coords(data))
+
+
+def centred_chain(data: xr.Dataset, layout: Layout, log_odds: np.ndarray) -> Chain:
+    """For learning the steps' `log_odds` from many questions."""
+    quantiles = tables({**DEFAULT_PRIORS, **CENTRED_TILTS})
+    return Chain(layout, chain_prior(data, layout, log_odds, quantiles))
