@@ -1,4 +1,4 @@
-"""A fitted curve, read once."""
+"""A fitted curve, read once. Every table, sentence, plot and summary takes its claims from here."""
 
 import json
 import re
@@ -9,8 +9,9 @@ from typing import Any, Self
 
 import numpy as np
 import xarray as xr
+from scipy.ndimage import maximum_filter1d
 
-from fpa_bayes.analysis.forks.attribution import chance_to_differ, standing_rows
+from fpa_bayes.analysis.forks.attribution import CERTAIN, chance_to_differ, room_to_move
 from fpa_bayes.analysis.forks.branch_draws import BranchDraws
 from fpa_bayes.analysis.forks.distance import sizes_between
 from fpa_bayes.analysis.kinds.extremes import WORST
@@ -27,6 +28,8 @@ from fpa_bayes.inference.result import curve_draws, data_of, interval, level_of,
 from fpa_bayes.models.observations import Observations
 
 MIN_PROBABILITY = 0.9
+# A model that is blind to the tokens' probabilities may put a jump this far from its cause.
+REACH = 7
 _PUNCTUATION = re.compile(r"[.!?。\n]")
 
 
@@ -49,9 +52,13 @@ class Curve:
         fit: xr.DataTree,
         level: float | None = None,
         min_size: float | None = None,
-        min_probability: float = MIN_PROBABILITY,
+        min_probability: float | None = None,
     ) -> Self:
+        """What is not given is as it was for the results that the fit was stored with, if any."""
         data = data_of(fit := one_fit(fit))
+        min_size = fit.attrs.get("min_size") if min_size is None else min_size
+        if min_probability is None:
+            min_probability = float(fit.attrs.get("min_probability", MIN_PROBABILITY))
         if not 0 <= min_probability <= 1:
             raise FpaError(f"min_probability is {min_probability!r}; it must lie between 0 and 1")
         settings = level_of(fit, level), _kind_of(data).least_size(min_size), min_probability
@@ -67,7 +74,7 @@ class Curve:
         return replace(
             self,
             data=self.data.isel(position=rows),
-            draws=self.draws[:, self.standing[rows]],
+            draws=self.draws[:, rows],
             sampled=np.unique(np.searchsorted(rows, self.sampled, side="right") - 1),
             coverage=replace(self.coverage, measured=self.measured[rows]),
         )
@@ -162,9 +169,9 @@ class Curve:
         """The base path's answer, or else the one that leads where measuring ends."""
         return self.kind.final_answer(self.mean[self.sampled[-1]])
 
-    @property
+    @cached_property
     def default_outcome(self) -> str | None:
-        return self.kind.default_outcome(self.final_answer)
+        return self.kind.default_outcome(self.final_answer, self.mean[self.measured])
 
     def followed(self, outcome: str | None) -> int:
         """The index of the outcome that was asked for, or of the default one."""
@@ -207,21 +214,14 @@ class Curve:
     def branches(self) -> BranchDraws:
         return BranchDraws(self.fit, self.kind, self.draws)
 
-    @cached_property
-    def standing(self) -> np.ndarray:
-        """For each row, the row that stands for it in a step, so that the right token is blamed."""
-        base_mean, bases = self.mean.copy(), np.unique(self.branches.base)
-        base_mean[self.branches.row[bases]] = self.branches.draws.mean(0)[bases]
-        return standing_rows(self.data, self.mean, base_mean)
-
     def change(self, start: int, end: int) -> np.ndarray:
         """From one row to another: (draw, direction)."""
-        return self.kind.change(*(self.draws[:, self.standing[row]] for row in (start, end)))
+        return self.kind.change(self.draws[:, start], self.draws[:, end])
 
     def before_and_after(self, fork: Mapping[Any, Any], outcome: str) -> np.ndarray:
         """An outcome's `estimates` on each side of a row of the table of forks."""
         rows = [self.row(fork["span_start"]), self.row(fork["span_end"]) + 1]
-        return self._estimates_at(self.standing[rows], outcome)
+        return self._estimates_at(np.array(rows), outcome)
 
     def first_and_last(self, outcome: str) -> np.ndarray:
         """An outcome's `estimates` at the first measured position, and at the last."""
@@ -233,7 +233,8 @@ class Curve:
 
     @cached_property
     def _sizes(self) -> tuple[np.ndarray, np.ndarray]:
-        sizes = sizes_between(self.draws, self.standing[:-1], self.standing[1:], self.kind.change)
+        rows = np.arange(len(self.positions))
+        sizes = sizes_between(self.draws, rows[:-1], rows[1:], self.kind.change)
         # Beyond the outermost measured positions, a step is the prior's alone.
         first, last = np.flatnonzero(self.measured)[[0, -1]]
         for each in sizes:
@@ -251,12 +252,21 @@ class Curve:
         return self._sizes[1]
 
     @cached_property
+    def can_jump(self) -> np.ndarray:
+        """For each step, whether its token's alternatives have the probability to make a jump."""
+        return room_to_move(self.data) > max(CERTAIN, self.min_size / np.ptp(self.kind.limits))
+
+    @cached_property
     def jumps(self) -> np.ndarray:
         """Whether each step is a jump of more than `min_size`: (draw, position − 1)."""
         rows = np.arange(len(self.positions))
         real = self.chance_to_differ(rows[:-1], rows[1:], odds=1 / len(rows))
-        jumps = self.steps > self.min_size
+        jumps = (self.steps > self.min_size) & maximum_filter1d(self.can_jump, 2 * REACH + 1)
         return jumps if (real == 1).all() else jumps & (self.rng().random(jumps.shape) < real)
+
+    def kinds(self, start: np.ndarray, end: np.ndarray) -> list[str]:
+        """What changes from each row of `start` to that of `end`, as `forks` names it."""
+        return self.kind.jump_kinds(self.kind.change(self.mean[start], self.mean[end]), start, end)
 
     def chance_to_differ(self, before: np.ndarray, after: np.ndarray, odds: float) -> np.ndarray:
         """That pairs of rows differ at all, which only the raw model's draws leave unasked.
@@ -266,12 +276,12 @@ class Curve:
         if self.fit.attrs["model"] != "raw" or is_numeric(self.data):
             return np.ones(len(before))
         seen = Observations.of(self.data)
-        nearest = seen.sampled[seen.nearest_sample][self.standing]
+        nearest = seen.sampled[seen.nearest_sample]
         chance = chance_to_differ(seen.counts[nearest[before]], seen.counts[nearest[after]], odds)
         return chance * (nearest[before] != nearest[after])
 
-    def rng(self) -> np.random.Generator:
-        return np.random.default_rng([self.fit.attrs["seed"], 2])
+    def rng(self, *key: int) -> np.random.Generator:
+        return np.random.default_rng([self.fit.attrs["seed"], 2, *key])
 
     def row(self, position: int) -> int:
         """The row of the last position at or before this one."""

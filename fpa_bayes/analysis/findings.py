@@ -1,6 +1,8 @@
 """The numbers that are shown of one fit, each worked out once."""
 
+from collections.abc import Mapping
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -58,6 +60,12 @@ class Findings(Curve):
         """Without the jumps that are only in how often there is no answer."""
         return self.forks[~self.forks["kind"].isin(NOT_FORKS)]
 
+    @property
+    def is_of_the_answer(self) -> np.ndarray:
+        """For each step, whether it would be a true fork if it were large."""
+        rows = np.arange(len(self.positions))
+        return ~np.isin(self.kinds(rows[:-1], rows[1:]), list(NOT_FORKS))
+
     @cached_property
     def decisive_alternatives(self) -> pd.DataFrame:
         """Those that probably change the answer, whether or not they move the curve."""
@@ -113,6 +121,17 @@ class Findings(Curve):
         mass = missing_mass(self.data) * self.measured
         return int(self.positions[mass.argmax()]), float(mass.max())
 
+    def beside_missing_tokens(self, fork: Mapping[Any, Any]) -> tuple[float, bool]:
+        """Their larger probability on its two sides, and whether a fork holds despite them."""
+        start, end = self.row(fork["span_start"]), self.row(fork["span_end"]) + 1
+        mass = missing_mass(self.data)[[start, end]]
+        gain = gain_in(self.change(start, end)) - self._reach * mass.sum()
+        return float(mass.max()), bool((gain > self.min_size).mean() >= self.min_probability)
+
+    @property
+    def _reach(self) -> float:
+        return self.kind.reach(self.branch_outcomes["mean"].to_numpy())
+
     @cached_property
     def largest_jump_bound(self) -> float:
         """With probability `level`, no step in the measured part is larger than this."""
@@ -124,9 +143,8 @@ class Findings(Curve):
         return self._jump_bound(self.worst.steps.most) if self.worst else self.largest_jump_bound
 
     def _jump_bound(self, steps: np.ndarray) -> float:
-        reach = self.kind.reach(self.branch_outcomes["mean"].to_numpy())
         steps = np.pad(steps, [(0, 0), (0, 1)])
-        largest = (steps + reach * missing_mass(self.data) * self.measured).max(1)
+        largest = (steps + self._reach * missing_mass(self.data) * self.measured).max(1)
         return min(float(np.quantile(largest, self.level)), float(np.ptp(self.kind.limits)))
 
     @cached_property

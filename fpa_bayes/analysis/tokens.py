@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fpa_bayes.analysis.curve import MIN_PROBABILITY
 from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.analysis.kinds.extremes import WORST
 from fpa_bayes.data.schema import NO_ID, base_slots
@@ -22,7 +21,7 @@ def token_table(
     *,
     level: float | None = None,
     min_size: float | None = None,
-    min_probability: float = MIN_PROBABILITY,
+    min_probability: float | None = None,
 ) -> pd.DataFrame:
     """Give a row for each token, for probing studies.
 
@@ -61,7 +60,7 @@ def token_rows(found: Findings) -> pd.DataFrame:
         index, text = found.positions, found.base_texts
         ids = data["branch_token_id"].to_numpy()[np.arange(len(index)), base_slots(data)]
     in_fork = np.zeros(found.ends[-1], bool)
-    for first, last in found.forks[["span_start", "span_end"]].to_numpy():
+    for first, last in found.true_forks[["span_start", "span_end"]].to_numpy():
         in_fork[first : last + 1] = True
 
     by_position = {

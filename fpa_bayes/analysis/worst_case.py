@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fpa_bayes.analysis.forks.attribution import CERTAIN, room_to_move
 from fpa_bayes.analysis.kinds.extremes import Extremes
 from fpa_bayes.data.non_answers import UNKNOWN
 
@@ -77,18 +78,19 @@ class WorstCase:
 
     def size(self, size: np.ndarray, start: int, end: int) -> Extremes:
         """Of the `size` (draw) of the change from one row to another."""
-        curve, pair = self.curve, self.curve.standing[[[start], [end]]]
+        curve, pair = self.curve, np.array([[start], [end]])
         return curve.kind.size_extremes(size[:, None], curve.draws, self._unknown, *pair)[:, 0]
 
     @cached_property
     def steps(self) -> Extremes:
         """Of the curve's `steps`."""
-        curve, before, after = self.curve, self.curve.standing[:-1], self.curve.standing[1:]
-        ends = curve.kind.size_extremes(curve.steps, curve.draws, self._unknown, before, after)
-        # Across a certain token nothing can change, and past the measured part nothing is claimed.
+        curve, rows = self.curve, np.arange(len(self.curve.positions) - 1)
+        ends = curve.kind.size_extremes(curve.steps, curve.draws, self._unknown, rows, rows + 1)
+        # A certain token hides no change, and past the measured part nothing is claimed.
         first, last = np.flatnonzero(curve.measured)[[0, -1]]
-        is_step = (before != after) & np.isin(np.arange(len(before)), range(first, last))
-        return Extremes(ends.least * is_step, ends.most * is_step)
+        is_open = (room_to_move(curve.data) >= CERTAIN) & (first <= rows) & (rows < last)
+        is_open = is_open | curve.jumps.any(0)
+        return Extremes(*(np.where(is_open, each, curve.steps) for each in (ends.least, ends.most)))
 
     @property
     def jumps(self) -> Extremes:

@@ -59,8 +59,8 @@ def print_summary(summary: Summary, page: Path | None) -> None:
 
 def print_contrast(contrast: Contrast, page: Path | None) -> None:
     screen = _Screen()
-    screen.heading(contrast.sentence)
-    screen.say(*partly_measured(contrast))
+    screen.heading(contrast.headline)
+    screen.say(" ".join(contrast.details), *partly_measured(contrast))
     screen.tables(*contrast_listings(contrast, _MOST_RANKED, _LONGEST_UNWRAPPED))
     screen.point_to(page)
 

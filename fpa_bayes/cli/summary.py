@@ -19,18 +19,21 @@ def summary(
     out: Annotated[Path, option("The folder for the summary.", "FOLDER")] = Path("summary"),
     by: Annotated[
         str | None,
-        option("Group the questions by this fact, such as subject or condition.", "NAME"),
+        option("Group the questions by this fact, such as subject.", "NAME"),
     ] = None,
     level: Level = None,
     min_size: Annotated[
-        float | None, option("The least jump that counts as a fork.", "SIZE")
+        float | None,
+        option("The least jump that counts as a fork. Default: as in each fpa fit.", "SIZE"),
     ] = None,
-    seed: Annotated[int, option("The seed of the intervals.", "N")] = 0,
+    seed: Annotated[int | None, option("Of the intervals. Default: the fits' own.", "N")] = None,
 ) -> None:
     """Summarise many questions, and compare groups of them."""
+    from fpa_bayes.analysis.groups.grouping import grouped
     from fpa_bayes.cli.printout import print_summary
-    from fpa_bayes.pipeline.comparing import named_paths, summary_of, write_summary
+    from fpa_bayes.pipeline.comparing import named_paths, write_summary
+    from fpa_bayes.pipeline.summarising import summarised
 
     fits = named_paths(groups) if len(groups) > 1 else groups[0]
-    found = summary_of(fits, by, min_size=min_size, level=level, seed=seed)
+    found = summarised(grouped(fits, by, min_size), level, seed)
     print_summary(found, write_summary(found, out).path)

@@ -104,6 +104,22 @@ def is_result(folder: Path, path: Path) -> bool:
     )
 
 
+def fit_files(folder: Path) -> list[Path]:
+    """The fits that were last written into a folder, in their order. Earlier ones may remain."""
+    recorded = {name: file for name, file in _recorded(folder).items() if file.command == "fit"}
+    newest = next((name for name in reversed(recorded) if name in ("index.html", "fit.nc")), None)
+    if newest is None:
+        files = sorted(folder.glob("questions/*/fit.nc")) or [folder / "fit.nc"]
+    else:
+        fits = {q: name for name, f in recorded.items() if name.endswith("fit.nc") for q in f.about}
+        files = [folder / fits[each] for each in recorded[newest].about if each in fits]
+    if not (files := list(filter(Path.is_file, files))):
+        raise FpaError(
+            f"{folder} has no fits; write them first, with: fpa fit {folder} --out FOLDER"
+        )
+    return files
+
+
 def _put_in_place(draft: ResultsDraft, folder: Path, command: str) -> None:
     new = {
         name: _File(sha256=_hash(path), command=command, about=draft.questions_of(name))
@@ -134,7 +150,10 @@ def _put_in_place(draft: ResultsDraft, folder: Path, command: str) -> None:
     for name in outdated - new.keys():
         (folder / name).unlink()
         _remove_if_empty(folder / parent for parent in PurePosixPath(name).parents)
-    kept = {name: file for name, file in recorded.items() if (folder / name).is_file()}
+    # The newest come last.
+    kept = {
+        name: f for name, f in recorded.items() if name not in new and (folder / name).is_file()
+    }
     with atomic_path(folder / RECORD) as scratch:
         scratch.write_text(_Inventory(files=kept | new).model_dump_json(), encoding="utf-8")
 

@@ -153,7 +153,7 @@ def _analyse_many(
         def fit_of(name: str) -> xr.DataTree:
             return load_fit(draft.root / folders[name] / "fit.nc")
 
-        index = index_of(entries, failures, fit_of, draft, coefficients, plan.seed)
+        index = index_of(entries, failures, fit_of, draft, coefficients)
         write_index(index, draft.root)
         # A later run may read these as its prior, so only another formula's fit replaces them.
         draft.about.update({name: [*draft.about["."], "formula"] for name in POPULATION_FILES})

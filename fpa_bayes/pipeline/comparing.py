@@ -1,49 +1,41 @@
 """`report_summary` and `report_contrast`: pages that compare fits, in memory or stored."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import joblib
 import xarray as xr
 
 from fpa_bayes.analysis.groups.contrasts import Contrast
-from fpa_bayes.analysis.groups.digests import DRAWS
-from fpa_bayes.analysis.groups.grouping import Grouped
+from fpa_bayes.analysis.groups.grouping import By, Grouped, Stored, grouped
 from fpa_bayes.analysis.groups.summary import Summary
 from fpa_bayes.data.building import build_tree
 from fpa_bayes.errors import FpaError
 from fpa_bayes.io.fits import load_fit
-from fpa_bayes.io.results import identity, writing_results
+from fpa_bayes.io.results import fit_files, identity, writing_results
 from fpa_bayes.pipeline.summarising import summarised
-from fpa_bayes.progress import track
 from fpa_bayes.reporting.contrast import CONTRAST_FILES, render_contrast, write_contrast_files
 from fpa_bayes.reporting.summary import SUMMARY_FILES, render_summary, write_summary_files
 from fpa_bayes.reporting.templating import Report, is_page, written
 
-type Stored = xr.DataTree | str | os.PathLike[str]
-
-# Past this many, fits are cut down to what a summary reads, so that they fit in memory.
-_MOST_WHOLE = 100
-
 
 def report_summary(
-    fits: Grouped | Stored | Mapping[str, Stored],
+    fits: Grouped,
     path: str | Path | None = None,
     *,
-    by: str | Mapping[str, str] | None = None,
+    by: By = None,
     min_size: float | None = None,
     level: float | None = None,
-    seed: int = 0,
+    seed: int | None = None,
 ) -> Report:
     """Make the page of a summary of many questions, as `fpa summary` does.
 
     Parameters
     ----------
     fits, by, min_size, level, seed
-        As in `summary`. A group's fits may also be the path of a folder that `analyse` wrote.
+        As in `summary`.
     path : str or Path, optional
         The .html file to write, or a folder for the page, its plot and its tables.
 
@@ -57,7 +49,7 @@ def report_summary(
     >>> fits = [fpa.fit(fpa.simulate(positions=20, seed=seed)[0]) for seed in range(3)]
     >>> fpa.report_summary(fits, "summary.html")
     """
-    return write_summary(summary_of(fits, by, min_size=min_size, level=level, seed=seed), path)
+    return write_summary(summarised(grouped(fits, by, min_size), level, seed), path)
 
 
 def report_contrast(
@@ -93,17 +85,11 @@ def report_contrast(
 def contrast_of(
     a: Stored, b: Stored | None, names: tuple[str, str] | None, level: float | None
 ) -> Contrast:
-    found = Contrast.of(_fits_at(a), _fits_at(b), names, level)
+    found = Contrast.of(_fits_at(a), b if b is None else _fits_at(b), names, level)
     if found.names == ("a", "b") and names is None and isinstance(a, Path) and isinstance(b, Path):
         first, second = named_paths([a, b])
         return replace(found, names=(first, second))
     return found
-
-
-def summary_of(fits: Any, by: str | Mapping[str, str] | None, **options: Any) -> Summary:
-    if isinstance(fits, dict):
-        fits = {group: _fits_at(each) for group, each in fits.items()}
-    return summarised(_fits_at(fits), by, **options)
 
 
 def write_summary(summary: Summary, path: str | Path | None) -> Report:
@@ -126,23 +112,17 @@ def write_contrast(contrast: Contrast, path: str | Path | None) -> Report:
     return Report(page, folder / "contrast.html")
 
 
-def _fits_at[T](source: T | str | os.PathLike[str]) -> T | xr.DataTree:
+def _fits_at(source: Stored) -> xr.DataTree:
     """A path is a file of fits, or a folder that `analyse` wrote."""
     if not isinstance(source, str | os.PathLike):
         return source
     path = Path(source).expanduser()
-    if not path.is_dir():
-        return load_fit(path)
-    if not (files := sorted(path.glob("questions/*/fit.nc"))):
-        if (path / "fit.nc").exists():
-            return load_fit(path / "fit.nc")
-        raise FpaError(f"{path} has no fits; write them first, with: fpa fit {path} --out FOLDER")
-    fits = {}
-    for file in track(files, "Loading", len(files)):
-        fit = load_fit(file)
-        name = str(fit.attrs.get("question_name", file.parent.name))
-        fits[name] = fit if len(files) <= _MOST_WHOLE else _cut_down(fit)
-    return build_tree({}).assign(fits)
+    if len(files := fit_files(path) if path.is_dir() else [path]) > 2:
+        raise FpaError(f"a contrast needs two fits, and got {len(files)}; pick two")
+    if len(fits := list(map(load_fit, files))) == 1:
+        return fits[0]
+    names = [fit.attrs.get("question_name", str(k)) for k, fit in enumerate(fits)]
+    return build_tree({}).assign(dict(zip(names, fits, strict=True)))
 
 
 def named_paths(paths: Sequence[Path]) -> dict[str, Path]:
@@ -153,10 +133,3 @@ def named_paths(paths: Sequence[Path]) -> dict[str, Path]:
         if len(set(names)) == len(paths):
             return dict(zip(names, paths, strict=True))
     raise FpaError("the same path is given twice")
-
-
-def _cut_down(fit: xr.DataTree) -> xr.DataTree:
-    sizes = fit["posterior"].sizes
-    every = max(sizes["chain"] * sizes["draw"] // DRAWS, 1)
-    thinned = fit.drop_nodes("examples", errors="ignore").isel(draw=slice(0, None, every))
-    return thinned.copy(deep=True)

@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -10,8 +12,7 @@ import xarray as xr
 from fpa_bayes.analysis.comparison import Analysis
 from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.analysis.groups.contrasts import Contrast
-from fpa_bayes.analysis.groups.digests import Digest
-from fpa_bayes.analysis.groups.summary import Summary
+from fpa_bayes.analysis.groups.grouping import ALL, by_condition
 from fpa_bayes.analysis.scoring import Reference
 from fpa_bayes.data.keys import Key
 from fpa_bayes.errors import FpaError, FpaWarning
@@ -19,6 +20,7 @@ from fpa_bayes.inference.population import coefficients
 from fpa_bayes.inference.result import fits_of
 from fpa_bayes.io.results import ResultsDraft, identity, writing_results
 from fpa_bayes.pipeline.fitting import with_other_model
+from fpa_bayes.pipeline.summarising import summarised
 from fpa_bayes.progress import track
 from fpa_bayes.reporting.contrast import write_contrast_files
 from fpa_bayes.reporting.folder import question_folders
@@ -34,7 +36,7 @@ def report(
     reference: Reference | xr.DataTree | None = None,
     level: float | None = None,
     min_size: float | None = None,
-    min_probability: float = 0.9,
+    min_probability: float | None = None,
     beside: xr.DataTree | bool = True,
     diagnostic_plots: bool = True,
 ) -> Report:
@@ -100,14 +102,11 @@ def index_of(
     fit_of: Callable[[str], xr.DataTree],
     draft: ResultsDraft,
     coefficients: pd.DataFrame | None,
-    seed: int = 0,
 ) -> Index:
     """Write each condition's contrast with its question's first, and summarise by condition."""
-    groups: dict[str, dict[Key, Digest]] = {}
     first: dict[Key, str] = {}
     pairs = {}
     for name, entry in entries.items():
-        groups.setdefault(entry.key.condition or "all", {})[entry.key.base_path] = entry.digest
         if (base := first.setdefault(entry.key.base_path, name)) != name:
             pairs[name] = base
     folders, level = question_folders(pairs, "contrasts"), next(iter(entries.values())).level
@@ -124,7 +123,8 @@ def index_of(
         draft.about[folders[name]] = about[base] + about[name]
         contrasts[name] = (f"{folders[name]}/contrast.html", contrast.sentence)
     draft.about["."] = [each for own in about.values() for each in own]
-    summary = Summary.of(groups, level, seed) if len(first) > 1 else None
+    members = [replace(each.member, load=partial(fit_of, name)) for name, each in entries.items()]
+    summary = summarised(by_condition({ALL: members})) if len(first) > 1 else None
     return Index(list(entries.values()), failures, summary, contrasts, coefficients)
 
 

@@ -37,12 +37,13 @@ def write_question(
     analysis: Analysis, folder: Path, name: str | None = None, place: str | None = None
 ) -> None:
     """One of many questions has a `name`, and a `place` below their index."""
-    fit = analysis.main.fit.copy()
+    found, fit = analysis.main, analysis.main.fit.copy()
+    fit.attrs = fit.attrs | {"min_size": found.min_size, "min_probability": found.min_probability}
     # The folder's own name may have been cut down.
     fit.attrs = fit.attrs | ({} if name is None else {"question_name": name})
     save_fit(fit, folder / "fit.nc")
     for file, table in tables(analysis).items():
         write_csv(table, folder / file)
     (folder / "curve.png").write_bytes(png(overview(analysis)))
-    (folder / "methods.txt").write_text(f"{methods(analysis.main)}\n", encoding="utf-8")
+    (folder / "methods.txt").write_text(f"{methods(found)}\n", encoding="utf-8")
     (folder / "report.html").write_text(render(analysis, name, place), encoding="utf-8")

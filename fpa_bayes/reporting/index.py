@@ -9,7 +9,7 @@ import pandas as pd
 
 from fpa_bayes.analysis.comparison import Analysis
 from fpa_bayes.analysis.findings import Findings
-from fpa_bayes.analysis.groups.digests import Digest
+from fpa_bayes.analysis.groups.grouping import Member
 from fpa_bayes.analysis.groups.summary import Summary
 from fpa_bayes.analysis.tokens import joined, token_rows
 from fpa_bayes.data.keys import Key
@@ -42,7 +42,7 @@ class QuestionRow:
         self.failed, self.warned = found.checks_with("fail"), found.checks_with("warn")
         self.sparkline = _sparkline(found)
         self.tokens = token_rows(found)
-        self.digest = Digest.of(found)
+        self.member = Member.of(name, found)
 
         # Of the largest fork, if there is one.
         self.size, self.where, self.text = 0.0, "", ""

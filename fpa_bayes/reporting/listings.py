@@ -112,14 +112,14 @@ def edit_listing(found: Findings) -> Listing | None:
     columns: ColumnWriters = {
         found.counting.capitalize(): lambda row: found.numbered(row["start"]),
         "Edit": edit,
+        "Effect on": lambda row: scale.followed(row["outcome"]),
         **scale.column("Effect", "effect", "low", "high", signed=True),
         "Untouched": lambda row: scale.value(row["untouched"]),
         "Edited": lambda row: scale.value(row["edited"]),
         "Rollouts": lambda row: f"{row['rollouts']:,}",
     }
     caption = (
-        f"Effect is how much the edit changes {scale.followed(table['outcome'].iloc[0])}, "
-        "against the untouched response at the same place."
+        "Effect is the change that the edit makes, against the untouched response at its place."
     )
     table = table.assign(position=table["start"])
     return Listing("Interventions", caption, table, columns, _MOST_ROWS, "interventions.csv")
@@ -155,7 +155,10 @@ def phrase_listing(why: Explanation) -> Listing:
         "In those": lambda row: f"{row['share']:.0%}",
         "In the others": lambda row: f"{row['share_elsewhere']:.0%}",
     }
-    return Listing("Phrases", "", why.phrases, columns)
+    read = sum(len(group.texts) for side in why.sides for group in side.groups)
+    total = sum(side.rollouts for side in why.sides)
+    caption = f"The shares are estimated from {read:,} of the {total:,} rollouts." * (read < total)
+    return Listing("Phrases", caption, why.phrases, columns)
 
 
 def segment_listing(found: Findings | None) -> Listing | None:

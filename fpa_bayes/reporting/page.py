@@ -68,7 +68,7 @@ def render(
         explanations=list(_explanations(found)),
         segments=listings.segment_listing(analysis.tuned),
         scores=listings.score_listing(analysis),
-        checks=found.checks.to_dict("records"),
+        checks=prose.checks_told(found),
         pictures=list(diagnostic_pictures(analysis)) if diagnostic_plots else [],
         methods=methods(found),
         settings=_settings(found),

@@ -96,9 +96,6 @@ def _model(found: Findings) -> dict[str, Any]:
         "step": packed(found.curve["step"]),
         "forkProbability": packed(found.curve["fork_probability"]),
         "forks": forks,
-        "standing": np.where(
-            found.measured[found.standing], found.standing, np.arange(len(found.standing))
-        ).tolist(),
         "cuts": found.cuts.tolist(),
     }
 
@@ -142,9 +139,9 @@ def _branches(found: Findings) -> dict[str, Any]:
 
 
 def _examples(found: Findings) -> dict[str, list[tuple[int, str, str]]]:
-    """Each one's outcome by index (−1 for a number) and by name, and its text, under "ROW,SLOT"."""
+    """Under "ROW,SLOT", each one's outcome by index (−1 for a number) and shown, and its text."""
     examples: dict[str, list[tuple[int, str, str]]] = {}
-    named = looks(found)
+    named, scale = looks(found), Scale.of(found)
     table = found.examples.drop_duplicates(["position", "branch", "text"])
     # Each outcome of a branch gets an example before any gets a second.
     turn = table.groupby(["position", "branch", "outcome"]).cumcount().to_numpy()
@@ -152,6 +149,8 @@ def _examples(found: Findings) -> dict[str, list[tuple[int, str, str]]]:
     for each in by_branch.head(_EXAMPLES_A_BRANCH).to_dict("records"):
         look = named.get(each["outcome"])
         outcome = (look.index, look.short) if look else (-1, visible(each["outcome"]))
+        if pd.notna(each["value"]):
+            outcome = (-1, f"{each['value']:,.6g}".replace("-", "−") + scale.unit)
         key = f"{found.row(each['position'])},{each['branch']}"
         examples.setdefault(key, []).append((*outcome, each["text"]))
     return examples

@@ -87,7 +87,10 @@ def meanings(found: Curve) -> dict[str, str]:
 
 def glossary(found: Curve) -> str:
     labels = [label for label in NOT_ANSWERS if label in found.outcomes]
-    return " ".join(f"“{each}” is no answer: it counts {meanings(found)[each]}." for each in labels)
+    return " ".join(
+        f"“{each}” {'is no answer: it ' * (each != RARE)}counts {meanings(found)[each]}."
+        for each in labels
+    )
 
 
 def jump(found: Findings, fork: TableRow) -> str:
@@ -157,6 +160,33 @@ def checks(found: Findings) -> str:
     if warned:
         said.append(f"Checks that warn, as the report explains: {', '.join(warned)}.")
     return " ".join(said) or f"All {len(found.checks)} checks passed."
+
+
+def checks_told(found: Findings) -> list[TableRow]:
+    """The rows of the checks. That of the branch threshold says what it means for the finding."""
+    rows = found.checks.to_dict("records")
+    for row in rows:
+        if row["name"] == "branch threshold" and row["verdict"] != "pass":
+            row["advice"] += f" {_despite_missing_tokens(found)}"
+    return list(rows)
+
+
+def _despite_missing_tokens(found: Findings) -> str:
+    if found.true_forks.empty:
+        return "The finding still holds, since the jump that could have been missed counts them."
+    fork = _first(found.true_forks)
+    mass, holds = found.beside_missing_tokens(fork)
+    said = f"On the two sides of the largest fork they hold at most {percent(mass)}"
+    if holds:
+        return f"{said}, so that fork holds wherever they lead. Smaller ones may be missed."
+    if found.model == "branching":
+        return (
+            f"{said}. The fork still holds, since this model infers where they lead from the "
+            "rollouts before, and its intervals allow for that."
+        )
+    return (
+        f"{said}, and this model’s curve leaves them out, so that fork’s place or size may be off."
+    )
 
 
 def tuning(found: Findings) -> str:

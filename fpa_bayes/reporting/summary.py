@@ -51,9 +51,9 @@ def summary_listings(summary: Summary) -> list[Listing]:
     is_group = summary.table["group"].isin(summary.groups)
     own = (
         f"The {level_name(summary.level)} intervals allow both for which questions were drawn and "
-        "for each fit’s own uncertainty. A question counts by its probability of a fork, so that "
-        "share can exceed the share with a fork that is sure. An answer has settled once it stays "
-        "above 90%; one that never does counts as settling at the end."
+        "for each fit’s own uncertainty. A question has a fork if its own report finds one, so "
+        "more rollouts can raise that share. An answer has settled once it stays above 90%; one "
+        "that never does counts as settling at the end."
     )
     between = "Where two groups share questions, the difference is paired, on those alone."
     return [

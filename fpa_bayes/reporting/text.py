@@ -104,7 +104,9 @@ def percent_between(share: float, low: float, high: float, *worst: float) -> str
 def decimal(value: float, digits: int = 2, signed: bool = False) -> str:
     if math.isnan(value):
         return "–"
-    return f"{value:{'+' if signed else ''}z,.{digits}f}".replace("-", "−")
+    # A figure that rounds to 0 keeps its sign, so that an interval which holds 0 shows it.
+    value = round(value, digits + 6) or 0.0
+    return f"{value:{'+' if signed and value else ''},.{digits}f}".replace("-", "−")
 
 
 def interval(

@@ -7,7 +7,6 @@ import pytest
 
 import fpa_bayes as fpa
 from fpa_bayes.data.building import build_tree
-from fpa_bayes.pipeline import comparing
 from tests.reporting.support import conditions, quick_fit
 
 pytestmark = pytest.mark.slow
@@ -27,12 +26,11 @@ def test_a_run_with_conditions_gets_contrasts_and_a_paired_summary(run_fpa, monk
     assert len(pages) == 2 and all(f'href="{page.as_posix()}"' in index for page in pages)
     assert index.index("Share of questions with a fork") < index.index('id="questions"')
 
-    monkeypatch.setattr(comparing, "_MOST_WHOLE", 0)
-    assert run_fpa("summary", "results", "--by", "condition").code == 0
+    assert run_fpa("summary", "results").code == 0
     own, again = (pd.read_csv(f"{folder}/summary.csv") for folder in ("results", "summary"))
-    for table in (own, again):
-        difference = table.query("paired and measure == 'has_fork'").iloc[0]
-        assert abs(difference["mean"]) > 0.8 and difference["questions"] == 2
+    pd.testing.assert_frame_equal(own, again)
+    difference = own.query("paired and measure == 'has_fork'").iloc[0]
+    assert abs(difference["mean"]) == 1 and difference["questions"] == 2
 
 
 def test_stored_fits_are_named_after_their_files(run_fpa):

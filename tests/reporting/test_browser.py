@@ -147,7 +147,7 @@ def test_the_curve_selects_in_the_text_and_zooms(visit, report):
 def test_the_switch_shows_the_papers_model(visit, report, fit, pooled):
     page = visit(report)
     ours, theirs = Findings.of(fit), Findings.of(pooled)
-    apart = abs(ours.mean - theirs.mean).max(1) * (theirs.standing == np.arange(80))
+    apart = abs(ours.mean - theirs.mean).max(1)
     row = apart.argmax()
     assert apart[row] > 0.011
     page.click(f'#response [data-row="{row}"]')

@@ -74,7 +74,7 @@ def test_nothing_is_claimed_of_what_was_not_measured(unfinished):
 
 @pytest.mark.parametrize(
     ("label", "meaning"),
-    [("Cut off", "hit the token limit"), ("Other", "no answer could"), ("Rare answers", "rare")],
+    [("Cut off", "hit the token limit"), ("Other", "no answer could")],
 )
 def test_what_is_no_answer_neither_forks_nor_settles(label, meaning):
     fit = quick_fit(fpa.load([[90, 10]] * 5 + [[0, 100]] * 5, outcomes=["yes", label]))
@@ -82,6 +82,12 @@ def test_what_is_no_answer_neither_forks_nor_settles(label, meaning):
     assert text.startswith("No fork was found.") and "is settled" not in text
     assert re.search(f"At token 4 the share of rollouts [^.]*{meaning}[^.]* rises from", text)
     assert prose.glossary(Findings.of(fit)).startswith(f"“{label}” is no answer")
+
+
+def test_a_shift_from_rare_answers_is_a_fork():
+    fit = quick_fit(fpa.load([[17, 83]] * 5 + [[65, 35]] * 5, outcomes=["yes", "Rare answers"]))
+    assert words(fit).startswith("The answer forks at token 4.")
+    assert prose.glossary(Findings.of(fit)).startswith("“Rare answers” counts")
 
 
 def test_an_answer_that_may_never_settle_is_told_in_words():

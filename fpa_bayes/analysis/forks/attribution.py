@@ -20,26 +20,16 @@ def room_to_move(data: xr.Dataset) -> np.ndarray:
     return np.where(is_one_token, 1 - base_prob, 1)
 
 
-def standing_rows(data: xr.Dataset, mean: np.ndarray, base_mean: np.ndarray) -> np.ndarray:
-    """For each row, the row of the curve that stands for it when steps are measured.
+def is_early(data: xr.Dataset, mean: np.ndarray, base_mean: np.ndarray) -> np.ndarray:
+    """Whether each step is owed to the token after its own.
 
-    Some models' curves leave out the tokens without a branch. Where that makes one jump a
-    token early, the row before it stands in. And along a run of certain tokens the true curve is
-    flat, so one row stands for all, and a jump inside it goes to the nearer end.
+    A curve that leaves out the tokens without a branch moves a token before those do.
     `base_mean` is where each position's base branch leads.
     """
-    rows = np.arange(len(mean))
-    is_certain = room_to_move(data) < CERTAIN
-    run = np.append(0, np.cumsum(~is_certain))
-    first, last = np.searchsorted(run, run), np.searchsorted(run, run, side="right") - 1
-    standing = np.select([first == 0, last == rows[-1]], [first, last], (first + last) // 2)
-
     own = np.abs(base_mean - mean)[:-1].sum(1)
     next_tokens = np.abs(mean[1:] - base_mean[:-1]).sum(1)
-    is_early = (np.diff(data["position"].to_numpy()) == 1) & (missing_mass(data)[1:] > 0.1)
-    for row in rows[1:][is_early & (next_tokens > own) & ~is_certain]:
-        standing[run == run[row]] = standing[row - 1]
-    return standing
+    has_missing = (np.diff(data["position"].to_numpy()) == 1) & (missing_mass(data)[1:] > 0.1)
+    return has_missing & (next_tokens >= own)
 
 
 def chance_to_differ(first: np.ndarray, second: np.ndarray, odds: float) -> np.ndarray:

@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from textwrap import shorten
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from fpa_bayes.analysis.curve import Curve
 from fpa_bayes.analysis.findings import Findings
@@ -130,13 +131,19 @@ def _explanation(found: Findings, rollouts: pd.DataFrame, position: int) -> Expl
         if not len(before) or not len(after):
             return None
         routes = Route.by_text(found, before[-1], after[0])
-    sides = [
-        each.among(found, rollouts).assign(side=each.name, start=len(each.text)) for each in routes
-    ]
-    read = found.kind.groups(pd.concat(sides))
+    read = found.kind.groups(pd.concat([_read(found, each, rollouts) for each in routes]))
     written, other = (_side(found, route, read[read["side"] == route.name]) for route in routes)
     start = int(found.positions[routes[1].row])
-    return Explanation(start, (written, other), _phrase_table(found, read))
+    return Explanation(start, (written, other), _phrase_table(found, read, routes))
+
+
+def _read(curve: Curve, route: Route, rollouts: pd.DataFrame) -> pd.DataFrame:
+    """Each has a `weight`, as a fit keeps the text of more than their share of rare outcomes."""
+    own = route.among(curve, rollouts)
+    cells = own["branch"].to_numpy(int), curve.data.get_index("outcome").get_indexer(own["outcome"])
+    kept = own.groupby(["branch", "outcome"])["text"].transform("size")
+    weight = curve.data["counts"].to_numpy()[route.row][cells].clip(1) / kept.to_numpy(float)
+    return own.assign(side=route.name, start=len(route.text), weight=weight)
 
 
 def _side(curve: Curve, route: Route, read: pd.DataFrame) -> Side:
@@ -150,18 +157,32 @@ def _side(curve: Curve, route: Route, read: pd.DataFrame) -> Side:
     return Side(route.name, REST_NAME if route.is_rest else route.text, total, groups)
 
 
-def _phrase_table(curve: Curve, read: pd.DataFrame) -> pd.DataFrame:
-    read = read.groupby("side").head(_MOST_READ)
-    # That a side begins with its own text tells nothing.
-    texts = [text[start:] for text, start in zip(read["text"], read["start"], strict=True)]
-    texts = [t if len(t) < _HEAD + _TAIL else f"{t[:_HEAD]} … {t[-_TAIL:]}" for t in texts]
-    tables = {by: telling_phrases(texts, list(read[by]), curve.rng()) for by in ("side", "outcome")}
+def _phrase_table(curve: Curve, read: pd.DataFrame, routes: Sequence[Route]) -> pd.DataFrame:
+    turn = pd.Series(curve.rng().random(len(read))).groupby(read["side"].to_numpy()).rank()
+    read = read[turn.to_numpy() <= _MOST_READ]
+    texts = [
+        text if len(text) < head + _TAIL else f"{text[:head]} … {text[-_TAIL:]}"
+        for text, head in zip(read["text"], read["start"] + _HEAD, strict=True)
+    ]
+    # That a side begins with its own text tells nothing, so no phrase may come from there.
+    later = [text[start:] for text, start in zip(texts, read["start"], strict=True)]
+    allowed = (
+        set().union(*map(_phrases_in, later)).difference(*(_phrases_in(r.text) for r in routes))
+    )
+    tables = {
+        by: telling_phrases(texts, list(read[by]), curve.rng(), read["weight"].values, allowed)
+        for by in ("side", "outcome")
+    }
     table = pd.concat(tables, names=["by"]).reset_index("by").reset_index(drop=True)
     return table[["phrase", "by", "group", "share", "share_elsewhere"]]
 
 
 def telling_phrases(
-    texts: Sequence[str], groups: Sequence[str], rng: np.random.Generator
+    texts: Sequence[str],
+    groups: Sequence[str],
+    rng: np.random.Generator,
+    weights: ArrayLike = 1,
+    allowed: Set[tuple[str, ...]] | None = None,
 ) -> pd.DataFrame:
     """For each group, the phrases that more of its texts hold than of the others.
 
@@ -169,7 +190,9 @@ def telling_phrases(
     best phrase in 95% of random regroupings.
     """
     held = [_phrases_in(text) for text in texts]
-    tally = Counter(phrase for each in held for phrase in each)
+    tally = Counter(
+        phrase for each in held for phrase in each if allowed is None or phrase in allowed
+    )
     common = [p for p, n in tally.most_common(_MOST_CANDIDATES) if _LEAST_TEXTS <= n < len(texts)]
     codes, names = pd.factorize(np.asarray(groups, object))
     if not common or len(names) < 2:
@@ -189,9 +212,12 @@ def telling_phrases(
         for k in np.lexsort((np.negative(lengths), -scores))[: (scores > bar).sum()]:
             if len(chosen) < _MOST_A_GROUP and not any(_overlap(common[k], p) for p in chosen):
                 chosen.append(common[k])
-                inside, outside = holds[codes == code, k], holds[codes != code, k]
+                shares = (
+                    np.average(holds[:, k], weights=np.multiply(among, weights))
+                    for among in (codes == code, codes != code)
+                )
                 spelled = next(each[common[k]] for each in held if common[k] in each)
-                rows.append((spelled, names[code], inside.mean(), outside.mean()))
+                rows.append((spelled, names[code], *shares))
     return pd.DataFrame(rows, columns=_PHRASE_COLUMNS)
 
 

@@ -86,7 +86,7 @@ def settled_rows(curve: Curve, threshold: float = 0.9, with_unknown: bool = Fals
     chance = curve.draws[..., curve.outcomes.index(curve.final_answer)]
     if with_unknown and curve.worst:
         chance = curve.worst.of(curve.final_answer).most
-    chance = chance[:, curve.standing[rows[-2::-1]]]
+    chance = chance[:, rows[-2::-1]]
     # No earlier rollout shows where the first position's unrecorded tokens lead.
     chance[:, -1] *= 1 - missing_mass(curve.data)[rows[0]]
     return rows[-1 - np.logical_and.accumulate(chance >= threshold, axis=1).sum(1)]

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fpa_bayes.analysis.curve import MIN_PROBABILITY, Curve
-from fpa_bayes.analysis.forks.attribution import CERTAIN, room_to_move
+from fpa_bayes.analysis.curve import REACH, Curve
+from fpa_bayes.analysis.forks.attribution import is_early, room_to_move
 from fpa_bayes.analysis.forks.branches import REST_NAME, alternative_table
 from fpa_bayes.analysis.forks.distance import gain_in
 from fpa_bayes.data.coverage import missing_mass
@@ -44,7 +44,7 @@ _WIDEST_SPAN, _WIDEST_IN_GAPS = 16, 3
 def forks(
     fit: xr.DataTree,
     min_size: float | None = None,
-    min_probability: float = MIN_PROBABILITY,
+    min_probability: float | None = None,
     *,
     level: float | None = None,
     by: str | None = None,
@@ -59,8 +59,9 @@ def forks(
         The least jump that counts. For labels it is a total variation distance, by default 0.1.
         For a number it is in that number's unit, by default a tenth of its range or, if it has
         none, a fifth of the rollouts' standard deviation.
-    min_probability : float
-        How sure the fit must be that the jump is so large.
+    min_probability : float, optional
+        How sure the fit must be that the jump is so large, by default 0.9. A fit from a folder of
+        results has, as its defaults, the two values with which that folder was written.
     level : float, optional
         The level of the intervals, by default the fit's own.
     by : {"sentence"}, optional
@@ -116,7 +117,7 @@ def _fork(curve: Curve, others: pd.DataFrame, peak: int, start: int, end: int) -
             or _unrecorded_tokens(curve, peak, loser)
         ),
         curve.kind.net(change),
-        *curve.kind.jump_kinds(change[None], np.array([start]), np.array([end])),
+        *curve.kinds(np.array([start]), np.array([end])),
         sentence,
         text_between(data, edges[sentence - 1], edges[sentence]),
     )
@@ -148,13 +149,10 @@ class SpanSearch:
     def __init__(self, curve: Curve) -> None:
         self.curve, self.jumps, self.sampled = curve, curve.jumps, curve.sampled
         self.min_size, self.min_probability = curve.min_size, curve.min_probability
-        self.mean, self.chance = curve.mean[curve.standing], self.jumps.mean(0)
+        self.mean, self.chance = curve.mean, self.jumps.mean(0)
         self.taken = np.zeros(len(self.chance), bool)
         gap = np.median(np.diff(self.sampled)) if len(self.sampled) > 1 else 1
         self.widest = max(_WIDEST_SPAN, int(_WIDEST_IN_GAPS * gap))
-        # A single token can move the curve no further than its alternatives have probability.
-        self.room = room_to_move(curve.data)
-        self.possible = self.room > max(CERTAIN, self.min_size / np.ptp(curve.kind.limits))
 
     def spans(self) -> Iterator[tuple[int, int, int]]:
         """Each fork's most likely step, and its range of steps."""
@@ -165,9 +163,24 @@ class SpanSearch:
             if not self.taken[peak] and (span := self._shortest(int(peak))):
                 self.taken[slice(*span)] = True
                 found.append(span)
-        for start, end in filter(None, [self._as_sampled(*span) for span in found]):
-            likely = ((self.chance + 1e-6 * self.room) * self.possible)[start:end]
-            yield start + int(likely.argmax()), start, end
+        if not found:
+            return
+        causes = self._causes()
+        likely = np.bincount(causes, self.chance, len(causes)) + 1e-6 * room_to_move(
+            self.curve.data
+        )
+        for start, end in found:
+            start, end = self._as_sampled(*self._free(start, end, start, causes[end - 1] + 1))
+            yield start + int((likely + self.curve.can_jump * 2)[start:end].argmax()), start, end
+
+    def _causes(self) -> np.ndarray:
+        """For each step, the step whose token it is owed to."""
+        branches, base_mean = self.curve.branches, self.mean.copy()
+        if (np.diff(self.curve.positions) == 1).any():
+            bases = np.unique(branches.base)
+            base_mean[branches.row[bases]] = branches.draws.mean(0)[bases]
+        steps = np.arange(len(self.chance))
+        return np.minimum(steps + is_early(self.curve.data, self.mean, base_mean), steps[-1])
 
     def _shortest(self, peak: int) -> tuple[int, int] | None:
         if self.chance[peak] >= self.min_probability:
@@ -192,19 +205,19 @@ class SpanSearch:
         gained = gain_in(self.curve.change(start, end))
         return bool((gained > self.min_size).mean() >= self.min_probability)
 
-    def _as_sampled(self, start: int, end: int) -> tuple[int, int] | None:
+    def _as_sampled(self, start: int, end: int) -> tuple[int, int]:
         """Widen to the sampled positions around, less the tokens at the ends that cannot matter.
 
-        If none of its tokens can, widen to the nearest that can. Without one there is no fork.
+        If none of its tokens can, widen to the nearest that can.
         """
         before, after = self.sampled[self.sampled <= start], self.sampled[self.sampled >= end]
         wider = (before[-1] if len(before) else start, after[0] if len(after) else end)
-        for reach in range(_WIDEST_SPAN // 2):
+        for reach in range(REACH + 1):
             first, last = self._free(start, end, wider[0] - reach, wider[1] + reach)
-            if len(possible := first + np.flatnonzero(self.possible[first:last])):
+            if len(possible := first + np.flatnonzero(self.curve.can_jump[first:last])):
                 break
         else:
-            return None
+            return start, end
         self.taken[first:last] = True
         low, high = int(possible[0]), int(possible[-1]) + 1
         if self.jumps[:, low:high].any(1).mean() >= self.min_probability:

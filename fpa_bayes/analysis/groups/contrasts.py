@@ -11,7 +11,7 @@ import xarray as xr
 
 from fpa_bayes.analysis.curve import Curve
 from fpa_bayes.analysis.groups.branch_changes import branch_changes, same_tokens
-from fpa_bayes.analysis.kinds.extremes import Extremes
+from fpa_bayes.analysis.kinds.extremes import WORST, Extremes
 from fpa_bayes.data.named_outcomes import outcome_name
 from fpa_bayes.data.non_answers import UNKNOWN
 from fpa_bayes.data.response import pieces, response_length, text_between
@@ -76,14 +76,12 @@ def contrast_branches(a: xr.DataTree, b: xr.DataTree | None = None) -> pd.DataFr
 
 @dataclass(frozen=True)
 class Parting:
-    """Where the first clear difference begins, with its interval, and the size that it has."""
+    """Where the first clear difference begins, with its interval, and in which outcome."""
 
     position: int
     low: int
     high: int
     outcome: str
-    difference: float
-    stretch: slice  # the rows over which it has that size
 
 
 @dataclass(frozen=True)
@@ -161,7 +159,8 @@ class Contrast:
         return Extremes(np.dstack([e.least for e in ends]), np.dstack([e.most for e in ends]))
 
     @cached_property
-    def table(self) -> pd.DataFrame:
+    def _figures(self) -> pd.DataFrame:
+        """By position and outcome."""
         means = [self._aligned(side, each.mean) for side, each in enumerate(self.curves)]
         low, high = interval(self.draws, self.level)
         columns = {"difference": means[1] - means[0], "low": low, "high": high}
@@ -170,10 +169,14 @@ class Contrast:
         columns["text"] = texts.repeat(len(self.outcomes))
         index = pd.MultiIndex.from_product([self.positions, self.outcomes])
         table = pd.DataFrame({name: each.ravel() for name, each in columns.items()}, index)
-        table = self.extremes.added(table, self.level) if self.extremes else table
+        return self.extremes.added(table, self.level) if self.extremes else table
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        table = self._figures.reset_index(names=["position", "outcome"])
         parts_at = self.parting and self.parting.position
         table.attrs = {"names": self.names, "parts_at": parts_at, "summary": self.sentence}
-        return table.reset_index(names=["position", "outcome"])
+        return table
 
     @cached_property
     def parting(self) -> Parting | None:
@@ -185,25 +188,56 @@ class Contrast:
         # In each draw, the best place for a single step from no difference to this one.
         rows = (sums[:, :stop, k] / size - np.arange(stop) / 2).argmin(1)
         quantiles = [0.5, (1 - self.level) / 2, (1 + self.level) / 2]
-        row, low, high = np.quantile(rows, quantiles, method="inverted_cdf")
-        position, first, last = self.positions[[row, low, high]].tolist()
-        return Parting(position, first, last, self.outcomes[k], size, slice(start, stop))
+        places = self.positions[np.quantile(rows, quantiles, method="inverted_cdf")].tolist()
+        return Parting(places[0], places[1], places[2], self.outcomes[k])
 
     @property
     def sentence(self) -> str:
-        return " ".join([self._finding, *self._doubts()])
+        return " ".join([self.headline, *self.details])
 
     @property
-    def _finding(self) -> str:
-        a, b = self.names
+    def headline(self) -> str:
         if (parting := self.parting) is None:
-            return f"The curves of {a} and {b} do not clearly differ anywhere."
-        unit, what = self.curves[0].unit, self.curves[0].kind.quantity(parting.outcome)
-        return (
-            f"The curves part at {unit} {parting.position:,} ({parting.low:,} to "
-            f"{parting.high:,}), where {what} is {abs(parting.difference):.3g} "
-            f"{'higher' if parting.difference > 0 else 'lower'} under {b} than under {a}."
+            return "The curves of {} and {} do not clearly differ anywhere.".format(*self.names)
+        unit, level = self.curves[0].unit, f"{100 * self.level:g}%"
+        doubt = f"{level} interval {unit}s {parting.low:,} to {parting.high:,}"
+        if parting.low == parting.high:
+            doubt = f"at least {level} sure of the place"
+        return f"The curves part at {unit} {parting.position:,} ({doubt})."
+
+    @property
+    def details(self) -> list[str]:
+        return [*self._sizes(), *self._doubts()]
+
+    def _row(self, position: int, outcome: str) -> pd.Series:
+        return self._figures.loc[(position, outcome)]
+
+    def _sizes(self) -> Iterator[str]:
+        """Rows of the table: where the curves have surely parted, and where they widen after it."""
+        if (parting := self.parting) is None:
+            return
+        first, (a, b) = self.curves[0], self.names
+
+        def size_at(position: int) -> str:
+            row = self._row(position, parting.outcome)
+            sign = 1 if row["difference"] > 0 else -1
+            size, *ends = (sign * row[name] for name in ("difference", "low", "high"))
+            size, low, high = (_decimal(each, first.digits) for each in (size, *sorted(ends)))
+            return f"{size} {'higher' if sign > 0 else 'lower'} ({low} to {high})"
+
+        where = (
+            "There," if parting.high == parting.position else f"By {first.unit} {parting.high:,},"
         )
+        what = first.kind.quantity(parting.outcome)
+        yield f"{where} {what} is {size_at(parting.high)} under {b} than under {a}."
+        is_later = self.positions >= parting.high
+        later = self.draws[:, is_later, self.outcomes.index(parting.outcome)]
+        means = self._figures["difference"].xs(parting.outcome, level=1).to_numpy()[is_later]
+        widest = np.abs(means).argmax()
+        gain = np.sign(means[widest]) * (later[:, widest] - later[:, 0])
+        if (gain > first.min_size).mean() >= first.min_probability:
+            position = self.positions[is_later][widest]
+            yield f"They differ most at {first.unit} {position:,}, where it is {size_at(position)}."
 
     def _doubts(self) -> Iterator[str]:
         """What the unknown outcomes could make of the finding."""
@@ -215,12 +249,13 @@ class Contrast:
         if (parting := self.parting) and parting.outcome in UNKNOWN:
             yield "Those outcomes are unknown, so that alone is no difference in the answer."
         elif parting:
-            cells = np.s_[:, parting.stretch, self.outcomes.index(parting.outcome)]
-            own = interval(self.draws[cells].mean(1), self.level)
-            worst = Extremes(ends.least[cells].mean(1), ends.most[cells].mean(1)).limits(self.level)
-            if np.abs(worst - own).max() >= 10**-digits:
-                low, high = (f"{end:+z.{digits}f}".replace("-", "−") for end in worst)
-                yield f"With the unknown outcomes, that difference could be from {low} to {high}."
+            row = self._row(parting.high, parting.outcome)
+            if max(row["low"] - row["worst_low"], row["worst_high"] - row["high"]) >= 10**-digits:
+                low, high = (_decimal(row[end], digits, "+") for end in WORST)
+                yield (
+                    f"With the unknown outcomes, the difference at {self.curves[0].unit} "
+                    f"{parting.high:,} could be from {low} to {high}."
+                )
         else:
             worst = np.abs(ends.limits(self.level)).max()
             if worst - np.abs(interval(self.draws, self.level)).max() >= 10**-digits:
@@ -231,10 +266,15 @@ class Contrast:
         return branch_changes(self.curves, self.rows)
 
 
+def _decimal(value: float, digits: int, sign: str = "") -> str:
+    return f"{value:{sign},.{digits}f}".replace("-", "−")
+
+
 def _first_stretch(sums: np.ndarray, least: float) -> tuple[int, int, int] | None:
     """The rows and outcome of the earliest stretch whose mean difference is surely over `least`.
 
-    `sums` are running totals of the draws. Of stretches that overlap it, the clearest is given.
+    `sums` are running totals of the draws. The earliest is the one that ends first: a longer one
+    would take in any later widening, and put the parting there.
     """
     rows, found = sums.shape[1] - 1, []
     for width in {min(2**power, rows) for power in range(rows.bit_length() + 1)}:
@@ -245,11 +285,11 @@ def _first_stretch(sums: np.ndarray, least: float) -> tuple[int, int, int] | Non
         doubt = max((1 - _SURE) * np.sqrt(width / rows), 1 / len(sums))
         is_sure = (np.sign(centre) * means <= least).mean(0) < doubt
         for at, k in zip(*np.nonzero(is_sure), strict=True):
-            found.append((starts[at] + width, starts[at], k, abs(centre[at, k]) / spread[at, k]))
+            clearness = round(abs(centre[at, k]) / spread[at, k], 2)
+            found.append((starts[at] + width, -clearness, k, starts[at]))
     if not found:
         return None
-    earliest = min(found)[0]
-    stop, start, k, _ = max((each for each in found if each[1] < earliest), key=lambda f: f[3])
+    stop, _, k, start = min(found)
     return int(start), int(stop), int(k)
 
 

@@ -4,12 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fpa_bayes.analysis.curve import Curve
+from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.analysis.forks.settling import settled_rows
 from fpa_bayes.data.response import token_positions
 
 DRAWS = 200
 PROGRESS = np.linspace(0, 1, 41)
+
+# A curve at each PROGRESS: the mean of all its draws, and some of them.
+type Along = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -18,7 +21,7 @@ class Digest:
 
     measures: dict[str, np.ndarray]  # (draw)
     settled_token: np.ndarray  # (draw): where it settles or, if it never does, the last position
-    curves: dict[str, np.ndarray]  # (draw, progress)
+    curves: dict[str, Along]
     rollouts: float  # at a sampled position, on average
     spacing: float  # tokens between sampled positions
     design: str
@@ -30,50 +33,58 @@ class Digest:
     def at_worst(self, side: int) -> "Digest":
         return self.extremes[side] if self.extremes else self
 
-    def with_curves_of(self, other: "Digest") -> "Digest":
-        sides = (0, 1) if self.extremes or other.extremes else ()
-        extremes = (replace(self.at_worst(k), curves=other.at_worst(k).curves) for k in sides)
-        return replace(self, curves=other.curves, extremes=tuple(extremes))
-
     @property
-    def unsettled(self) -> np.ndarray:
-        """(draw, progress): whether the answer has yet to settle."""
+    def unsettled(self) -> Along:
+        """Whether the answer has yet to settle."""
         settled_at = self.measures["settled_at"][:, None]
-        return (settled_at > PROGRESS) | (settled_at == 1)
+        return _along((settled_at > PROGRESS) | (settled_at == 1))
 
     @classmethod
-    def of(cls, curve: Curve) -> "Digest":
-        picked = np.linspace(0, len(curve.draws) - 1, DRAWS).astype(int)
-        progress, tokens = curve.positions / curve.coverage.length, token_positions(curve.data)
+    def of(cls, found: Findings) -> "Digest":
+        progress, tokens = found.positions / found.coverage.length, token_positions(found.data)
         # A position's value holds until the next one.
         along = np.maximum(np.searchsorted(progress, PROGRESS, side="right") - 1, 0)
-        cells, labels = (picked[:, None], along), curve.kind.summarised(curve.final_answer)
+        labels = found.kind.summarised(found.final_answer)
         followed = {name: label for name, label in labels.items() if label is not None}
 
         def digest(
-            curves: dict[str, np.ndarray], steps: np.ndarray, jumps: np.ndarray, rows: np.ndarray
+            curves: dict[str, np.ndarray], has_fork: bool, steps: np.ndarray, rows: np.ndarray
         ) -> "Digest":
-            measures = {"has_fork": jumps.any(1), "largest_step": steps.max(1, initial=0)}
-            measures |= curve.kind.settling(rows, progress)
+            measures = {"has_fork": np.full(len(steps), has_fork)}
+            measures["largest_step"] = steps.max(1, initial=0)
+            measures |= found.kind.settling(rows, progress)
             return cls(
-                {name: each[picked].astype(float) for name, each in measures.items()},
-                np.append(tokens, tokens[-1])[rows[picked]],
-                {name: each.astype(np.float32) for name, each in curves.items()},
-                float(curve.counts[curve.sampled].sum() / len(curve.sampled)),
-                float(np.ptp(tokens[curve.sampled]) / max(len(curve.sampled) - 1, 1)),
-                str(curve.data.attrs["design"]),
+                {name: each.astype(float) for name, each in measures.items()},
+                np.append(tokens, tokens[-1])[rows],
+                {name: _along(each) for name, each in curves.items()},
+                float(found.counts[found.sampled].sum() / len(found.sampled)),
+                float(np.ptp(tokens[found.sampled]) / max(len(found.sampled) - 1, 1)),
+                str(found.data.attrs["design"]),
                 # A long stretch between two measured positions is only a long step.
-                bool(curve.measured.all()) and curve.coverage.reaches_end,
-                curve.left_out,
+                bool(found.measured.all()) and found.coverage.reaches_end,
+                found.left_out,
             )
 
-        draws, rows = curve.draws[cells], settled_rows(curve)
-        means = {name: draws @ np.isin(curve.outcomes, label) for name, label in followed.items()}
-        found = digest(means, curve.steps, curve.jumps, rows)
-        if not (worst := curve.worst):
-            return found
-        ends = {name: worst.of(label)[cells] for name, label in followed.items()}
-        steps, jumps, early = worst.steps, worst.jumps, settled_rows(curve, with_unknown=True)
-        least = digest({k: v.least for k, v in ends.items()}, steps.least, jumps.least, rows)
-        most = digest({k: v.most for k, v in ends.items()}, steps.most, jumps.most, early)
-        return replace(found, extremes=(least, most))
+        draws, rows, has_fork = (
+            found.draws[:, along],
+            settled_rows(found),
+            len(found.true_forks) > 0,
+        )
+        means = {name: draws @ np.isin(found.outcomes, label) for name, label in followed.items()}
+        own = digest(means, has_fork, found.steps[:, found.is_of_the_answer], rows)
+        if not (worst := found.worst):
+            return own
+        ends = {name: worst.of(label)[:, along] for name, label in followed.items()}
+        must, may = (
+            jumps.any(1).mean() >= found.min_probability
+            for jumps in (worst.jumps.least, worst.jumps.most)
+        )
+        steps, early = worst.steps, settled_rows(found, with_unknown=True)
+        least = digest({k: v.least for k, v in ends.items()}, has_fork and must, steps.least, rows)
+        most = digest({k: v.most for k, v in ends.items()}, has_fork or may, steps.most, early)
+        return replace(own, extremes=(least, most))
+
+
+def _along(draws: np.ndarray) -> Along:
+    picked = np.linspace(0, len(draws) - 1, DRAWS).astype(int)
+    return draws.mean(0, dtype=float), draws[picked].astype(np.float32)

@@ -1,60 +1,120 @@
 """Sorting fits into the groups that a summary compares."""
 
-from collections.abc import Mapping
-from typing import Any
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
 
 import xarray as xr
 
+from fpa_bayes.analysis.findings import Findings
+from fpa_bayes.analysis.groups.digests import Digest
 from fpa_bayes.data.facts import question_facts
 from fpa_bayes.data.keys import Key
 from fpa_bayes.errors import FpaError
-from fpa_bayes.inference.result import data_of, fits_of, one_fit
+from fpa_bayes.inference.result import fits_of, one_fit
+from fpa_bayes.io.fits import load_fit
+from fpa_bayes.io.results import fit_files
+from fpa_bayes.progress import track
 
-type Fits = xr.DataTree | list[xr.DataTree] | Mapping[str, xr.DataTree]
+type Stored = xr.DataTree | str | os.PathLike[str]
+type Fits = Stored | list[xr.DataTree] | Mapping[str, xr.DataTree]
 type Grouped = Fits | Mapping[str, Fits]
+type Groups = dict[str, dict[Key, "Member"]]
+type By = str | Mapping[str, str] | None
+
+ALL = "all"
 
 
-def grouped(fits: Grouped, by: str | Mapping[str, str] | None) -> dict[str, dict[Key, xr.DataTree]]:
-    """Each group's fits, under keys that are the same where the base path is."""
-    given: Any = fits if _is_dict(fits) else {"all": fits}
-    groups: dict[str, dict[Key, xr.DataTree]] = {}
+@dataclass(frozen=True)
+class Member:
+    """What a summary keeps of one fit. `load` gives the whole of it again."""
+
+    name: str
+    key: Key
+    facts: dict[str, Any]
+    model: str
+    seed: int
+    level: float
+    thresholds: tuple[float, float]  # min_size and min_probability
+    digest: Digest
+    load: Callable[[], xr.DataTree] = xr.DataTree
+
+    @classmethod
+    def of(cls, name: str, found: Findings) -> Self:
+        attrs = found.data.attrs
+        facts = {key: attrs[key] for key in ("condition", "model", "design") if key in attrs}
+        facts |= question_facts(found.data)
+        of_fit = found.model, int(found.fit.attrs["seed"]), found.level
+        thresholds = found.min_size, found.min_probability
+        return cls(name, Key.of(attrs, name), facts, *of_fit, thresholds, Digest.of(found))
+
+    def group(self, by: str | Mapping[str, str]) -> str:
+        if isinstance(by, str) and by not in self.facts:
+            known = ", ".join(self.facts)
+            raise FpaError(f"{self.name} has no fact {by!r} to group by; it has {known}")
+        if not isinstance(by, str) and self.name not in by:
+            raise FpaError(f"`by` gives no group for {self.name}")
+        return str(self.facts[by] if isinstance(by, str) else by[self.name])
+
+
+def grouped(fits: Grouped, by: By, min_size: float | None = None) -> Groups:
+    groups: dict[str, list[Member]] = {}
+    given: Any = fits if _is_dict(fits) else {ALL: fits}
     for outer, each in given.items():
-        if not (named := _named(each, outer)):
+        if not (members := list(_members(each, outer, min_size))):
             raise FpaError(f"the group {outer!r} has no fits")
-        for name, fit in named.items():
-            group, data = str(outer), data_of(fit)
-            if by is not None:
-                inner = _fact(data, name, by)
-                group = f"{outer}, {inner}" if _is_dict(fits) else inner
-            members, key = groups.setdefault(group, {}), Key.of(data.attrs, name).base_path
-            # A group may hold one base path several times, as under each of its conditions.
-            members[Key(condition=name) if key in members else key] = fit
+        for member in members:
+            names = [str(outer)] * (_is_dict(fits) or by is None)
+            names += [] if by is None else [member.group(by)]
+            groups.setdefault(", ".join(names), []).append(member)
     if not groups:
         raise FpaError("there are no fits to summarise")
-    return groups
+    return by_condition(groups)
+
+
+def by_condition(groups: Mapping[str, list[Member]]) -> Groups:
+    """No group pools conditions. Its members' keys are the same where the base path is."""
+    parted: Groups = {}
+    for group, members in groups.items():
+        is_mixed = len({each.key.condition for each in members}) > 1
+        for each in members:
+            names = [group] * (group != ALL) + [each.key.condition]
+            name = ", ".join(filter(None, names)) or group if is_mixed else group
+            own, key = parted.setdefault(name, {}), each.key.base_path
+            own[Key(condition=each.name) if key in own else key] = each
+    return parted
 
 
 def _is_dict(fits: object) -> bool:
     return isinstance(fits, Mapping) and not isinstance(fits, xr.DataTree)
 
 
-def _named(fits: Any, group: object) -> dict[str, xr.DataTree]:
+def _members(fits: Any, group: object, min_size: float | None) -> Iterator[Member]:
     """A fit without a name of its own gets one that pairs with no other."""
+    names: set[str] = set()
+    sources = _sources(fits)
+    for name, source in track(sources, f"Reading {group}", len(sources)):
+        found = Findings.of(_loaded(source), None, min_size)
+        name = name or found.fit.attrs.get("question_name")
+        name = str(name) if name and str(name) not in names else f"{group} {len(names)}"
+        names.add(name)
+        yield replace(Member.of(name, found), load=partial(_loaded, source))
+
+
+def _loaded(source: xr.DataTree | Path) -> xr.DataTree:
+    return load_fit(source) if isinstance(source, Path) else source
+
+
+def _sources(fits: Any) -> list[tuple[Any, xr.DataTree | Path]]:
+    """With their names, where those are known. A folder's fits may not all fit in memory."""
     if _is_dict(fits):
-        return {str(name): one_fit(fit) for name, fit in fits.items()}
-    named: dict[str, xr.DataTree] = {}
-    for tree in fits if isinstance(fits, list | tuple) else [fits]:
-        for fit in fits_of(tree).values():
-            is_new = fit.name and fit.name not in named
-            named[str(fit.name) if is_new else f"{group} {len(named)}"] = fit
-    return named
-
-
-def _fact(data: xr.Dataset, name: str, by: str | Mapping[str, str]) -> str:
-    facts = {key: data.attrs[key] for key in ("condition", "model", "design") if key in data.attrs}
-    facts |= question_facts(data)
-    if isinstance(by, str) and by not in facts:
-        raise FpaError(f"{name} has no fact {by!r} to group by; it has {', '.join(facts)}")
-    if not isinstance(by, str) and name not in by:
-        raise FpaError(f"`by` gives no group for {name}")
-    return str(facts[by] if isinstance(by, str) else by[name])
+        return [(str(name), one_fit(fit)) for name, fit in fits.items()]
+    if isinstance(fits, str | os.PathLike):
+        if (path := Path(fits).expanduser()).is_dir():
+            return [(None, file) for file in fit_files(path)]
+        fits = load_fit(path)
+    trees = fits if isinstance(fits, list | tuple) else [fits]
+    return [(fit.name, fit) for tree in trees for fit in fits_of(tree).values()]

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, stdtrit
 
-from fpa_bayes.analysis.groups.digests import DRAWS, PROGRESS, Digest
+from fpa_bayes.analysis.groups.digests import PROGRESS, Along, Digest
 from fpa_bayes.data.keys import Key
 from fpa_bayes.errors import require_fraction
 
@@ -48,49 +48,59 @@ class Summary:
         level: float = 0.9,
         seed: int = 0,
         notes: Sequence[str] = (),
+        matched: Mapping[str, Members] | None = None,
     ) -> Self:
+        """In differences, a group is stood for by its `matched` one, if it has one."""
         require_fraction("level", level)
-        kept = {g: {q: d for q, d in each.items() if d.is_whole} for g, each in groups.items()}
-        whole = {group: members for group, members in kept.items() if members}
-        said, tables = [*notes, *_notes(groups, whole)], _tables(whole, level, seed)
+        whole, alike = _whole(groups), _whole({**groups, **(matched or {})})
+        tables = _tables(whole, alike, level, seed)
         if any(each.extremes for members in whole.values() for each in members.values()):
-            one, other = (_tables(_at_worst(whole, side), level, seed) for side in (0, 1))
+            one, other = (_tables(whole, alike, level, seed, side) for side in (0, 1))
             tables = list(map(_with_worst_case, tables, one, other))
         table, curve, survival = tables
-        table.attrs["notes"] = said
-        return cls(list(whole), table, curve, survival, said, level)
+        on_all, on_curves = list(_left_out(groups, whole)), list(_curves_of_some(whole))
+        table.attrs["notes"] = [*notes, *on_all, *_unlike(alike)]
+        curve.attrs["notes"] = on_all + on_curves
+        return cls(list(whole), table, curve, survival, table.attrs["notes"] + on_curves, level)
 
 
-def _tables(groups: Mapping[str, Members], level: float, seed: int) -> list[pd.DataFrame]:
-    """The measures, the mean curves, and the share that has not yet settled."""
-    boot = Bootstrap(groups, level, seed)
+def _whole(groups: Mapping[str, Members]) -> dict[str, Members]:
+    kept = {g: {q: d for q, d in each.items() if d.is_whole} for g, each in groups.items()}
+    return {group: members for group, members in kept.items() if members}
+
+
+def _tables(
+    groups: Mapping[str, Members],
+    alike: Mapping[str, Members],
+    level: float,
+    seed: int,
+    side: int | None = None,
+) -> list[pd.DataFrame]:
+    """The measures, the mean curves, and the share not yet settled; or a `side` of their worst."""
+    boot, groups = Bootstrap(groups, level, seed), {g: _at(m, side) for g, m in groups.items()}
     rows = [
         (group, measure, *boot.interval(*found, len(members)), len(members), False)
         for group, members in groups.items()
         for measure, found in boot.measures(members).items()
     ]
-    rows += _differences(groups, boot)
+    rows += _differences(alike, boot, side)
     curves, waiting = [], []
     for group, members in groups.items():
         for outcome in dict.fromkeys(name for d in members.values() for name in d.curves):
             own = {q: d.curves[outcome] for q, d in members.items() if outcome in d.curves}
-            curves += [(group, outcome, *row) for row in boot.along(own)]
+            curves += [(group, outcome, *row, len(own)) for row in boot.along(own)]
         if unsettled := {q: d.unsettled for q, d in members.items() if "settles" in d.measures}:
             waiting += [(group, *row) for row in boot.along(unsettled)]
     figures = ["mean", "low", "high"]
     return [
         pd.DataFrame(rows, columns=["group", "measure", *figures, "questions", "paired"]),
-        pd.DataFrame(curves, columns=["group", "outcome", "progress", *figures]),
+        pd.DataFrame(curves, columns=["group", "outcome", "progress", *figures, "questions"]),
         pd.DataFrame(waiting, columns=["group", "progress", *figures]),
     ]
 
 
-def _at_worst(groups: Mapping[str, Members], side: int) -> dict[str, Members]:
-    """The first group at one extreme, and the others, which are set against it, at the other."""
-    return {
-        group: {name: each.at_worst(side ^ (place > 0)) for name, each in members.items()}
-        for place, (group, members) in enumerate(groups.items())
-    }
+def _at(members: Members, side: int | None) -> Members:
+    return members if side is None else {q: each.at_worst(side) for q, each in members.items()}
 
 
 def _with_worst_case(*tables: pd.DataFrame) -> pd.DataFrame:
@@ -107,7 +117,8 @@ class Bootstrap:
 
     def measures(self, members: Members) -> dict[str, tuple[float, np.ndarray]]:
         """Each measure's estimate and replicates."""
-        found, picks = {}, {name: self.rng.integers(DRAWS, size=_REPLICATES) for name in members}
+        draws = {name: len(each.settled_token) for name, each in members.items()}
+        found, picks = {}, {q: self.rng.integers(n, size=_REPLICATES) for q, n in draws.items()}
         for measure in dict.fromkeys(name for each in members.values() for name in each.measures):
             own = {q: each for q, each in members.items() if measure in each.measures}
             weight = np.array([self.weights[q] for q in own])
@@ -115,7 +126,8 @@ class Bootstrap:
             # Half a question of each kind: ten out of ten does not make a share certain.
             yes, no = self.rng.gamma(0.5, size=(2, _REPLICATES)) * (measure in _SHARES)
             replicates = ((weight * values).sum(0) + yes) / (weight.sum(0) + yes + no)
-            found[measure] = np.mean([each.measures[measure] for each in own.values()]), replicates
+            estimate = np.mean([each.measures[measure].mean() for each in own.values()])
+            found[measure] = estimate, replicates
             if measure == "settles":
                 tokens = np.array([each.settled_token[picks[q]] for q, each in own.items()])
                 unweighted = survival_median(tokens, values > 0, np.ones_like(weight))
@@ -132,13 +144,13 @@ class Bootstrap:
         high = np.quantile(np.where(undefined, np.inf, replicates), 1 - tail, method="higher")
         return [estimate, np.fmin(low, estimate), np.fmax(high, estimate)]
 
-    def along(self, curves: Mapping[Key, np.ndarray]) -> Iterator[tuple[Any, ...]]:
-        """The progress, mean, low and high of the mean of curves (draw, progress)."""
+    def along(self, curves: Mapping[Key, Along]) -> Iterator[tuple[Any, ...]]:
+        """The progress, mean, low and high of the mean of these curves."""
         total, tail = np.zeros((_REPLICATES, len(PROGRESS))), self._tail(len(curves))
-        for name, draws in curves.items():
+        for name, (_, draws) in curves.items():
             total += self.weights[name][:, None] * self.rng.choice(draws, _REPLICATES)
         total /= np.sum([self.weights[name] for name in curves], 0)[:, None]
-        mean = np.mean([draws.mean(0) for draws in curves.values()], 0)
+        mean = np.mean([own for own, _ in curves.values()], 0)
         return zip(PROGRESS, mean, *np.quantile(total, [tail, 1 - tail], axis=0), strict=True)
 
     def _tail(self, questions: int) -> float:
@@ -157,10 +169,15 @@ def survival_median(times: np.ndarray, happened: np.ndarray, weight: np.ndarray)
     return np.where(is_past, times, np.inf).min(0)
 
 
-def _differences(groups: Mapping[str, Members], boot: Bootstrap) -> Iterator[tuple[Any, ...]]:
-    """Each group less the first, on the questions that they share; two groups need share none."""
-    for first, second in product(list(groups)[:1], list(groups)[1:]):
-        a, b = groups[first], groups[second]
+def _differences(
+    groups: Mapping[str, Members], boot: Bootstrap, side: int | None
+) -> Iterator[tuple[Any, ...]]:
+    """Each group less the first that shares questions with it, on those. Two need share none."""
+    names = list(groups)
+    for place, second in enumerate(names[1:], start=1):
+        sharing = (name for name in names[:place] if groups[name].keys() & groups[second].keys())
+        first = next(sharing, names[0])
+        a, b = _at(groups[first], side), _at(groups[second], None if side is None else 1 - side)
         if shared := [name for name in a if name in b]:
             a, b = ({name: each[name] for name in shared} for each in (a, b))
         elif len(groups) > 2:
@@ -179,7 +196,7 @@ def typical(groups: Mapping[str, Members], field: str) -> pd.Series:
     return pd.Series({group: np.median(each) for group, each in values.items()}, dtype=float)
 
 
-def _notes(groups: Mapping[str, Members], whole: Mapping[str, Members]) -> Iterator[str]:
+def _left_out(groups: Mapping[str, Members], whole: Mapping[str, Members]) -> Iterator[str]:
     for group, members in groups.items():
         if partial := sum(not each.is_whole for each in members.values()):
             yield (
@@ -192,6 +209,21 @@ def _notes(groups: Mapping[str, Members], whole: Mapping[str, Members]) -> Itera
                 f"In {group}, {100 * share:.2g}% of rollouts have no number, so the figures are "
                 "about the rest."
             )
+
+
+def _curves_of_some(groups: Mapping[str, Members]) -> Iterator[str]:
+    names = dict.fromkeys(
+        name for each in groups.values() for d in each.values() for name in d.curves
+    )
+    for name, (group, members) in product(names, groups.items()):
+        if (having := sum(name in each.curves for each in members.values())) < len(members):
+            yield (
+                f"The mean curve of the {name} is of {having} of the {len(members)} questions in "
+                f"{group}, because the others have none."
+            )
+
+
+def _unlike(whole: Mapping[str, Members]) -> Iterator[str]:
     for field, said, effect in (
         ("rollouts", "rollouts a position", "More rollouts can show more forks."),
         ("spacing", "tokens between positions", "A coarser grid has larger steps, and more forks."),

@@ -12,9 +12,9 @@ from scipy.special import gammaln, softmax
 from fpa_bayes.analysis.kinds.extremes import Extremes
 from fpa_bayes.data.curve import curve_of, variance_of
 from fpa_bayes.data.modelled import relabelled
-from fpa_bayes.data.non_answers import NON_ANSWERS, UNKNOWN
+from fpa_bayes.data.non_answers import UNKNOWN
 from fpa_bayes.data.schema import CUT_OFF_LABEL, NOT_ANSWERS, OTHER, branch_weights, is_mixture
-from fpa_bayes.data.weights import tvd
+from fpa_bayes.data.weights import normalise, tvd
 from fpa_bayes.errors import FpaError, require_fraction
 from fpa_bayes.inference.result import interval
 from fpa_bayes.models.observations import Observations
@@ -23,10 +23,12 @@ from fpa_bayes.models.sampling import CURVE_DIMS, dirichlet
 
 MIN_SIZE = 0.1
 # The kinds of jump that are no fork of the answer, with the label whose share jumps.
-NOT_FORKS = {each.kind: label for label, each in NON_ANSWERS.items()}
+NOT_FORKS = {each.kind: label for label, each in UNKNOWN.items()}
 # Coverage is counted where the reference lies in this range: at 0 or 1 an interval has no say.
 UNDECIDED = (0.05, 0.95)
 _BLOCK = 2000
+# An outcome whose chance stays under this is hardly reached.
+_SLIGHT = 0.05
 _MOST_PREDICTED, _REPLICATES = 90, 200
 
 _PRECISIONS = 1 / np.array([1e-4, 1e-3, 0.005, 0.025, 0.1, 0.35, 0.9]) - 1
@@ -91,7 +93,7 @@ class Labels:
 
         `change` is (change, direction), and each was seen in the rows from `start` to `end`.
         """
-        data, is_answer = self.data, ~np.isin(self.outcomes, NOT_ANSWERS)
+        data, is_answer = self.data, ~np.isin(self.outcomes, list(UNKNOWN))
         gained, lost = (np.maximum(sign * change[:, is_answer], 0).sum(1) for sign in (1, -1))
         labels = self.directions[(np.abs(change) * ~is_answer).argmax(1)]
         labels[np.minimum(gained, lost) >= np.abs(change).sum(1) / 4] = None
@@ -100,11 +102,13 @@ class Labels:
             other = data["counts"].sel(outcome=OTHER).to_numpy().sum(1)
             surplus = np.append(0, (2 * data["cut_off"].to_numpy().sum(1) - other).cumsum())
             labels[(labels == OTHER) & (surplus[end + 1] > surplus[start])] = CUT_OFF_LABEL
-        return [NON_ANSWERS[label].kind if label in NON_ANSWERS else "answer" for label in labels]
+        return [UNKNOWN[label].kind if label in UNKNOWN else "answer" for label in labels]
 
     @cached_property
     def _reached(self) -> list[str]:
-        return self.directions[self.data["counts"].to_numpy().any((0, 1))].tolist()
+        """Without forced text, so that adding an edit changes nothing else."""
+        unforced = self.data["counts"].to_numpy()[~self.data["is_forced"].to_numpy()]
+        return self.directions[unforced.any(0)].tolist()
 
     def final_answer(self, last: np.ndarray) -> str | None:
         """The base path's answer, or else the one that leads in the `last` row of the curve."""
@@ -121,9 +125,25 @@ class Labels:
         known = self.data.attrs.get("correct_answer")
         return known if known in self.outcomes else next(named, known)
 
-    def default_outcome(self, final_answer: str | None) -> str | None:
-        """The outcome that effects are on, unless another is named."""
-        return self.success if self.success in self._reached else final_answer
+    def default_outcome(self, final_answer: str | None, chances: np.ndarray) -> str | None:
+        """The outcome that effects are on, among `chances` (row, outcome) that are compared.
+
+        It is the correct answer, unless that is never reached, or hardly so while another moves.
+        """
+        if self.success not in self.outcomes:
+            return final_answer
+        if chances[:, self.outcomes.index(self.success)].max() >= _SLIGHT:
+            return self.success
+        moves = np.ptp(chances, axis=0) * ~np.isin(self.outcomes, NOT_ANSWERS)
+        if moves.max() < _SLIGHT:
+            return self.success if self.success in self._reached else final_answer
+        if final_answer is not None and moves[self.outcomes.index(final_answer)] >= _SLIGHT:
+            return final_answer
+        return self.outcomes[moves.argmax()]
+
+    def means(self, tallies: np.ndarray) -> np.ndarray:
+        """(group, outcome): what each group's rollouts show, without a model."""
+        return normalise(tallies)
 
     def summarised(self, final_answer: str | None) -> dict[str, str | None]:
         """The outcomes whose curves are averaged over questions, by what they have in common."""

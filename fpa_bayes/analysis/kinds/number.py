@@ -98,8 +98,11 @@ class Number:
         """More of it is better."""
         return outcome_name(self.data)
 
-    def default_outcome(self, final_answer: str | None) -> str:
+    def default_outcome(self, final_answer: str | None, chances: np.ndarray) -> str:
         return self.success
+
+    def means(self, tallies: np.ndarray) -> np.ndarray:
+        return tallies[:, 1:2] / np.maximum(tallies[:, :1], 1)
 
     def summarised(self, final_answer: str | None) -> dict[str, str | None]:
         return {self.success: self.success}

@@ -3,6 +3,9 @@
 Nothing ties such a branch to its neighbours, so each is estimated from its own rollouts alone.
 """
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -10,11 +13,14 @@ import xarray as xr
 from fpa_bayes.analysis.curve import Curve
 from fpa_bayes.analysis.kinds.extremes import Extremes
 from fpa_bayes.analysis.sentences.importance import effect_columns
+from fpa_bayes.data.named_outcomes import outcome_name
 from fpa_bayes.errors import FpaError
 from fpa_bayes.inference.trees import for_each_question
 
 _DRAWS = 4000
 _EDIT_COLUMNS = ["kind", "start", "end", "text", "replaced"]
+_EFFECT_COLUMNS = ["outcome_name", "outcome", "effect", "low", "high", "probability"]
+_EFFECT_COLUMNS += ["sign_probability", "edited", "untouched", "rollouts"]
 
 
 @for_each_question
@@ -80,7 +86,11 @@ def forced_answer_table(curve: Curve, outcome: str | None = None) -> pd.DataFram
 
 @for_each_question
 def interventions(
-    fit: xr.DataTree, outcome: str | None = None, *, level: float | None = None
+    fit: xr.DataTree,
+    outcome: str | None = None,
+    *,
+    level: float | None = None,
+    min_size: float | None = None,
 ) -> pd.DataFrame:
     """Give the signed effect of each edit that `intervene` added to a run.
 
@@ -88,47 +98,57 @@ def interventions(
     ----------
     fit : DataTree
         One fit, or a tree of them.
-    outcome, level : optional
-        As for `importance`.
+    outcome, level, min_size : optional
+        As for `importance`. Each edit's default outcome is chosen from its own rollouts.
 
     Returns
     -------
     DataFrame
-        A row for each edit. `effect`, with `low` and `high`, is the outcome's chance after the
-        `edited` text less that after the `untouched` text, and `probability` is that its sign is
-        right. `rollouts` counts those of the edited text. If some outcomes are unknown,
-        `worst_low` and `worst_high` give the interval that holds whatever they were.
+        A row for each edit. `effect`, with `low` and `high`, is the chance of the row's `outcome`
+        after the `edited` text less that after the `untouched` text. `probability` is that it
+        exceeds `min_size` in its direction, and `sign_probability` that its sign is right.
+        `rollouts` counts those of the edited text. If some outcomes are unknown, `worst_low` and
+        `worst_high` give the interval that holds whatever they were.
 
     Examples
     --------
     >>> fpa.interventions(fpa.fit(fpa.load("run/")))  # doctest: +SKIP
     """
-    return intervention_table(Curve.of(fit, level), outcome)
+    return intervention_table(Curve.of(fit, level, min_size), outcome)
 
 
 def intervention_table(curve: Curve, outcome: str | None = None) -> pd.DataFrame:
-    edits = curve.edits
-    rows = np.array([curve.row(edit["position"]) for edit in edits], int)
-    edited, untouched = (
-        curve.kind.tallies[rows, np.array([edit[side] for edit in edits], int)]
-        for side in ("branch", "control_branch")
-    )
-    index, rng = curve.followed(outcome), curve.rng()
-    after, control = (_own_draws(curve, seen, index, rng) for seen in (edited, untouched))
+    if not (rows := [_edit_row(curve, edit, outcome) for edit in curve.edits]):
+        return pd.DataFrame(columns=[*_EDIT_COLUMNS, *_EFFECT_COLUMNS])
+    table = pd.concat(rows, ignore_index=True)
+    # An edit without unknown outcomes is its own worst case.
+    return table.fillna({f"worst_{end}": table[end] for end in ("low", "high")})
+
+
+def _edit_row(curve: Curve, edit: Mapping[str, Any], outcome: str | None) -> pd.DataFrame:
+    """It follows from the edit's own two sides, so that no other edit can change it."""
+    slots = [edit["branch"], edit["control_branch"]]
+    seen = curve.kind.tallies[curve.row(edit["position"]), slots]
+    if outcome is None:
+        outcome = curve.kind.default_outcome(curve.final_answer, curve.kind.means(seen))
+    index, sides = curve.followed(outcome), (seen[:1], seen[1:])
+    rngs = [curve.rng(edit["position"], slot) for slot in slots]
+    after, control = (_own_draws(curve, sides[k], index, rngs[k]) for k in (0, 1))
     columns = effect_columns(curve, effect := after - control)
     same_sign = (np.sign(columns["effect"]) * effect > 0).mean(0)
-    columns["probability"] = np.where(np.isnan(columns["effect"]), np.nan, same_sign)
-    table = pd.DataFrame(edits, columns=_EDIT_COLUMNS).assign(
+    row = pd.DataFrame([edit], columns=_EDIT_COLUMNS).assign(
+        outcome_name=outcome_name(curve.data),
         outcome=curve.outcomes[index],
         **columns,
+        sign_probability=np.where(np.isnan(columns["effect"]), np.nan, same_sign),
         edited=after.mean(0),
         untouched=control.mean(0),
-        rollouts=curve.kind.rollouts(edited),
+        rollouts=curve.kind.rollouts(sides[0]),
     )
-    if not _has_worst_case(curve, np.concatenate([edited, untouched]), index):
-        return table
-    ends = _own_extremes(curve, edited, index, after, rng)
-    return (ends - _own_extremes(curve, untouched, index, control, rng)).added(table, curve.level)
+    if not _has_worst_case(curve, seen, index):
+        return row
+    ends = _own_extremes(curve, sides[0], index, after, rngs[0])
+    return (ends - _own_extremes(curve, sides[1], index, control, rngs[1])).added(row, curve.level)
 
 
 def _own_draws(curve: Curve, seen: np.ndarray, index: int, rng: np.random.Generator) -> np.ndarray:

@@ -30,8 +30,9 @@ def importance(
     fit : DataTree
         One fit, or a tree of them. A fit on tokens is read by sentences.
     outcome : str, optional
-        By default the correct answer or, if that is unknown or never reached, the base path's.
-        For a number, the effect is on its mean.
+        By default the correct answer. If that is unknown, or stays under 5% while another answer
+        moves, it is the base path's answer, or else the one that moves most. For a number, the
+        effect is on its mean.
     level, min_size : float, optional
         As for `forks`.
 
@@ -62,7 +63,7 @@ def extremes_along_sentences(worst: WorstCase, index: int) -> Extremes:
 
 def _along(curve: Curve, index: int, draws: np.ndarray) -> np.ndarray:
     rows, end = curve.sentences, _at_the_end(curve, index, draws)
-    values = np.where(curve.measured[rows], draws[:, curve.standing[rows]], np.nan)
+    values = np.where(curve.measured[rows], draws[:, rows], np.nan)
     return np.column_stack([values, np.broadcast_to(end, len(values))])
 
 

@@ -173,11 +173,17 @@ def _blank_columns(rows: pd.DataFrame) -> list[str]:
 
 
 def _names(rows: pd.DataFrame, column: str) -> pd.Categorical:
-    """Each row's question or condition, in their natural order; "" if the table has none."""
+    """Each row's question or condition; "" if the table has none.
+
+    Questions take their natural order. Conditions keep the table's, as the first is the baseline.
+    """
     if column not in rows:
         return pd.Categorical.from_codes(np.zeros(len(rows), int), [""])
     spellings = [trimmed(text) for text in rows[column].cat.categories]
-    names = pd.Index(sorted(set(spellings), key=sort_key), object)
+    order = sorted(spellings, key=sort_key)
+    if column == "condition":
+        order = [spellings[code] for code in rows[column].cat.codes.unique()] + order
+    names = pd.Index(order, object).unique()
     codes = names.get_indexer(spellings)[rows[column].cat.codes]
     if column == "question":
         first_fault(rows, codes == names.get_loc(""), "question is empty")

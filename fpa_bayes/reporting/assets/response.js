@@ -44,7 +44,7 @@ data.pieces.forEach((text, row) => {
 function stepAfter(model, row) {
   const size = model.step[row] / data.minSize;
   if (!(size >= FAINTEST_STEP)) return { strength: 0 };
-  const gain = (k) => model.mean[model.standing[row + 1] * K + k] - model.mean[model.standing[row] * K + k];
+  const gain = (k) => model.mean[(row + 1) * K + k] - model.mean[row * K + k];
   const gainer = outcomes.reduce((best, _, k) => (gain(k) > gain(best) ? k : best), 0);
   return { strength: Math.min(size / STRONGEST_STEP, 1) ** 0.8, gainer: gain(gainer) < 0 ? FALL : gainer };
 }

@@ -26,8 +26,8 @@ function verdict(row) {
 }
 
 function showValues(row) {
-  const { mean, standing } = state.model;
-  const rows = isMeasured(row + 1) ? [standing[row], standing[row + 1]] : [row];
+  const { mean } = state.model;
+  const rows = isMeasured(row + 1) ? [row, row + 1] : [row];
   const listed = [...new Set(rows.flatMap((each) => notable(mean, each)))];
   const estimate = (i) => cell(`${estimated(mean[i])} `, small(range(state.model, i, "\nworst case ")));
   const seen = Object.entries({ Raw: data.raw, Reference: data.reference }).filter(([, values]) => values);

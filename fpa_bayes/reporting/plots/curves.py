@@ -11,7 +11,6 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from fpa_bayes.analysis.comparison import Analysis
-from fpa_bayes.analysis.curve import MIN_PROBABILITY
 from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.analysis.scoring import Reference
 from fpa_bayes.data.non_answers import UNKNOWN
@@ -42,7 +41,7 @@ def plot(
     raw: bool = True,
     forks: bool = True,
     min_size: float | None = None,
-    min_probability: float = MIN_PROBABILITY,
+    min_probability: float | None = None,
 ) -> Axes:
     """Draw the curve with its credible bands, the raw shares, the forks and any cuts.
 
@@ -153,7 +152,7 @@ def plot_stacked(
     raw: bool = False,
     forks: bool = True,
     min_size: float | None = None,
-    min_probability: float = MIN_PROBABILITY,
+    min_probability: float | None = None,
 ) -> Axes:
     """Draw the curve as stacked areas, as the paper does.
 

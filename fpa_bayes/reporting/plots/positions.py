@@ -6,7 +6,6 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter
 
-from fpa_bayes.analysis.curve import MIN_PROBABILITY
 from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.data.schema import base_slots
 from fpa_bayes.reporting.outcomes import INK
@@ -22,7 +21,7 @@ def plot_forks(
     *,
     ax: Axes | None = None,
     min_size: float | None = None,
-    min_probability: float = MIN_PROBABILITY,
+    min_probability: float | None = None,
 ) -> Axes:
     """Draw the probability, at each position, that the curve jumps by more than `min_size`.
 

@@ -23,9 +23,11 @@ def test_unrecorded_tokens_leave_the_fork_at_their_own_position(quick, model):
     (fork,) = fpa.forks(fit).to_dict("records")
     assert (fork["position"], fork["span_end"], fork["alternative"]) == (21, 21, REST_NAME)
     assert (fork["size"], fork["alternative_prob"]) == pytest.approx((0.6, 0.6), abs=0.07)
+    # The other models' curves leave those tokens out, and so move one token sooner.
+    moves_at = 21 if model == "branching" else 20
     chance = fpa.curve_summary(fit)["fork_probability"]
-    assert np.flatnonzero(chance > 0).tolist() == [21]
-    assert fpa.settled(fit).position == 22
+    assert np.flatnonzero(chance > 0.05).tolist() == [fork["span_start"]] == [moves_at]
+    assert fpa.settled(fit).position == moves_at + 1
 
 
 def test_a_harmless_alternative_just_before_is_not_blamed(quick):
@@ -78,7 +80,7 @@ def test_the_rest_branch_is_named(quick):
         ("B", "answer"),
         ("Cut off", "cut off"),
         ("Other", "unreadable"),
-        ("Rare answers", "rare answers"),
+        ("Rare answers", "answer"),
     ],
 )
 def test_a_jump_is_reported_as_what_it_is(quick, label, kind):

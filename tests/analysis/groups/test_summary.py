@@ -95,9 +95,10 @@ def test_the_number_of_rollouts_does_not_change_a_comparison_of_forks(forks):
     with pytest.warns(fpa.FpaWarning, match="many was fitted again with about 2 rollouts"):
         table = fpa.summary(groups).set_index(["group", "measure"])
     assert abs(table.loc[("many - few", "has_fork"), "mean"]) < 0.15
-    alone = fpa.summary(groups["many"]).set_index("measure").loc["has_fork", "mean"]
-    # Left as they were, the groups would have failed the check above.
-    assert abs(alone - table.loc[("few", "has_fork"), "mean"]) > 0.15
+    few, many = (table.loc[(name, "has_fork"), "mean"] for name in groups)
+    assert many == fpa.forks(groups["many"])["question"].nunique() / 16
+    # Left as they were, groups with forks would have failed the check above.
+    assert many - few > 0.15 if forks else many == few == 0
 
 
 def test_unlike_groups_and_unfinished_runs_are_named():
@@ -120,4 +121,6 @@ def test_conditions_of_one_question_are_paired_and_no_fit_is_lost():
     fits = fpa.fit(build_tree(named), "raw", draws=10)
     row = fpa.summary(fits, by="condition").iloc[-1]
     assert row[["group", "questions", "paired"]].tolist() == ["hint - plain", 2, True]
-    assert set(fpa.summary([fits, fits])["questions"]) == {8}
+    assert fpa.summary(fits).equals(fpa.summary(fits, by="condition"))
+    twice = fpa.summary([fits, fits]).query("group in ('plain', 'hint')")
+    assert set(twice["questions"]) == {4}
