@@ -16,7 +16,7 @@ from fpa_bayes.cli.collect import grouped
 GENERATED = "<!-- Written by docs/reference.py. Edit the code, then run that. -->"
 # By the start of a name's module; the first that fits is its topic.
 TOPICS = {
-    "Collecting rollouts": ("collection", "pipeline.intervening"),
+    "Collecting rollouts": ("collection", "agents", "pipeline.intervening"),
     "Reading outcomes": ("outcomes", "data.sentences"),
     "Loading and saving": ("io", "datasets"),
     "Raw curves, subsets and simulations": ("data",),

@@ -111,8 +111,8 @@ class Curve:
 
     @cached_property
     def base_texts(self) -> np.ndarray:
-        """What was written at each position: a token or, by characters, all up to the next."""
-        if self.unit == "character":
+        """What was written at each position: a token, or else all up to the next."""
+        if self.unit != "token":
             return np.array(pieces(self.data), object)
         tokens = self.data["branch_token"].to_numpy()
         return tokens[np.arange(len(tokens)), base_slots(self.data)]
@@ -130,7 +130,7 @@ class Curve:
     @property
     def is_added_text(self) -> np.ndarray:
         """(position, branch): cues and edits, which have tables of their own."""
-        added = self.data["is_cue"].to_numpy().copy()
+        added = self.data["is_cue"].to_numpy() | np.asarray(self.data.get("is_redraw", False))
         for edit in self.edits:
             if edit["position"] in self.positions:
                 added[self.row(edit["position"]), [edit["branch"], edit["control_branch"]]] = True
@@ -152,7 +152,7 @@ class Curve:
     @property
     def counting(self) -> str:
         """What a reader counts along the response: nobody counts characters."""
-        return "token" if self.unit == "token" else "sentence"
+        return "sentence" if self.unit == "character" else self.unit
 
     def numbered(self, position: int) -> int:
         """A position, in the unit of `counting`."""

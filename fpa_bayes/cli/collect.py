@@ -22,6 +22,7 @@ _GROUPS = {
     "Arguments": "prompt",
     "Most runs need": "questions choices answer outcome model server engine samples budget price "
     "out dry_run",
+    "An agent's episodes": "transcript agent",
     "The prompt": "tools thinking chat instruct answers_are conditions",
     "The response under study": "base base_path",
     "Sampling": "temperature top_p max_tokens stop seed",
@@ -69,7 +70,7 @@ def grouped(options: list[Any]) -> dict[str, list[Any]]:
 
 @with_options(*map(collect_option, _OFFERED), *OUTCOME_OPTIONS)
 def collect(**given: Any) -> None:
-    """Collect rollouts from a model. Run the same command again to resume."""
+    """Collect rollouts from a model or an agent. Run the same command again to resume."""
     from fpa_bayes.collection import api
 
     prompt, out = given["prompt"], given["out"]

@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -62,7 +63,7 @@ def collect_option(name: str) -> Parameter:
 def parsed(given: Mapping[str, Any]) -> dict[str, Any]:
     """The options that were given, as Python takes them."""
     return {
-        name: (_REPEATED | {"price": _price}).get(name, lambda same: same)(value)
+        name: (_REPEATED | {"price": _price, "agent": _agent}).get(name, lambda same: same)(value)
         for name, value in given.items()
         if value is not None
     }
@@ -125,6 +126,25 @@ def _engine_option(word: str) -> tuple[str, Any]:
         return name, value if is_word else json.loads(value.lower() if value.isalpha() else value)
     except ValueError:
         return name, value
+
+
+def defined(flag: str, place: str) -> Any:
+    """What a file defines, given FILE.py:NAME. As a script can, it imports its neighbours."""
+    file, _, name = place.rpartition(":")
+    if not file:
+        raise FpaError(f"{flag} is {place!r}; give a file and a function in it, as FILE.py:NAME")
+    sys.path.append(str(Path(file).resolve().parent))
+    try:
+        found = runpy.run_path(file).get(name)
+    except Exception as error:
+        raise FpaError(f"{flag}: {file} could not be run: {error!r}") from None
+    if found is None:
+        raise FpaError(f"{flag}: {file} has no function {name!r}")
+    return found
+
+
+def _agent(place: str) -> Any:
+    return defined("--agent", place)
 
 
 def _price(word: str) -> list[float]:

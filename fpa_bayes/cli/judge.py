@@ -1,14 +1,13 @@
 """`fpa judge`, and the options by which any command is given outcomes."""
 
 import re
-import runpy
 import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument
 
-from fpa_bayes.cli.collect_options import parameter, parsed, resumable, with_options
+from fpa_bayes.cli.collect_options import defined, parameter, parsed, resumable, with_options
 from fpa_bayes.cli.options import Pair, option
 from fpa_bayes.errors import FpaError
 
@@ -102,10 +101,7 @@ def _rule_or_function(kind: str | None, pattern: str | None) -> Any:
     from fpa_bayes.outcomes.functions import Measure
     from fpa_bayes.outcomes.judges.judge import Judge
 
-    try:
-        found = runpy.run_path(file).get(name)
-    except Exception as error:
-        raise FpaError(f"--outcome: {file} could not be run: {error!r}") from None
+    found = defined("--outcome", str(kind))
     if not callable(found) and not isinstance(found, Judge | Measure | dict):
         raise FpaError(f"--outcome: {file} has no function {name!r}")
     return found

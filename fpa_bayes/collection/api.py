@@ -1,4 +1,4 @@
-"""`collect`: from a prompt and a model to a folder of rollouts."""
+"""`collect`: from a prompt and a model, or an episode and its agent, to a folder of rollouts."""
 
 import math
 import re
@@ -8,7 +8,10 @@ from typing import Any
 
 from fpa_bayes.collection.budget.amounts import goal_of, standing_goal
 from fpa_bayes.collection.budget.goal import Goal
-from fpa_bayes.collection.opening import opened
+from fpa_bayes.collection.episodes.continuer import AgentContinuer
+from fpa_bayes.collection.episodes.source import episodes_of
+from fpa_bayes.collection.episodes.tries import redraws
+from fpa_bayes.collection.opening import opened, opened_episodes
 from fpa_bayes.collection.options import CollectOptions, takes_options
 from fpa_bayes.collection.questions.conditions import described
 from fpa_bayes.collection.questions.question import Question, load_questions
@@ -40,14 +43,18 @@ def collect(prompt: Any = None, **options: Any) -> Data | Estimate | None:
     >>> data = fpa.collect("What is 17 × 23?", outcome="math", model="NAME")  # doctest: +SKIP
     """
     given = CollectOptions.of(prompt=prompt, **options)
-    questions, ending = _questions(given), {}
+    episodes, ending = episodes_of(given), {}
+    questions: list[Any] = episodes[0] if episodes else _questions(given)
     part = _part(given.shard, len(questions))
     own = questions[part.number - 1 :: part.of] if part else questions
     plan = _plan(given, shard_folder(given.out.expanduser(), part), len(own) / len(questions))
     cap = plan.budget if isinstance(plan, Goal) and plan.price else None
-    setup = Setup.asked(given, questions)
+    setup = Setup.of_episodes(given, *episodes) if episodes else Setup.asked(given, questions)
     keeps = given.load or given.price is not None or isinstance(plan, Goal)
-    with opened(setup, part, own, keeps, cap) as (collector, _):
+    run = (
+        opened_episodes(setup, part, own, cap) if episodes else opened(setup, part, own, keeps, cap)
+    )
+    with run as (collector, source):
         prepared, ordered = collector.shard.questions.values(), collector.ledger.ordered
         if given.budget is not None:
             setup.till.allowance = math.inf
@@ -56,10 +63,15 @@ def collect(prompt: Any = None, **options: Any) -> Data | Estimate | None:
         if isinstance(plan, Goal):
             # Imported here so that an even run does not wait for the models.
             from fpa_bayes.collection.budget.live import LiveSupply
+            from fpa_bayes.collection.episodes.supply import EpisodeSupply
 
+            if isinstance(source, AgentContinuer):
+                supply: LiveSupply = EpisodeSupply(collector, plan, setup, source.spending)
+            else:
+                supply = LiveSupply(collector, plan, setup)
             if given.dry_run:
-                return LiveSupply(collector, plan, setup).preflight()
-            ending = {"stopped_by": LiveSupply(collector, plan, setup).collect().reason}
+                return supply.preflight()
+            ending = {"stopped_by": supply.collect().reason}
         else:
             lots = plan.lots(prepared, setup, ordered)
             if given.dry_run:
@@ -67,6 +79,8 @@ def collect(prompt: Any = None, **options: Any) -> Data | Estimate | None:
             if lots or (setup.till.is_paid and collector.ledger.missing(ordered)):
                 collector.approve(collector.preflight(lots, check=given.check))
             collector.order(lots, asdict(plan))
+            if setup.agent and (lots := redraws(collector.shard, setup, plan.samples)):
+                collector.order(lots)
         collector.tell_unfinished()
         if not given.load:
             return None

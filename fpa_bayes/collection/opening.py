@@ -1,8 +1,12 @@
-"""Opening a run so that engines can add to it."""
+"""Opening a run so that engines, or an agent, can add to it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
+from fpa_bayes.agents.agent import Recording
+from fpa_bayes.collection.episodes.continuer import AgentContinuer
+from fpa_bayes.collection.episodes.source import prepared
+from fpa_bayes.collection.episodes.tries import tell_of_tries
 from fpa_bayes.collection.paths.examining import review
 from fpa_bayes.collection.paths.grids import written_branch
 from fpa_bayes.collection.paths.preparing import prepare
@@ -12,6 +16,7 @@ from fpa_bayes.collection.rollouts.engine_pool import EnginePool
 from fpa_bayes.collection.rollouts.forced_answer import cue_after
 from fpa_bayes.collection.setup import Setup
 from fpa_bayes.data.prices import Price
+from fpa_bayes.data.schema import DIVERGED, ERROR
 from fpa_bayes.io.runs.bill import MODEL
 from fpa_bayes.io.runs.records import Branch, PreparedQuestion
 from fpa_bayes.io.runs.run import Part
@@ -32,11 +37,7 @@ def opened(
     The shard's bill, earlier work included, stays within the money of the `cap`.
     """
     with ExitStack() as resources:
-        shard = ShardWriter(setup.run, part, resources, keeps)
-        price = Price.of(setup.settings.price)
-        prices = priced(shard.bill.terms.prices | ({MODEL: price} if price else {}), setup.judges)
-        shard.set_terms(budget=cap, prices=prices, keyed=setup.keyed)
-        resources.enter_context(setup.till.serving(shard.bill))
+        shard = _locked(setup, part, resources, keeps, cap)
         engines = EnginePool(setup, shard.questions, resources)
         if is_new := not shard.questions:
             shard.update(prepare(questions, setup, engines, shard.home))
@@ -63,6 +64,40 @@ def opened(
                 question = _with_cues(question, form.cue, engines)
             shard.update([question])
         yield Collector(shard, setup, engines.continuer, resources), engines
+
+
+@contextmanager
+def opened_episodes(
+    setup: Setup, part: Part | None, recordings: Sequence[Recording] = (), cap: float | None = None
+) -> Iterator[tuple[Collector, AgentContinuer]]:
+    """As `opened`. The rollouts that ended in an error or diverged wait to be tried again."""
+    with ExitStack() as resources:
+        shard = _locked(setup, part, resources, True, cap)
+        for new in map(prepared, recordings):
+            old = shard.questions.get(new.name, new)
+            is_same = old.columns == new.columns
+            shard.update([old if is_same else old.changed(columns=new.columns, facts=new.facts)])
+        if MODEL in shard.bill.terms.prices:
+            setup.till.accounts.add(MODEL)
+        continuer = AgentContinuer(shard, setup, resources)
+        collector = Collector(shard, setup, lambda _: continuer, resources)
+        for rollout in shard.ledger.rollouts.values():
+            continuer.spending.add(rollout)
+            if rollout.finish_reason in (DIVERGED, ERROR):
+                shard.ledger.reopen(rollout)
+        yield collector, continuer
+        tell_of_tries(shard.ledger.bought())
+
+
+def _locked(
+    setup: Setup, part: Part | None, resources: ExitStack, keeps: bool, cap: float | None
+) -> ShardWriter:
+    shard = ShardWriter(setup.run, part, resources, keeps)
+    price = Price.of(setup.settings.price)
+    prices = priced(shard.bill.terms.prices | ({MODEL: price} if price else {}), setup.judges)
+    shard.set_terms(budget=cap, prices=prices, keyed=setup.keyed)
+    resources.enter_context(setup.till.serving(shard.bill))
+    return shard
 
 
 def _with_cues(question: PreparedQuestion, cue: str, engines: EnginePool) -> PreparedQuestion:

@@ -19,7 +19,7 @@ UNSTORED: tuple[str, ...] = (
     "outcome",
     "conditions",
 )
-UNSTORED += ("budget", "price", "yes")
+UNSTORED += ("agent", "budget", "price", "yes")
 
 type _Text = Annotated[str, Field(min_length=1)]
 _Texts = Annotated[tuple[_Text, ...], BeforeValidator(lambda v: (v,) if isinstance(v, str) else v)]
@@ -46,6 +46,14 @@ class CollectOptions(BaseModel):
     questions: Any = _free("Many questions: a file or, in Python, a list or a table.", "FILE")
     tools: Any = _free(
         "The tools that the model may call: a JSON file or, in Python, a list.", "FILE"
+    )
+    transcript: Any = _free(
+        "An agent's episode to study, or many: a JSON file or, in Python, a list of messages.",
+        "FILE",
+    )
+    agent: Any = _free(
+        "The function finish(prefix, seed), which finishes an episode and returns its outcome.",
+        "FILE.py:NAME",
     )
     model: _Name = _fixed(
         "The model's name or folder; in Python also a loaded model, or (model, tokenizer).", "NAME"
@@ -147,7 +155,9 @@ class CollectOptions(BaseModel):
 
     @classmethod
     def of(cls, **given: Any) -> Self:
-        return validated(cls, given)
+        # An agent gets its own messages back, so they are not copied or mended.
+        checked = validated(cls, given | {"transcript": None})
+        return checked.model_copy(update={"transcript": given.get("transcript")})
 
     def fixed(self) -> dict[str, Any]:
         names = {name for name, field in CollectOptions.model_fields.items() if field.frozen}

@@ -6,17 +6,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+from fpa_bayes.agents.agent import Agent, Recording
+from fpa_bayes.collection.episodes.source import check_options
 from fpa_bayes.collection.options import UNSTORED, CollectOptions
 from fpa_bayes.collection.questions.conditions import Condition, check_templates, conditions_of
 from fpa_bayes.collection.questions.question import Question, default_rule, digest
 from fpa_bayes.data.schema import FORMAT_VERSION
+from fpa_bayes.data.turns import as_json
 from fpa_bayes.engines.till import Till
 from fpa_bayes.errors import require_choice
 from fpa_bayes.io.runs.records import Manifest
 from fpa_bayes.io.runs.run import Run
+from fpa_bayes.io.runs.scores import digest_of
 from fpa_bayes.outcomes.judges.joining import UNKNOWN_SERVER, joined, judges_in
 from fpa_bayes.outcomes.judges.judge import Judge
-from fpa_bayes.outcomes.named import Outcomes, outcome_of
+from fpa_bayes.outcomes.named import Outcomes, by_name, outcome_of
+from fpa_bayes.outcomes.returned import returned_by_name
 
 # Some servers keep only 32 bits of a seed, and take all ones for "random".
 _SEED_BITS = 31
@@ -26,7 +31,8 @@ _SEED_BITS = 31
 class Setup:
     """The `run` has the manifest that follows from the rest. Its folder must agree with that.
 
-    `keyed` are the servers that FPA_API_KEY is for.
+    `keyed` are the servers that FPA_API_KEY is for. An `agent` finishes `recordings` in place of
+    the conditions' engines.
     """
 
     run: Run
@@ -36,6 +42,8 @@ class Setup:
     till: Till
     judges: Sequence[Judge]
     keyed: tuple[str, ...]
+    agent: Agent | None = None
+    recordings: Sequence[Recording] = ()
 
     @classmethod
     def asked(cls, given: CollectOptions, questions: list[Question]) -> Self:
@@ -67,6 +75,29 @@ class Setup:
         return cls(
             Run(out, manifest), settings, outcomes, conditions, till, judges_in(outcome), keyed
         )
+
+    @classmethod
+    def of_episodes(
+        cls, given: CollectOptions, recordings: Sequence[Recording], agent: Agent
+    ) -> Self:
+        """The agent's own outcome comes after any that were asked for."""
+        check_options(given)
+        till, out = Till(has_consent=given.yes), given.out.expanduser()
+        named = by_name(outcome := joined({} if given.outcome is None else given.outcome, till, ()))
+        named |= returned_by_name(recordings[0].outcome, named)
+        outcomes = Outcomes(named, read_cut_off=given.read_cut_off)
+        settings = {name: getattr(given, name) for name in ("seed", "read_cut_off")}
+        settings |= {"agent": agent.described, "outcome": outcomes.described}
+        content = as_json([[each.id, each.messages] for each in recordings])
+        manifest = Manifest(
+            format_version=FORMAT_VERSION,
+            design="mixture",
+            settings=settings | {"seed_bits": _SEED_BITS},
+            many_questions=bool(recordings[0].id),
+            questions_digest=digest_of(json.dumps(json.loads(content), sort_keys=True)),
+        )
+        run, judges = Run(out, manifest), judges_in(outcome)
+        return cls(run, given, outcomes, (), till, judges, (), agent, recordings)
 
     @classmethod
     def stored(cls, run: Run, unstored: Mapping[str, Any]) -> Self:

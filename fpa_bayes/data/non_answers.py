@@ -73,6 +73,20 @@ UNPAID = NonAnswer(
     warn=0.01,
     fail=0.05,
 )
+BROKEN = NonAnswer(
+    label="Agent error",
+    finish_reason="agent_error",
+    kind="agent error",
+    gloss="Agent error (no outcome)",
+    meaning="rollouts in which the agent raised an error on every try",
+    colour="#5c3d52",
+    check="agent errors",
+    finding="The agent raised an error on every try of {share:.1%} of rollouts.",
+    remedy="An error may follow from what the agent did, so they are not left out. Mend its "
+    "cause, and run the collection again, which tries them once more.",
+    warn=0.01,
+    fail=0.05,
+)
 POOLED = NonAnswer(
     label="Rare answers",
     finish_reason=None,
@@ -88,7 +102,7 @@ POOLED = NonAnswer(
 )
 
 # The rollouts whose outcome is unknown, by label. A rare answer is known, though not modelled.
-UNKNOWN = {each.label: each for each in (UNREADABLE, TOO_LONG, WITHHELD, UNPAID)}
+UNKNOWN = {each.label: each for each in (UNREADABLE, TOO_LONG, WITHHELD, UNPAID, BROKEN)}
 NON_ANSWERS = UNKNOWN | {POOLED.label: POOLED}
 # The label of a rollout that did not end by itself, by its finish reason.
 UNFINISHED = {each.finish_reason: label for label, each in UNKNOWN.items() if each.finish_reason}

@@ -7,19 +7,30 @@ import numpy as np
 import xarray as xr
 
 from fpa_bayes.data.limits import check_shapes
-from fpa_bayes.data.non_answers import NON_ANSWERS, POOLED, TOO_LONG, UNPAID, UNREADABLE, WITHHELD
+from fpa_bayes.data.non_answers import (
+    BROKEN,
+    NON_ANSWERS,
+    POOLED,
+    TOO_LONG,
+    UNPAID,
+    UNREADABLE,
+    WITHHELD,
+)
 from fpa_bayes.data.weights import normalise
 from fpa_bayes.errors import FpaError, require_choice
 
 FORMAT_VERSION = 3
 DESIGNS = ("mixture", "per-branch", "adaptive")
-UNITS = ("token", "character")
+UNITS = ("token", "character", "turn")
 NO_ID = -1
 
 OTHER, CUT_OFF_LABEL, RARE = UNREADABLE.label, TOO_LONG.label, POOLED.label
 # By their finish reasons, the labels of rollouts that no scorer reads.
 FILTERED, OUT_OF_BUDGET = str(WITHHELD.finish_reason), str(UNPAID.finish_reason)
-UNSEEN_LABELS = {FILTERED: WITHHELD.label, OUT_OF_BUDGET: UNPAID.label}
+ERROR = str(BROKEN.finish_reason)
+UNSEEN_LABELS = {FILTERED: WITHHELD.label, OUT_OF_BUDGET: UNPAID.label, ERROR: BROKEN.label}
+# The finish reason of a rollout whose prefix could not be restored. No dataset holds it.
+DIVERGED = "diverged"
 NOT_ANSWERS = tuple(NON_ANSWERS)
 
 COUNT_DIMS = ("position", "branch", "outcome")

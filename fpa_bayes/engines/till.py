@@ -117,6 +117,14 @@ class Till(Halt):
         if self.bill.is_priced(MODEL):
             self.bill.note(done.request.purpose, done.prompt_length, done.length)
 
+    def charge(self, purpose: str, read: int, written: int, cached: int) -> None:
+        """Count tokens that an agent has had from its own provider."""
+        with self.bill.lock:
+            self.bill.note(purpose, read, written, cached)
+            self.allowance -= self.worth(MODEL, read, written, cached)
+        if self.bill.terms.budget is None and self.allowance < 0:
+            self.stop(FpaError(f"this has cost far more than was expected, {HOW_TO_CONSENT}"))
+
     def _admit(self, charge: "Charge") -> None:
         """Wait for its turn. What finishes or judges a rollout goes before new ones."""
         with self.bill.lock:

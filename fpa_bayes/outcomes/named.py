@@ -17,7 +17,7 @@ from fpa_bayes.outcomes.rules.rule import AnswerForm, Rule, RuleScorer, describe
 from fpa_bayes.outcomes.scorer import Scorer, Subject
 from fpa_bayes.outcomes.scoring import Scoring
 
-type One = Rule | Callable[..., Any] | Measure | Judge
+type One = Rule | Callable[..., Any] | Measure | Judge | Scorer
 type Outcome = One | Mapping[str, One]
 
 
@@ -47,7 +47,9 @@ class Outcomes:
         self._reviews: dict[tuple[Scores, str], Review] = {}
         for name, each in named.items():
             check_outcome_name(str(name))
-            if isinstance(each, Judge):
+            if isinstance(each, Scorer):
+                self._scorers[name] = each
+            elif isinstance(each, Judge):
                 self._scorers[name] = JudgeScorer(each)
             elif callable(each) or isinstance(each, Measure):
                 self._scorers[name] = FunctionScorer(each)
@@ -63,6 +65,10 @@ class Outcomes:
                 raise FpaError(
                     "ask_model needs a rule, or a function of the response that gives labels"
                 )
+
+    @property
+    def reads_text(self) -> bool:
+        return any(each.sees for each in self._scorers.values())
 
     def form(self, choices: Sequence[str], answer: str | None = None) -> AnswerForm:
         """How the main rule wants one question answered."""

@@ -16,6 +16,7 @@ from fpa_bayes.data.questions import ByQuestion, questions
 from fpa_bayes.data.response import CHARACTERS_IN_A_TOKEN, response_length, text_between
 from fpa_bayes.data.rollouts import rollouts_of
 from fpa_bayes.data.schema import UNSEEN_LABELS, Data, settings
+from fpa_bayes.data.turns import base_turns
 from fpa_bayes.engines.base import CUT_OFF, STOPPED
 from fpa_bayes.engines.consent import approve
 from fpa_bayes.engines.till import Till
@@ -200,7 +201,8 @@ def reextract(
 
 
 def _replies(name: str, data: xr.Dataset) -> list[Reply]:
-    if "rollout_text" not in data or not ("base_token" in data or "base_response" in data.attrs):
+    has_base = "base_token" in data or "base_turn" in data or "base_response" in data.attrs
+    if "rollout_text" not in data or not has_base:
         raise FpaError("these rollouts have no text, so their outcomes cannot be extracted again")
     table = rollouts_of(data)
     positions, lengths = data["position"].values[table.row].tolist(), table.length.tolist()
@@ -226,4 +228,5 @@ def _subject(name: str, data: xr.Dataset, replies: Sequence[Reply]) -> Subject:
         max_tokens=longest // CHARACTERS_IN_A_TOKEN,
         conversation=json.loads(attrs.get("conversation", "null")),
         columns=json.loads(attrs.get("columns", "{}")) or question_facts(data),
+        turns=base_turns(data),
     )

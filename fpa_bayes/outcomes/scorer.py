@@ -7,15 +7,19 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from fpa_bayes.data.named_outcomes import OutcomeInfo
+from fpa_bayes.data.turns import Turn, turn_of, turns_in
 from fpa_bayes.errors import FpaError
-from fpa_bayes.io.runs.records import PreparedQuestion
+from fpa_bayes.io.runs.records import PreparedEpisode, PreparedQuestion
 from fpa_bayes.io.runs.scores import BASE, FORCED, Reply, Value, digest_of
 from fpa_bayes.outcomes.rules.reasoning import reasoning_in, visible_answer
 
 
 @dataclass(frozen=True)
 class Subject:
-    """A question whose replies are scored. A rollout's text follows `before(its position)`."""
+    """A question whose replies are scored. A rollout's text follows `before(its position)`.
+
+    In an episode it follows that many `turns`.
+    """
 
     base: Reply
     base_response: str
@@ -27,9 +31,11 @@ class Subject:
     max_tokens: int = 0
     conversation: Sequence[Mapping[str, Any]] | None = None
     columns: Mapping[str, Any] = field(default_factory=dict)
+    turns: Sequence[Turn] = ()
 
     @classmethod
     def of(cls, question: PreparedQuestion) -> Self:
+        turns = question.turns if isinstance(question, PreparedEpisode) else ()
         return cls(
             question.base_reply,
             question.base_response,
@@ -41,11 +47,22 @@ class Subject:
             question.max_tokens,
             question.conversation,
             question.columns or question.facts,
+            list(map(turn_of, turns)),
         )
 
     @property
     def name(self) -> str:
         return self.base.question
+
+    def parts(self, reply: Reply, with_reasoning: bool) -> tuple[str, str]:
+        """The response and its reasoning. An episode's has every call, result and reply."""
+        if not self.turns:
+            whole = self.whole(reply)
+            return visible_answer(whole), reasoning_in(whole) if with_reasoning else ""
+        turns = [*self.turns[: reply.position], *turns_in(reply.text)] if reply.text else []
+        turns = list(self.turns) if reply.position == BASE else turns
+        thoughts = (f"turn {n}: {t.reasoning}" for n, t in enumerate(turns, 1) if t.reasoning)
+        return "\n\n".join(map(Turn.shown, turns)), "\n".join(thoughts) if with_reasoning else ""
 
     def whole(self, reply: Reply) -> str:
         if reply.position == BASE:
@@ -116,10 +133,9 @@ class Scorer(ABC):
         self.desk = desk
 
     def case(self, subject: Subject, reply: Reply) -> Case:
-        whole, sees = subject.whole(reply), self.sees
+        sees = self.sees
         shown = Shown(
-            visible_answer(whole),
-            reasoning_in(whole) if "reasoning" in sees else "",
+            *subject.parts(reply, "reasoning" in sees),
             subject.question if "question" in sees else "",
             subject.prompt if "prompt" in sees else "",
         )

@@ -160,7 +160,8 @@ class Scoring:
         if fault:
             self._failed[by, case.text] = verdict
         examples = self._examples[by]
-        if len(examples) < 10 * _EXAMPLES and len(examples.setdefault(value, [])) < _EXAMPLES:
+        is_wanted = len(examples) < 10 * _EXAMPLES and any(case.shown)
+        if is_wanted and len(examples.setdefault(value, [])) < _EXAMPLES:
             examples[value].append(_shortened(case.shown.response or case.shown.reasoning))
         for place, replies in self._places.pop((by, case.text)).items():
             self._file(by, verdict, place, replies)

@@ -78,9 +78,10 @@ class Stop:
     tokens: int
     half_width: float | None = None
     cost: float | None = None
+    unit: str = "tokens"
 
     def __str__(self) -> str:
         width = self.half_width
         widest = "" if width is None else f"; the widest interval is ±{width:.3g}"
         cost = "" if self.cost is None else f" and {money(self.cost)}"
-        return f"Stopped after {self.tokens:,} tokens{cost}: {_REASONS[self.reason]}{widest}."
+        return f"Stopped after {self.tokens:,} {self.unit}{cost}: {_REASONS[self.reason]}{widest}."

@@ -48,9 +48,11 @@ class LiveSupply:
         forced = forced_lots(self._questions, self._setup, collector.ledger.ordered, goal)
         if forced and not self._till.is_empty:
             collector.order(forced)
-        stop = spend(self, goal, self._seed)
-        print(stop, file=sys.stderr)
+        print(stop := self._spend(), file=sys.stderr)
         return stop
+
+    def _spend(self) -> Stop:
+        return spend(self, self._goal, self._seed)
 
     def preflight(self) -> Estimate:
         lots, budget = self._trial, self._goal.budget
@@ -111,8 +113,11 @@ class LiveSupply:
         if policy.wants_more() and not self._till.is_empty:
             self._till.is_open_ended = self._goal.precision is None
             with suppress(UnsentError):
-                self._collector.stream(self, self._plan, policy.tokens_to_buy)
+                self._collector.stream(self, self._plan, *self._progress())
             self._sent.clear()
+
+    def _progress(self) -> tuple[float | None, str]:
+        return self._policy.tokens_to_buy, "tokens"
 
     def more(self, free_slots: int) -> list[Lot]:
         self._add_judging([planner.tally for planner in self._policy.planners])
@@ -121,7 +126,7 @@ class LiveSupply:
             cell = self._cell(purchase)
             self._sent[RolloutId(*cell, self._ordered[cell])] = purchase
             self._ordered[cell] += 1
-        return _lots(map(self._cell, purchases))
+        return lots_of(map(self._cell, purchases))
 
     def arrived(self, rollout: Rollout, outcome: Value) -> None:
         if purchase := self._sent.pop(rollout.key, None):
@@ -132,17 +137,17 @@ class LiveSupply:
         if not self._collector.ledger.plans and (lots := self._left_over()):
             return lots
         trial = Policy(self, self._goal, self._seed).trial(PREFLIGHT_ROLLOUTS)
-        return _lots(map(self._cell, trial))
+        return lots_of(map(self._cell, trial))
 
     def _left_over(self) -> list[Lot]:
         """What earlier preflights tried for other plans. It is paid for, and any rollout helps."""
-        return _lots(sorted(self._collector.shard.left_over().elements()))
+        return lots_of(sorted(self._collector.shard.left_over().elements()))
 
     def _cell(self, purchase: Purchase) -> Cell:
         question = self._questions[purchase.question]
         return question.name, question.grid[purchase.row].position, purchase.slot
 
 
-def _lots(cells: Iterable[Cell]) -> list[Lot]:
+def lots_of(cells: Iterable[Cell]) -> list[Lot]:
     groups = groupby(cells, key=lambda cell: cell[:2])
     return [Lot(name, at, tuple(cell[2] for cell in group)) for (name, at), group in groups]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import Any
 
 from fpa_bayes.collection.options import CollectOptions
 from fpa_bayes.collection.paths.token_text import Pieces
@@ -112,7 +113,7 @@ class TokenPath:
         return self._engine.next_tokens(tokens, indices, settings.temperature, settings.top_p)
 
 
-def written_branch(text: str, question: PreparedQuestion, engine: Engine, **flags: bool) -> Branch:
+def written_branch(text: str, question: PreparedQuestion, engine: Engine, **flags: Any) -> Branch:
     """A forced branch that is added to a prepared question."""
     ids = (
         as_tokens(text, engine) if question.base_tokens and isinstance(engine, TokenEngine) else ()

@@ -95,8 +95,14 @@ class Collector:
             if self._till.is_empty or not self._missing(self.ledger.ordered):
                 return self._pause()
 
-    def stream(self, buyer: Buyer, plan: Mapping[str, Any], tokens: float | None = None) -> None:
-        """Finish earlier orders, then keep every slot full. Progress is shown out of `tokens`."""
+    def stream(
+        self,
+        buyer: Buyer,
+        plan: Mapping[str, Any],
+        total: float | None = None,
+        unit: str = "tokens",
+    ) -> None:
+        """Finish earlier orders, then keep every slot full. Progress is shown out of a `total`."""
         self.order([])
 
         def refill(free_slots: int, is_idle: bool) -> bool:
@@ -110,7 +116,7 @@ class Collector:
                 self._take(self._scoring.poll(wait=True), dispatcher, buyer)
             return True
 
-        with _collecting(tokens, "tokens") as meter:
+        with _collecting(total, unit) as meter:
             dispatcher = self._dispatcher(meter, buyer)
             slots = self._continuer_for(next(iter(self.shard.questions))).slots
             self._run(dispatcher, refill, slots)
@@ -224,7 +230,8 @@ class Collector:
             tightest = min(self.shard.questions.values(), key=lambda each: each.max_tokens)
             can_go_longer = self._continuer_for(tightest.name).can_go_longer(tightest)
             has_rule = bool(self._setup.outcomes.rule)
-            check_usable(self._tried.values(), tightest.max_tokens, not can_go_longer, has_rule)
+            limit = None if self._setup.agent else tightest.max_tokens
+            check_usable(self._tried.values(), limit, not can_go_longer, has_rule)
 
     def _place(self, lots: Sequence[Lot], plan: Mapping[str, Any], dispatcher: Dispatcher) -> None:
         """Order and queue these. Some may have been bought by a preflight."""

@@ -82,7 +82,7 @@ def forced_lots(
 
 
 def _is_users(branch: Branch) -> bool:
-    return branch.is_forced and not (branch.is_cue or branch.is_edit)
+    return branch.is_forced and not (branch.is_cue or branch.is_edit or branch.is_redraw)
 
 
 def _forced(branches: Sequence[Branch], setup: Setup) -> np.ndarray:

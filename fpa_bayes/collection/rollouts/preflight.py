@@ -11,7 +11,7 @@ import pandas as pd
 
 from fpa_bayes.collection.paths.preparing import cut_off_remedy
 from fpa_bayes.data.prices import Price, money
-from fpa_bayes.data.schema import FILTERED, NOT_ANSWERS
+from fpa_bayes.data.schema import DIVERGED, ERROR, FILTERED, NOT_ANSWERS
 from fpa_bayes.engines.base import STOPPED
 from fpa_bayes.errors import FpaError
 from fpa_bayes.io.runs.journal import Cell, Rollout
@@ -97,8 +97,8 @@ def estimate(
     )
 
 
-def check_usable(tried: Tried, max_tokens: int, fills_context: bool, has_rule: bool) -> None:
-    """Stop if most rollouts gave no outcome, and name the commoner cause."""
+def check_usable(tried: Tried, max_tokens: int | None, fills_context: bool, has_rule: bool) -> None:
+    """Stop if most rollouts gave no outcome, and name the commoner cause. An agent has no limit."""
     lost = _lost(tried)
     if len(lost) <= len(tried) / 2:
         return
@@ -106,6 +106,16 @@ def check_usable(tried: Tried, max_tokens: int, fills_context: bool, has_rule: b
         raise FpaError(
             f"the provider filtered most of the preflight's {len(tried)} rollouts. Use another, "
             "or pass --no-check to collect anyway"
+        )
+    if errors := [each.error for each in lost if each.finish_reason == ERROR]:
+        raise FpaError(
+            f"the agent failed on {len(errors)} of the preflight's {len(tried)} rollouts, the last "
+            f"with {errors[-1]}. Mend that, or pass --no-check to collect anyway"
+        )
+    if max_tokens is None:
+        raise FpaError(
+            f"most of the preflight's {len(tried)} rollouts were cut off, or gave no outcome. "
+            "Check the agent's limits and what it returns, or pass --no-check to collect anyway"
         )
     unparseable = [rollout for rollout in lost if not rollout.is_cut_off]
     if len(unparseable) > len(lost) / 2:
@@ -127,4 +137,5 @@ def check_usable(tried: Tried, max_tokens: int, fills_context: bool, has_rule: b
 
 
 def _lost(tried: Tried) -> list[Rollout]:
-    return [rollout for rollout, value in tried if value in NOT_ANSWERS or pd.isna(value)]
+    lost = (rollout for rollout, value in tried if value in NOT_ANSWERS or pd.isna(value))
+    return [rollout for rollout in lost if rollout.finish_reason != DIVERGED]

@@ -100,10 +100,10 @@ class Bill:
             self._write({name: getattr(entry, name) for name in Item.__slots__})
         self._enter(entry)
 
-    def note(self, purpose: str, read: int, written: int) -> None:
+    def note(self, purpose: str, read: int, written: int, cached: int = 0) -> None:
         """Add tokens of the model that no request here stands for."""
         with self.lock:
-            self.add(Item(self.next_number, MODEL, purpose, read, written, "stop", True))
+            self.add(Item(self.next_number, MODEL, purpose, read, written, "stop", True, cached))
 
     def save(self) -> None:
         with self.lock:

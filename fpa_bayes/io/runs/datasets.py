@@ -16,11 +16,12 @@ from fpa_bayes.data.building import build_dataset, build_tree
 from fpa_bayes.data.facts import with_facts
 from fpa_bayes.data.named_outcomes import ANSWER, select_outcome, with_outcome
 from fpa_bayes.data.rollouts import rollouts_of
-from fpa_bayes.data.schema import NO_ID, OUT_OF_BUDGET, Data
+from fpa_bayes.data.schema import DIVERGED, NO_ID, OTHER, OUT_OF_BUDGET, Data
 from fpa_bayes.errors import FpaError, FpaWarning
 from fpa_bayes.io.runs.bill import BILL_FILE, Bill, terms_in
+from fpa_bayes.io.runs.episodes import with_turns
 from fpa_bayes.io.runs.journal import Rollout, RolloutId
-from fpa_bayes.io.runs.records import Manifest, PreparedQuestion, read_manifest
+from fpa_bayes.io.runs.records import Manifest, PreparedEpisode, PreparedQuestion, read_manifest
 from fpa_bayes.io.runs.run import Run, Shard
 from fpa_bayes.io.runs.scores import Reply, Scores
 
@@ -41,6 +42,7 @@ def read_run(path: Path) -> Data:
         deque(shard.replay(), maxlen=0)
         own, ordered = datasets(shard), shard.ledger.ordered.total()
         usable = sum(data.sizes["rollout"] for data in own.values())
+        usable += sum(each.finish_reason == DIVERGED for each in shard.ledger.bought())
         if usable < (len(shard.ledger.bought()) if shard.ledger.has_ended else ordered):
             is_capped = terms_in(shard.folder / BILL_FILE).budget is not None
             warnings.warn(
@@ -80,9 +82,12 @@ def datasets(shard: Shard) -> dict[str, xr.Dataset]:
         planned[name][position] += count
     named = {}
     for name, question in shard.questions.items():
-        own = [replies[rollout.key] for rollout in usable[name]]
-        data = _dataset(shard, question, usable[name], own, plan)
-        if len(own) < planned[name].total() and not ledger.has_ended:
+        kept = [each for each in usable[name] if each.finish_reason != DIVERGED]
+        own = [replies[rollout.key] for rollout in kept]
+        data = _dataset(shard, question, kept, own, plan)
+        if isinstance(question, PreparedEpisode):
+            data = with_turns(data, question, usable[name])
+        if len(usable[name]) < planned[name].total() and not ledger.has_ended:
             data["planned"] = "position", [planned[name][at.position] for at in question.grid]
         named[name] = with_scores(data, scores, own, question.base_reply)
     return named
@@ -120,7 +125,9 @@ def with_scores(
             note += "run the same fpa judge command again to read the others"
             warnings.warn(note, FpaWarning, stacklevel=2)
         own, replaces = scores.outcome(name, base), rule is None and name == chosen
-        info = scores.info(scorer).model_copy(update={"base": own if own == own else None})
+        # A transcript need not say how it ended.
+        is_known = own == own and not (own == OTHER and "base_turn" in data)
+        info = scores.info(scorer).model_copy(update={"base": own if is_known else None})
         if replaces and info.kind == "label":
             info = info.model_copy(update={"correct": data.attrs.get("correct_answer")})
         values = [scores.outcome(name, reply) for reply in replies]
@@ -177,7 +184,7 @@ def _dataset(
         base_token_ids=question.base_token_ids,
         settings=settings,
         position_unit="token" if has_tokens else "character",
-        model=settings["model"],
+        model=settings.get("model"),
         opening=question.opening or None,
         branch_prob_error=max(point.prob_error for point in question.grid) if has_tokens else None,
         base_answer=scores.outcome(rule, question.base_reply),

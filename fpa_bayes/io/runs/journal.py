@@ -10,6 +10,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, TypeAdapter
 
+from fpa_bayes.io.runs.scores import Values
+
 JOURNAL_FILE = "journal.jsonl"
 # Quotes inside text are escaped, so nothing else looks like this.
 _ENTRY_START = re.compile(rb'(?={"(?:key|number)":)')
@@ -51,6 +53,13 @@ class Order:
     kind: Literal["order"] = "order"
 
 
+class Divergence(NamedTuple):
+    """A try at a rollout in which this turn, if it is known, did not come back as recorded."""
+
+    turn: int | None
+    reason: str
+
+
 @dataclass
 class Rollout:
     """What continuing a prefix gave, and what that cost. `text` starts with the branch.
@@ -59,6 +68,9 @@ class Rollout:
     earlier ones. `limit` is the token limit under which the rollout was cut off for good.
     `forced_answer` is what the model said when it was made to answer. Only formats 1 and 2 kept an
     `outcome` here.
+
+    An agent's `text` is its messages as JSON, and it has `returned` an outcome. Earlier tries ended
+    in `divergences`, or in so many `errors`, the last of them `error`. Its tokens include theirs.
     """
 
     key: RolloutId
@@ -71,6 +83,11 @@ class Rollout:
     limit: int | None = None
     forced_answer: str | None = None
     outcome: str | None = None
+    returned: Values = None
+    divergences: Sequence[Divergence] | None = None
+    errors: int | None = None
+    error: str | None = None
+    log: str | None = None
     is_partial: bool = False
     replaces: bool = False
     kind: Literal["rollout"] = "rollout"

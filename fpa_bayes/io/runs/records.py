@@ -6,18 +6,20 @@ A field's default is its meaning in the formats that lack it.
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, chain
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, computed_field
 
 from fpa_bayes.data.keys import Key
-from fpa_bayes.data.schema import UNSEEN_LABELS, check_format_version
+from fpa_bayes.data.response import CHARACTERS_IN_A_TOKEN
+from fpa_bayes.data.schema import DIVERGED, OTHER, UNSEEN_LABELS, check_format_version
+from fpa_bayes.data.turns import TurnEdit, as_json
 from fpa_bayes.errors import FpaError
 from fpa_bayes.io.files import atomic_path
 from fpa_bayes.io.runs.journal import Rollout
-from fpa_bayes.io.runs.scores import BASE, Reply
+from fpa_bayes.io.runs.scores import BASE, Reply, Values
 
 MANIFEST_FILE = "run.json"
 QUESTIONS_FILE = "questions.jsonl"
@@ -45,6 +47,8 @@ class Manifest(BaseModel, frozen=True):
             if old.get(name) != value and name != "max_tokens"
         ]
         if not changes and len({(m.questions_digest, m.many_questions) for m in (self, other)}) > 1:
+            if "agent" in old:
+                return ["its transcripts differ"]
             return ["its prompts, choices, tools, answers, base paths or forced branches differ"]
         return changes
 
@@ -54,7 +58,10 @@ class Manifest(BaseModel, frozen=True):
 
 
 class Branch(BaseModel, frozen=True):
-    """`token` is for display. `text` is what it adds to the response, so no end token."""
+    """`token` is for display. `text` is what it adds to the response, so no end token.
+
+    In an episode it keeps so many more `turns`, with an `edit` or with their results drawn again.
+    """
 
     token_ids: tuple[int, ...] = ()
     token: str = ""
@@ -66,6 +73,9 @@ class Branch(BaseModel, frozen=True):
     is_cue: bool = False
     is_edit: bool = False
     is_end: bool = False
+    turns: int = 0
+    edit: TurnEdit | None = None
+    is_redraw: bool = False
 
 
 class Position(BaseModel, frozen=True):
@@ -131,11 +141,11 @@ class PreparedQuestion(BaseModel, frozen=True):
     def name(self) -> str:
         return self.key.name or ALONE
 
-    def changed(self, **fields: Any) -> "PreparedQuestion":
+    def changed(self, **fields: Any) -> Self:
         """A copy without the cached properties, which `model_copy` would carry over."""
-        return PreparedQuestion(**dict(self) | fields)
+        return type(self)(**dict(self) | fields)
 
-    def with_branches(self, added: Mapping[int, Iterable[Branch]]) -> "PreparedQuestion":
+    def with_branches(self, added: Mapping[int, Iterable[Branch]]) -> Self:
         """New branches go last at their positions, so that the others keep their numbers."""
 
         def extended(point: Position) -> Position:
@@ -208,6 +218,48 @@ class PreparedQuestion(BaseModel, frozen=True):
         return "".join(self.base_tokens), [0, *accumulate(map(len, self.base_tokens))]
 
 
+class PreparedEpisode(PreparedQuestion, frozen=True):
+    """An agent's episode. Its `conversation` is all before its `turns`, each a list of messages."""
+
+    turns: tuple[tuple[dict[str, Any], ...], ...]
+    returned: Values = None
+    choices: tuple[str, ...] = ()
+    outcomes: tuple[str, ...] = ()
+    correct_answer: str | None = None
+    opening: str = ""
+    base_response: str = ""
+    base_finish_reason: str = "supplied"
+    base_answer: str = OTHER
+
+    def messages_before(self, position: int) -> list[dict[str, Any]]:
+        return [*(self.conversation or ()), *chain(*self.turns[:position])]
+
+    def tokens_before(self, position: int) -> int:
+        """What the rest of the episode read, if each turn read all before it."""
+        return sum(self._tokens[position:-1])
+
+    def tokens_after(self, position: int) -> int:
+        return self._tokens[-1] - self._tokens[position]
+
+    def goes_on(self, rollout: Rollout) -> bool:
+        return False
+
+    def reply(self, rollout: Rollout) -> Reply:
+        reply = super().reply(rollout)
+        reply.returned = rollout.returned
+        reply.unseen = OTHER if rollout.finish_reason == DIVERGED else reply.unseen
+        return reply
+
+    @property
+    def base_reply(self) -> Reply:
+        return Reply(self.name, BASE, "", returned=self.returned)
+
+    @cached_property
+    def _tokens(self) -> list[int]:
+        parts = (self.conversation or (), *self.turns)
+        return list(accumulate(len(as_json(each)) // CHARACTERS_IN_A_TOKEN for each in parts))
+
+
 def read_manifest(folder: Path) -> Manifest:
     try:
         content = dict(json.loads((folder / MANIFEST_FILE).read_bytes()))
@@ -229,7 +281,8 @@ def read_prepared(folder: Path, manifest: Manifest) -> Iterator[PreparedQuestion
                 if "key" not in fields:
                     question = fields.get("question_id", fields["name"]) * manifest.many_questions
                     fields["key"] = Key(question, 0, fields.get("condition", ""))
-                yield PreparedQuestion.model_validate(fields)
+                kind = PreparedEpisode if "turns" in fields else PreparedQuestion
+                yield kind.model_validate(fields)
             except (ValueError, TypeError, KeyError):
                 raise FpaError(
                     f"{QUESTIONS_FILE}, line {number} is damaged; restore the file from a copy"

@@ -25,6 +25,7 @@ BASE, FORCED = -1, -2
 _NUMBER = OutcomeInfo(kind="number")
 
 type Value = str | int | float | None
+type Values = Value | dict[str, Value]
 
 
 def digest_of(*parts: object) -> str:
@@ -44,7 +45,7 @@ class Reply:
     """A rollout, or a base path, as far as its outcomes go. Its scores are filed by `place`.
 
     `recorded` is a label that the run's rule gave it earlier, apart from the scores. `unseen` is
-    the label of one that no scorer reads.
+    the label of one that no scorer reads. An agent has `returned` an outcome of its own.
     """
 
     question: str
@@ -55,10 +56,12 @@ class Reply:
     forced_answer: str | None = None
     recorded: str | None = None
     unseen: str | None = None
+    returned: Values = None
 
     @cached_property
     def place(self) -> str:
-        return digest_of(storable(self.question), self.position, storable(self.text))
+        own = [] if self.returned is None else [self.returned]
+        return digest_of(storable(self.question), self.position, storable(self.text), *own)
 
 
 class ScorerRecord(BaseModel, frozen=True):

@@ -1,0 +1,1 @@
+"""What finishes an episode: a user's function, or an Inspect task."""

@@ -1,0 +1,1 @@
+"""Rollouts of an agent's episodes, whose positions are turns."""
