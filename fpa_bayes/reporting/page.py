@@ -19,7 +19,7 @@ from fpa_bayes.reporting.outcomes import PALETTE, RARE_COLOUR, choices_of, looks
 from fpa_bayes.reporting.payload import payload
 from fpa_bayes.reporting.scale import Scale
 from fpa_bayes.reporting.templating import render_template
-from fpa_bayes.reporting.text import quoted
+from fpa_bayes.reporting.text import NAMELESS, quoted
 from fpa_bayes.reporting.unknown import shows_worst_case
 
 _LONGEST_LEGEND = 130
@@ -58,6 +58,7 @@ def render(
         headline=prose.headline(found),
         explanation=prose.explanation(found),
         is_doubtful=shows_worst_case(found),
+        has_nameless_tokens=found.alternatives["token"].astype(str).str.fullmatch(NAMELESS).any(),
         glossary=prose.glossary(found),
         forks=listings.fork_listing(found),
         listings={

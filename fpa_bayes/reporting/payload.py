@@ -19,7 +19,7 @@ from fpa_bayes.reporting.text import TableRow, quoted, visible
 from fpa_bayes.reporting.unknown import shows_worst_case
 
 # `assets/data.js` undoes this.
-_STEPS, _UNKNOWN = 65_534, 65_535
+_STEPS, _UNKNOWN = 65_530, 65_535
 _EXAMPLES_A_BRANCH = 3
 _STATISTICS = ("mean", "low", "high", *WORST)
 _OF_EFFECT = {
@@ -64,12 +64,15 @@ def payload(analysis: Analysis) -> dict[str, Any]:
     }
 
 
-def packed(values: Any) -> tuple[float, float, str]:
-    """The least and greatest of some numbers, and each one's place between them in two bytes."""
+def packed(values: Any) -> tuple[float, int, str]:
+    """A unit, the code of 0, and each number's code in two bytes. Signs and zeros are kept."""
     values = np.asarray(values, float)
     low, high = np.nanmin(values, initial=0), np.nanmax(values, initial=np.finfo("f").tiny)
-    codes = np.nan_to_num(np.rint((values - low) / (high - low) * _STEPS), nan=_UNKNOWN)
-    return float(low), float(high), base64.b64encode(codes.astype("<u2").tobytes()).decode()
+    unit = (high - low) / _STEPS
+    units = np.sign(values) * np.maximum(np.rint(abs(values) / unit), 1)
+    zero = -int(np.nanmin(units, initial=0))
+    codes = np.nan_to_num(units + zero, nan=_UNKNOWN)
+    return float(unit), zero, base64.b64encode(codes.astype("<u2").tobytes()).decode()
 
 
 def _estimates(figures: Any) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from fpa_bayes.errors import printable
 type TableRow = Mapping[Any, Any]
 type ColumnWriters = dict[str, Callable[[TableRow], object]]  # by heading, what to write of a row
 
+NAMELESS = r"#\d+"  # how the data name a token that is known only by its id
 WORST_CASE = "; worst case "
 WORST_CASE_IS = "A worst case is the interval that holds whatever the unknown outcomes were."
 
@@ -26,9 +27,11 @@ def visible(text: object, longest: int | None = None) -> str:
 
 
 def quoted(token: str, longest: int | None = 40) -> str:
-    """A token in quotes, which show its spaces. One known only by its id stays `#8187`."""
-    if not token or re.fullmatch(r"#\d+", token) or token == REST_NAME:
+    """A token in quotes, which show its spaces. One known only by its id is said to be."""
+    if not token or token == REST_NAME:
         return token
+    if re.fullmatch(NAMELESS, token):
+        return f"token id {token[1:]}"
     return f"“{visible(token, longest)}”"
 
 

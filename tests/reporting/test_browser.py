@@ -3,6 +3,8 @@ import re
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
+import pypdfium2
 import pytest
 
 import fpa_bayes as fpa
@@ -10,6 +12,8 @@ from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.data.building import build_tree
 from fpa_bayes.io.files import csv_text
 from fpa_bayes.reporting.outcomes import outcome_colours
+from fpa_bayes.reporting.payload import packed
+from fpa_bayes.reporting.templating import _asset
 from tests.reporting.support import (
     FORKS,
     LONG_ANSWERS,
@@ -50,10 +54,11 @@ def estimate(fit, position):
     return 100 * np.transpose([curve["mean"], curve["low"], curve["high"]])
 
 
-def by_label(page, number):
+def by_label(page, heading):
     """A column of the curve's values, in the order of the outcomes' labels."""
     labels = page.locator("#values tbody td:first-child").all_inner_texts()
-    return column(page, "values", number)[np.argsort(labels)]
+    headings = [" ".join(each.split()) for each in page.locator("#values th").all_inner_texts()]
+    return column(page, "values", headings.index(heading) + 1)[np.argsort(labels)]
 
 
 def selected(page):
@@ -77,11 +82,11 @@ def test_a_token_shows_the_numbers_of_the_fit(visit, report, fit, simulated):
     page.click('#response [data-row="37"]')
     assert selected(page) == 37
     raw = fpa.outcome_curve(simulated[0]).sel(position=37)
-    assert by_label(page, 4)[:, 0] == pytest.approx(100 * raw.values, abs=0.51)
+    assert by_label(page, "Raw before")[:, 0] == pytest.approx(100 * raw.values, abs=0.51)
     truth = simulated[1].sel(position=37)
-    assert by_label(page, 5)[:, 0] == pytest.approx(100 * truth.values, abs=0.51)
-    assert by_label(page, 2) == pytest.approx(estimate(fit, 37), abs=0.51)
-    assert by_label(page, 3) == pytest.approx(estimate(fit, 38), abs=0.51)
+    assert by_label(page, "Reference before")[:, 0] == pytest.approx(100 * truth.values, abs=0.51)
+    assert by_label(page, "Before") == pytest.approx(estimate(fit, 37), abs=0.51)
+    assert by_label(page, "After") == pytest.approx(estimate(fit, 38), abs=0.51)
 
 
 def test_a_fork_shows_its_size_and_its_alternative(visit, report, fit):
@@ -152,7 +157,7 @@ def test_the_switch_shows_the_papers_model(visit, report, fit, pooled):
     assert apart[row] > 0.011
     page.click(f'#response [data-row="{row}"]')
     page.get_by_role("button", name="pooled").click()
-    assert by_label(page, 2) == pytest.approx(estimate(pooled, row), abs=0.51)
+    assert by_label(page, "Before") == pytest.approx(estimate(pooled, row), abs=0.51)
     assert page.is_visible("#cut-key")
 
 
@@ -190,6 +195,88 @@ def test_a_selection_is_shown_whole_above_the_fold(visit, long_report):
         assert 0 <= box["y"] < box["y"] + box["height"] <= 800
     assert page.locator("[data-outcome]").all_inner_texts()[1] == LONG_ANSWERS[1]
     assert "no answer could be read" in page.inner_text("#glossary")
+
+
+def is_on_top(page, part):
+    """Whether its upper edge and its middle are in the window, with nothing over them."""
+    return page.locator(part).first.evaluate(
+        """part => {
+            const { left, top, width, height } = part.getClientRects()[0];
+            const at = (y) => document.elementFromPoint(left + width / 2, y);
+            return [top + 2, top + height / 2].every((y) => part.contains(at(y)));
+        }"""
+    )
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+@pytest.mark.parametrize("height", [60, 400, 760])
+def test_a_click_moves_no_text_and_shows_its_values(visit, long_report, width, height):
+    page = visit(long_report, width=width)
+    piece = page.locator('#response [data-row="28"]')
+    corner = "piece => { const { x, y } = piece.getClientRects()[0]; return [x + 4, y + 9]; }"
+    # The sentence is half hidden by its box's edge, which must not scroll either.
+    piece.evaluate("piece => (piece.offsetParent.scrollTop = piece.offsetTop + 4)")
+    page.evaluate(f"scrollBy(0, {piece.evaluate(corner)[1] - height})")
+    place = piece.evaluate(corner)
+    page.mouse.dblclick(*place)
+    assert piece.evaluate(corner) == place
+    assert page.inner_text("#selected") == "Sentence 29"
+    assert is_on_top(page, "#selected") and is_on_top(page, "#values")
+    page.get_by_role("button", name="Next", exact=True).click()
+    assert page.inner_text("#selected") == "Sentence 30" and is_on_top(page, "#values")
+    page.keyboard.press("Escape")
+    assert page.locator("[data-docked]").count() == 0
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_a_sentence_of_many_tokens_is_selected_whole(visit, tmp_path, width):
+    data = fpa.simulate(positions=30, forks=[14], jump=0.5, samples=40)[0]
+    words = [f" Word{t}{'.' * (t % 10 == 9)}" for t in range(30)]
+    fit = quick_fit(data.assign(base_token=data["base_token"].copy(data=words)))
+    page = visit(quick_report(fit, tmp_path / "report.html").path, width=width)
+    page.click('#sentences [data-position="10"]')
+    for _ in ("as chosen", "from its address"):
+        assert page.locator("#response .selected").all_text_contents() == words[10:20]
+        assert page.inner_text("#selected") == "Sentence 2"
+        assert "holds a fork, at token 14" in page.inner_text("#verdict")
+        assert by_label(page, "Before") == pytest.approx(estimate(fit, 10), abs=0.51)
+        assert by_label(page, "After") == pytest.approx(estimate(fit, 20), abs=0.51)
+        assert is_on_top(page, "#values") and is_on_top(page, "#response .selected")
+        page.reload()
+    page.press("#response", "ArrowRight")
+    page.reload()
+    assert selected(page) == 20
+
+
+def test_a_warning_stands_by_the_headline(visit, tmp_path):
+    rows = [(t, "a", 0.7, outcome) for t in range(3) for outcome in "AB" * 5]
+    rows += [(t, "#426", 0.1, "B") for t in range(3)]
+    table = pd.DataFrame(rows, columns=["position", "token", "token_prob", "outcome"])
+    page = visit(quick_report(quick_fit(fpa.load(table)), tmp_path / "report.html").path)
+    assert "Warning, branch threshold" in page.inner_text("#finding")
+    assert is_on_top(page, "#finding .warning")
+    assert "token id 426" in page.inner_text("#alternatives")
+    assert "--tokenizer" in page.inner_text("#finding") and "#426" not in page.inner_text("main")
+
+
+def test_a_figure_keeps_its_sign_however_small(visit, report):
+    script = "".join(_asset(name) for name in ("data.js", "scale.js"))
+    sent = packed([-0.004, -1e-9, 0, 1e-9, -0.37, 0.9, np.nan])
+    written = visit(report).evaluate(
+        f"sent => {{ {script}; return [...unpack(sent)].map(decimal) }}", sent
+    )
+    assert written == ["−0.00", "−0.00", "0.00", "0.00", "−0.37", "0.90", "–"]
+
+
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_the_curve_is_on_the_printed_page(visit, report, simulated, theme):
+    page = visit(report, color_scheme=theme)
+    page.hover("#chart")
+    sheet = pypdfium2.PdfDocument(page.pdf())[0].render(scale=2).to_numpy()[..., 2::-1].astype(int)
+    assert np.median(sheet) == 255
+    for colour in outcome_colours(simulated[0]).values():
+        is_line = abs(sheet - list(bytes.fromhex(colour[1:]))).max(-1) < 30
+        assert is_line.any(0).mean() > 0.6
 
 
 def test_search_the_overview_and_links_find_a_sentence(visit, long_report):
@@ -340,11 +427,15 @@ def test_the_index_sorts_and_links(visit, fit, flat, tmp_path):
     assert "forks in 2 places" in page.inner_text("h1")
     page.get_by_role("link", name="All questions").click()
     assert page.inner_text("h1") == "Found a fork in 1 of 3 questions."
+    assert names()[0] == "failing"
     page.go_back()
     page.go_back()
     page.reload()
     assert names()[0] == "failing"
     page.fill("#filter", "FLAT")
+    page.get_by_role("link", name="flat").click()
+    page.click('#response [data-row="3"]')
+    page.get_by_role("link", name="All questions").click()
     assert page.locator("#questions tbody a:visible").all_inner_texts() == ["flat"]
     alone = (tmp_path / "questions/flat/report.html").rename(tmp_path / "alone.html")
     assert visit(alone).locator("a[href*=index]").count() == 0

@@ -109,7 +109,12 @@ def test_long_answers_keep_the_word_that_differs():
 
 def test_text_and_shares_as_shown():
     assert visible("a\n\x1b[0m\u202e\x9b") == "a↵\\x1b[0m\\u202e\\x9b"
-    assert [quoted(t, 4) for t in (" a", "#81", "", "abcde")] == ["“ a”", "#81", "", "“abc…”"]
+    assert [quoted(t, 4) for t in (" a", "#81", "", "abcde")] == [
+        "“ a”",
+        "token id 81",
+        "",
+        "“abc…”",
+    ]
     assert [percent(x) for x in (0, 0.314, 0.999, np.nan)] == ["<1%", "31%", ">99%", "–"]
     assert percent_between(0.5, 0.4, 0.6) == "50% (40–60%)"
     assert percent_between(0.999, 0.998, 1) == ">99%"

@@ -99,7 +99,7 @@ def test_the_page_shows_the_worst_case_of_the_selection(visit, tmp_path):
     fit = quick_fit(hidden(np.repeat([0.2, 0.8], 4), 0.5))
     page = visit(quick_report(fit, tmp_path / "report.html").path)
     page.click('#response [data-row="5"]')
-    row = page.locator("#values tbody tr", has_text="bad").locator("td").nth(1).inner_text()
+    row = page.locator("#values tbody tr", has_text="bad").locator("td").nth(2).inner_text()
     own = fpa.correct_probability(fit).iloc[5]
     assert list(map(float, re.findall(r"\d+", row))) == pytest.approx(100 * own.values, abs=0.51)
     drawing = "document.getElementById('plot').toDataURL()"

@@ -6,16 +6,16 @@ function followAddress() {
   if (end > start) showSpan(start, end - start);
   if (data.models[given.get("model")]?.mean) update({ model: data.models[given.get("model")] });
   const sentence = sentences.find(({ number }) => number === Number(given.get("sentence")));
-  const position = sentence?.start ?? Number.parseInt(given.get("position"));
-  if (!Number.isFinite(position)) return;
-  select(rowAt(position));
+  const position = Number.parseInt(given.get("position"));
+  if (sentence) selectSentence(sentence);
+  else if (Number.isFinite(position)) select(rowAt(position));
+  else return;
   reveal();
 }
 
 function writeAddress() {
-  const sentence = sentenceOf(state.selected);
-  const position = edges[state.selected];
-  const parts = [sentence?.start === position ? `sentence=${sentence.number}` : `position=${position}`];
+  const sentence = sentenceAt(state.selected, state.last);
+  const parts = [sentence ? `sentence=${sentence.number}` : `position=${edges[state.selected]}`];
   if (state.view[0] > edges[0] || state.view[1] < edges[ROWS]) parts.push(`view=${state.view.map(Math.round).join("-")}`);
   if (state.model !== data.models[0]) parts.push("model=1");
   byId("link").href = `#${parts[0]}`;

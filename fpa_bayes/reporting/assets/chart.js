@@ -18,10 +18,11 @@ function cleared(canvas, width, height) {
 function paintCursor() {
   const pen = cleared(byId("cursor"), box.width, box.height);
   const height = box.floor - box.top;
-  for (const [row, colour] of [[state.hovered, `${theme.muted}80`], [state.selected, theme.ink]]) {
-    if (row === null || row < box.first || row > box.last) continue;
+  const { hovered, selected } = state;
+  for (const [row, last, colour] of [[hovered, hovered, `${theme.muted}80`], [selected, state.last, theme.ink]]) {
+    if (row === null || last < box.first || row > box.last) continue;
     const from = Math.max(box.x(edges[row]), box.left);
-    const to = Math.min(box.x(edges[row + 1]), box.right);
+    const to = Math.min(box.x(edges[last + 1]), box.right);
     pen.beginPath();
     pen.rect(from, box.top, to - from, height);
     stroke(pen, colour, 0.7);
@@ -82,13 +83,13 @@ chart.addEventListener("pointermove", (event) => {
   }
   update({ hovered: drag?.moved ? null : rowUnder(pointerX(event)) });
 });
-chart.addEventListener("pointerup", () => {
+chart.addEventListener("pointerup", (event) => {
   if (!drag) return;
   const { from, to, moved } = drag;
   drag = null;
   if (moved) return showSpan(box.position(Math.min(from, to)), Math.abs(to - from) / box.scale);
   select(rowUnder(to));
-  reveal();
+  reveal(event);
 });
 for (const name of ["pointerleave", "pointercancel"]) {
   chart.addEventListener(name, () => {

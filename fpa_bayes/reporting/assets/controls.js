@@ -2,7 +2,7 @@
 
 function onPress(name, act) {
   for (const button of document.querySelectorAll(`button[data-${name}]`)) {
-    button.addEventListener("click", () => act(button.dataset[name], button));
+    button.addEventListener("click", (event) => act(button.dataset[name], button, event));
   }
 }
 
@@ -38,21 +38,27 @@ const views = {
   right: () => pan(0.5),
   all: () => zoom(Infinity),
 };
-const move = (rows) => select(state.selected + rows);
+const move = (rows) => select((rows > 0 ? state.last : state.selected) + rows);
 const selectFork = (direction) => selectNext(state.model.forks.map((fork) => fork.row), direction);
 
 onPress("zoom", (name) => views[name]());
 onPress("move", (rows) => move(Number(rows)));
-onPress("fork", (direction) => selectFork(Number(direction)));
+onPress("fork", (direction, _, event) => {
+  selectFork(Number(direction));
+  reveal(event);
+});
 onPress("outcome", (k, button) => toggle(Number(k), button));
 onPress("layer", toggle);
 onPress("download", download);
 onPress("copy", copy);
 onPress("model", (index) => update({ model: data.models[index] }));
-onPress("position", (position) => {
-  select(rowAt(Number(position)));
+onPress("position", (position, button) => {
+  const row = rowAt(Number(position));
+  if (button.closest("#sentences")) selectSentence(sentenceOf(row));
+  else select(row);
   response.focus({ preventScroll: true });
-  byId("explorer").scrollIntoView();
+  byId("text").scrollIntoView();
+  reveal();
 });
 
 watch(["model"], () => {

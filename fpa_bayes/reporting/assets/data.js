@@ -3,12 +3,12 @@
 const byId = (id) => document.getElementById(id);
 const bytesOf = (base64) => Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0));
 
-function unpack([low, high, base64]) {
+function unpack([unit, zero, base64]) {
   const text = atob(base64);
   const values = new Float64Array(text.length / 2);
   for (let i = 0; i < values.length; i++) {
     const code = text.charCodeAt(2 * i) | (text.charCodeAt(2 * i + 1) << 8);
-    values[i] = code === 65535 ? NaN : low + ((high - low) * code) / 65534;
+    values[i] = code === 65535 ? NaN : (code - zero) * unit;
   }
   return values;
 }
@@ -62,11 +62,18 @@ function oneLine(text, longest) {
   return letters.length > longest ? `${letters.slice(0, longest - 1).join("")}…` : letters.join("");
 }
 
-function rowName(row) {
-  const [first, last] = [edges[row], edges[row + 1] - 1];
-  const unit = data.unit === "token" ? "Token" : "Character";
+/** The sentence that these rows make up, if they do. A lone token goes by its own name. */
+function sentenceAt(row, lastRow) {
   const sentence = sentenceOf(row);
-  if (unit === "Character" && sentence?.start === first && sentence.end === last + 1) return `Sentence ${sentence.number}`;
+  const isWhole = sentence?.start === edges[row] && sentence.end === edges[lastRow + 1];
+  return isWhole && (lastRow > row || data.unit === "character") ? sentence : undefined;
+}
+
+function rowName(row, lastRow = row) {
+  const [first, last] = [edges[row], edges[lastRow + 1] - 1];
+  const unit = data.unit[0].toUpperCase() + data.unit.slice(1);
+  const sentence = sentenceAt(row, lastRow);
+  if (sentence) return `Sentence ${sentence.number}`;
   return first === last ? `${unit} ${first}` : `${unit}s ${first}–${last}`;
 }
 

@@ -31,8 +31,14 @@ function narrow() {
   document.getElementById("shown").textContent = shown < rows.length ? `${shown} of ${rows.length}` : "";
 }
 
+// A question's page hands these back through its link to this one.
+function passOn() {
+  for (const link of document.querySelectorAll("#questions a, #contrasts a")) link.search = choice;
+}
+
 function remember(changes) {
   for (const [name, value] of Object.entries(changes)) choice.set(name, value);
+  passOn();
   if (location.protocol !== "about:") history.replaceState(null, "", `#${choice}`);
 }
 
@@ -51,3 +57,4 @@ filter.addEventListener("input", () => {
 filter.value = choice.get("filter") ?? "";
 sort();
 narrow();
+if (choice.size) passOn();

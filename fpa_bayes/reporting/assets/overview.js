@@ -30,6 +30,7 @@ function onOverview(event) {
   if (event.buttons !== 1) return;
   const fork = state.model.forks.find(({ row }) => Math.abs(overviewX(edges[row]) - event.offsetX) < SNAP_TO_FORK);
   select(fork?.row ?? rowAt(edges[0] + (event.offsetX / overview.clientWidth) * (edges[ROWS] - edges[0])));
+  reveal(event);
 }
 
 watch(["model", "selected", "matches", "theme"], paintOverview);

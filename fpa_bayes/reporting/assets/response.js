@@ -65,26 +65,29 @@ watch(["model", "theme"], () => {
 });
 
 for (const key of ["selected", "hovered"]) {
-  let marked;
+  let marked = [];
   watch([key], () => {
-    marked?.classList.remove(key);
-    marked = pieces[state[key]];
-    marked?.classList.add(key);
+    for (const piece of marked) piece.classList.remove(key);
+    marked = state[key] === null ? [] : pieces.slice(state[key], (key === "selected" ? state.last : state[key]) + 1);
+    for (const piece of marked) piece.classList.add(key);
+    if (key === "selected") response.classList.toggle("several", marked.length > 1);
   });
 }
 
 // Only the box scrolls, so that the page stays where the reader has it.
 watch(["selected"], () => {
-  const { offsetTop, offsetHeight } = pieces[state.selected];
-  const [top, room] = [offsetTop - response.scrollTop, Math.max(response.clientHeight - offsetHeight, 0)];
+  if (state.byPointer) return;
+  const [{ offsetTop }, last] = [pieces[state.selected], pieces[state.last]];
+  const height = last.offsetTop + last.offsetHeight - offsetTop;
+  const [top, room] = [offsetTop - response.scrollTop, Math.max(response.clientHeight - height, 0)];
   if (top < 0 || top > room) response.scrollTop += top - room / 2;
 });
 
 const rowOf = (event) => ("row" in event.target.dataset ? Number(event.target.dataset.row) : null);
 response.addEventListener("click", (event) => {
   if (rowOf(event) === null) return;
-  select(rowOf(event));
-  reveal();
+  select(rowOf(event), { byPointer: true });
+  reveal(event);
 });
 response.addEventListener("mouseover", (event) => update({ hovered: rowOf(event) }));
 response.addEventListener("mouseleave", () => update({ hovered: null }));

@@ -18,7 +18,10 @@ function search() {
 
 query.addEventListener("input", search);
 query.addEventListener("keydown", (event) => {
-  if (event.key === "Enter") selectNext(state.matches, event.shiftKey ? -1 : 1);
+  if (event.key === "Enter") {
+    selectNext(state.matches, event.shiftKey ? -1 : 1);
+    reveal();
+  }
   if (event.key === "Escape") response.focus({ preventScroll: true });
 });
 query.hidden = !hasText;

@@ -4,7 +4,7 @@ const { branches } = data;
 const forcedBranches = new Set(branches.forced);
 const LEAST_LISTED_SHARE = 0.05;
 
-const small = (text) => element("small", { className: text.includes(";\n") ? "lines" : "" }, text);
+const small = (text) => element("small", {}, text);
 const cell = (...children) => element("td", {}, ...children);
 
 function fillTable(id, headings, rows) {
@@ -13,31 +13,35 @@ function fillTable(id, headings, rows) {
   byId(id).replaceChildren(element("thead", {}, head), element("tbody", {}, ...body));
 }
 
-const forkAt = (row) => state.model.forks.find(({ first, last }) => first <= edges[row] && edges[row] <= last);
+/** The largest fork that the selection touches. */
+const selectedFork = () =>
+  state.model.forks.find(({ first, last }) => first <= edges[state.last] && edges[state.selected] <= last);
 
-function verdict(row) {
+function verdict(row, last) {
+  if (last > row) return selectedFork() ? `It holds a fork, at ${rowTitle(selectedFork().row, 40).replace(/./, (c) => c.toLowerCase())}.` : "";
   const { step, forkProbability } = state.model;
   const count = data.rollouts[row];
   const sampled = `${count ? count.toLocaleString("en") : "No"} rollout${count === 1 ? "" : "s"} started here.`;
   if (!isMeasured(row)) return `This part was not measured. ${sampled}`;
   if (!isMeasured(row + 1)) return `The last ${row + 1 < ROWS ? "measured " : ""}position. ${sampled}`;
   const chance = `exceeds ${data.minSize} with probability ${percent(forkProbability[row])}`;
-  return `${forkAt(row)?.told ?? `The curve moves by ${decimal(step[row])}; the jump ${chance}.`} ${sampled}`;
+  return `${selectedFork()?.told ?? `The curve moves by ${decimal(step[row])}; the jump ${chance}.`} ${sampled}`;
 }
 
-function showValues(row) {
+function showValues(row, last) {
   const { mean } = state.model;
-  const rows = isMeasured(row + 1) ? [row, row + 1] : [row];
+  const next = Math.min(last + 1, ROWS - 1);
+  const rows = next > row && isMeasured(next) ? [row, next] : [row];
   const listed = [...new Set(rows.flatMap((each) => notable(mean, each)))];
-  const estimate = (i) => cell(`${estimated(mean[i])} `, small(range(state.model, i, "\nworst case ")));
+  const estimate = (i) => cell(`${estimated(mean[i])} `, small(range(state.model, i, "\nworst case\n")));
   const seen = Object.entries({ Raw: data.raw, Reference: data.reference }).filter(([, values]) => values);
   fillTable(
     "values",
-    ["Outcome", ...(rows.length > 1 ? ["Before", "After"] : ["Estimate"]), ...seen.map(([name]) => name)],
+    ["Outcome", ...seen.map(([name]) => `${name}\nbefore`), "Before", "After"].slice(0, 1 + seen.length + rows.length),
     listed.map((k) => [
       element("td", { title: outcomes[k].whole }, swatch(k), outcomes[k].label),
-      ...rows.map((each) => estimate(each * K + k)),
       ...seen.map(([, values]) => cell(observed(values[row * K + k]))),
+      ...rows.map((each) => estimate(each * K + k)),
     ]),
   );
 }
@@ -63,7 +67,7 @@ function branchesOf(row) {
 
 function showBranches(row) {
   // A position's only branch is the curve itself.
-  byId("branching").hidden = branchesOf(row).length < 2;
+  byId("branching").hidden = branchesOf(row).length < 2 || state.last > row;
   byId("longer").hidden = edges[row + 1] - edges[row] === 1;
   fillTable(
     "branches",
@@ -97,39 +101,29 @@ function showExamples(row) {
     const title = `Example rollouts ${branches.token[branch] ? `from ${branches.token[branch]}` : ""}`;
     return lines.length ? [element("h3", {}, title), ...lines] : [];
   });
-  byId("examples").replaceChildren(...parts);
+  byId("examples").replaceChildren(...(state.last > row ? [] : parts));
 }
 
 watch(["selected", "model"], () => {
-  const row = state.selected;
-  byId("selection").scrollTop = 0;
-  const isLong = data.pieces[row].length > LONG_PIECE;
-  byId("selected").textContent = isLong ? rowName(row) : rowTitle(row, Infinity);
-  byId("piece").textContent = isLong ? data.pieces[row].trim() : "";
-  byId("verdict").textContent = verdict(row);
+  const { selected: row, last } = state;
+  const text = data.pieces.slice(row, last + 1).join("");
+  const isLong = text.length > LONG_PIECE || last > row;
+  byId("selected").textContent = isLong ? rowName(row, last) : rowTitle(row, Infinity);
+  byId("piece").textContent = isLong ? text.trim() : "";
+  byId("verdict").textContent = verdict(row, last);
   byId("importance").textContent = sentenceOf(row)?.told ?? "";
-  byId("to-why").hidden = !byId(`why-${edges[forkAt(row)?.row]}`);
+  byId("to-why").hidden = !byId(`why-${edges[selectedFork()?.row]}`);
   byId("curve-here").hidden = !isMeasured(row);
   const k = outcomes.findIndex((_, each) => data.forced?.mean[row * K + each] >= -Infinity);
   const i = row * K + k;
   byId("forced").textContent = k < 0 ? "" : `Made to answer before this text, the model gives ${outcomes[k].label}: ${estimated(data.forced.mean[i])} ${range(data.forced, i)}.`;
-  showValues(row);
+  showValues(row, last);
   showBranches(row);
   showExamples(row);
 });
 
-/** Scroll as little as shows the selection's values, after the reader has chosen it. */
-function reveal() {
-  const [panel, text] = [byId("selection"), response.getBoundingClientRect()];
-  const { top, left } = panel.getBoundingClientRect();
-  // Below the text, the panel's branches would push the text out of view.
-  const parts = ["verdict", "values", ...(left >= text.right ? ["branches"] : [])];
-  const bottom = Math.max(...parts.map((id) => byId(id).getBoundingClientRect().bottom));
-  scrollBy(0, Math.min(Math.max(bottom + 12 - innerHeight, 0), top - 8));
-}
-
 byId("to-why").addEventListener("click", () => {
-  const why = byId(`why-${edges[forkAt(state.selected).row]}`);
+  const why = byId(`why-${edges[selectedFork().row]}`);
   why.open = true;
   why.scrollIntoView();
 });

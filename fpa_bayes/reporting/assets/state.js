@@ -3,6 +3,8 @@
 const state = {
   model: data.models[0],
   selected: data.focus,
+  last: data.focus, // the selection's last row: a sentence may have many
+  byPointer: false, // whether it was chosen in the text, which must then stay where it is
   hovered: null,
   view: [edges[0], edges[ROWS]],
   matches: [], // the rows where the search's words begin
@@ -42,14 +44,16 @@ function pan(share) {
   showSpan(start + share * (end - start), end - start);
 }
 
-function select(row) {
+function select(row, { last, byPointer = false } = {}) {
   row = clamp(row, 0, ROWS - 1);
   const [start, end] = state.view;
   if (edges[row + 1] <= start || edges[row] >= end) {
     showSpan(edges[row] + 0.5 - (end - start) / 2, end - start);
   }
-  update({ selected: row });
+  update({ selected: row, last: last ?? row, byPointer });
 }
+
+const selectSentence = ({ start, end }) => select(rowAt(start), { last: rowAt(end - 1) });
 
 /** Select the next of `rows` in this direction, going round at the end. */
 function selectNext(rows, direction) {
