@@ -1,5 +1,6 @@
 """Which of a folder's contents are questions."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from fpa_bayes.io.anchors.problem import forced_twin, is_problem
 from fpa_bayes.io.tables.streams import without_gz
 
 FORMATS = (".nc", ".json", ".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".npy")
+# What people keep beside their data, and nobody would expect to be read.
+_NOTES = (".md", ".rst", ".txt", ".html", ".pdf", ".png", ".log", ".py", ".ipynb", ".sh", ".yaml")
 # Thought Anchors keeps a question in MODEL/SAMPLING/KIND/problem_N, the deepest of the layouts.
 _DEEPEST = 4
 
@@ -51,6 +54,17 @@ def question_files(folder: Path, depth: int = _DEEPEST) -> dict[str, Path]:
     numbered = [f"{name}_{number}" for number, name in enumerate(whole, start=1)]
     names = next(names for names in (short, whole, numbered) if len(set(names)) == len(names))
     return dict(zip(names, paths, strict=True))
+
+
+def unread_files(folder: Path) -> list[Path]:
+    """Those that may hold rollouts, but whose names don't say in which format."""
+    files = (path for path in _visible(folder) if path.is_file() and not _is_input(path))
+    return [path for path in files if format_of(path) not in _NOTES and not path.name.isupper()]
+
+
+def without_folder(message: str, folder: Path | None) -> str:
+    """For a page, which may be passed on, and should not say where its maker keeps files."""
+    return message.replace(f"{folder}{os.sep}", "") if folder and folder.name else message
 
 
 def named_after_file(stem: str, named: Datasets) -> Iterator[tuple[str, xr.Dataset]]:

@@ -24,6 +24,7 @@ from fpa_bayes.io import folders
 from fpa_bayes.io.anchors.packed import incomplete, is_packed, unpack
 from fpa_bayes.io.anchors.problem import is_problem, read_problem
 from fpa_bayes.io.netcdf import read_netcdf
+from fpa_bayes.io.questions_of_2024 import question_beside
 from fpa_bayes.io.stores import read_store
 from fpa_bayes.io.tables import typed
 from fpa_bayes.io.tables.assembly import assemble
@@ -35,6 +36,8 @@ from fpa_bayes.io.tables.parsing import parse
 from fpa_bayes.io.tables.streams import read_json
 from fpa_bayes.io.token_names import TokenizerChoice, with_token_names
 from fpa_bayes.progress import track
+
+_ENDINGS = f"the name must end in {', '.join(folders.FORMATS)}, with or without .gz after it"
 
 
 def load(
@@ -119,7 +122,11 @@ class _Loader:
         if not isinstance(source, str | os.PathLike):
             return checked_questions(self._counts(source))
         if folders.is_folder_of_files(path := Path(source).expanduser()):
-            return self._files(path, folders.question_files(path))
+            files = folders.question_files(path)
+            if unread := [printable(each.name) for each in folders.unread_files(path)]:
+                more = f" and {len(unread) - 3:,} more" * (len(unread) > 3)
+                _warn(f"{path}: skipped {', '.join(unread[:3])}{more}; {_ENDINGS}")
+            return self._files(path, files)
         if is_packed(path):
             return self._packed([path])
         with naming(path):
@@ -184,8 +191,7 @@ class _Loader:
             data = read_problem(path, columns.pop("outcome", None))
             return replace(self, columns=columns)._as_recorded(data, path)
         if (kind := folders.format_of(path)) not in folders.FORMATS:
-            endings = ", ".join(folders.FORMATS)
-            raise FpaError(f"unknown kind of file; the name must end in {endings}")
+            raise FpaError(f"unknown kind of file; {_ENDINGS}")
         if not path.stat().st_size:
             raise FpaError("the file is empty")
         match kind:
@@ -209,6 +215,11 @@ class _Loader:
         data = assemble(table, self.design, self.labels, columns.notes)
         for note in dict.fromkeys(columns.notes):
             _warn(f"{path}: {note}" if path else note)
+        if path and path == folders.table_of_2024(path.parent):
+            try:
+                data.attrs = question_beside(path) | data.attrs
+            except FpaError as error:
+                _warn(f"{path}: the question in args.json beside it was not read: {error}")
         return data
 
     def _counts(self, counts: Any) -> Data:

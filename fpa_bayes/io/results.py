@@ -2,12 +2,15 @@
 
 A hidden record in the folder has the hash of each file that a command wrote, and what the file is
 about. A later run replaces or removes a file only if it is unchanged, and about questions that the
-run covers. Any other result that is in the way moves to a folder named `earlier-N`.
+run covers. Any other result that is in the way moves to a folder named `earlier-N`, with a
+copy of the pages that it links to.
 """
 
 import hashlib
 import itertools
 import os
+import re
+import shutil
 import tempfile
 import warnings
 from collections.abc import Iterable, Iterator
@@ -15,6 +18,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Literal
+from urllib.parse import unquote
 
 import joblib
 import xarray as xr
@@ -141,6 +145,9 @@ def _put_in_place(draft: ResultsDraft, folder: Path, command: str) -> None:
     if in_the_way:
         numbered = (folder / f"earlier-{number}" for number in itertools.count(1))
         earlier = next(path for path in numbered if not path.exists())
+        for name in _linked_pages(folder, in_the_way) - in_the_way:
+            (earlier / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(folder / name, earlier / name)
         for name in in_the_way:
             _move(folder / name, earlier / name)
         note = f"{folder} held results that this run may not replace; they are now in {earlier}"
@@ -156,6 +163,18 @@ def _put_in_place(draft: ResultsDraft, folder: Path, command: str) -> None:
     }
     with atomic_path(folder / RECORD) as scratch:
         scratch.write_text(_Inventory(files=kept | new).model_dump_json(), encoding="utf-8")
+
+
+def _linked_pages(folder: Path, names: Iterable[str]) -> set[str]:
+    """The pages in `folder` to which these files link, and without which an index is useless."""
+    root, pages = folder.resolve(), (folder / name for name in names if name.endswith(".html"))
+    targets = (
+        (page.parent / unquote(link)).resolve()
+        for page in pages
+        for link in re.findall(r'<a href="([^"]+\.html)"', page.read_text("utf-8", "replace"))
+    )
+    found = (path for path in targets if root in path.parents and path.is_file())
+    return {path.relative_to(root).as_posix() for path in found}
 
 
 def _recorded(folder: Path) -> dict[str, _File]:

@@ -17,7 +17,7 @@ from fpa_bayes.data.schema import Data
 from fpa_bayes.errors import FpaError, FpaWarning
 from fpa_bayes.inference.parallel import map_questions
 from fpa_bayes.io.fits import load_fit
-from fpa_bayes.io.folders import is_folder_of_files
+from fpa_bayes.io.folders import is_folder_of_files, without_folder
 from fpa_bayes.io.loading import load_each
 from fpa_bayes.io.results import identity, is_result, writing_results
 from fpa_bayes.pipeline.fitting import analysis_of, seen_by, usable, with_population
@@ -81,14 +81,23 @@ def analyse(
     reading: dict[str, Any] = {"columns": columns, "numeric": numeric, "outcome": plan.outcome}
     named = _read(source, out, design=design, tokenizer=tokenizer, **reading)
     references = {} if reference is None else _matched(_read(reference, out, **reading), named)
-    if not named.is_lone:
+    folder = _folder_of_files(source)
+    # A folder gets an index however few files it has, since it may have more another day.
+    is_one = len(named) == 1 and not (folder or named.left_out or plan.population)
+    if not (named.is_lone or is_one):
         return _analyse_many(named, references, plan, source, out)
+    (name,) = named
     with writing_results(out, "fit", QUESTION_FILES) as draft:
-        analysis = analysis_of(named.first, seen_by(plan, named).first, references.get(""), plan)
-        write_question(analysis, draft.root)
-        draft.about["."] = [identity("", named.first, source)]
+        analysis = analysis_of(named.first, seen_by(plan, named).first, references.get(name), plan)
+        write_question(analysis, draft.root, name or None)
+        draft.about["."] = [identity(name, named.first, source)]
         files = _names_in(draft.root)
     return Results(out / "report.html", files, analysis)
+
+
+def _folder_of_files(source: Recorded) -> Path | None:
+    path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
+    return path if path and is_folder_of_files(path) else None
 
 
 def _read(source: Recorded, out: Path, outcome: str | None, **options: Any) -> Datasets:
@@ -153,7 +162,9 @@ def _analyse_many(
         def fit_of(name: str) -> xr.DataTree:
             return load_fit(draft.root / folders[name] / "fit.nc")
 
-        index = index_of(entries, failures, fit_of, draft, coefficients)
+        folder = _folder_of_files(source)
+        shown = {name: without_folder(why, folder) for name, why in failures.items()}
+        index = index_of(entries, shown, fit_of, draft, coefficients)
         write_index(index, draft.root)
         # A later run may read these as its prior, so only another formula's fit replaces them.
         draft.about.update({name: [*draft.about["."], "formula"] for name in POPULATION_FILES})

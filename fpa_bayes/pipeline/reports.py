@@ -78,8 +78,9 @@ def report(
             raise FpaError("`beside` must hold a fit for each question of `fit`, and no more")
         return analysis.with_fit_beside(others[name])
 
-    if fits.is_lone:
-        return written(render(analysis_of(""), diagnostic_plots=diagnostic_plots), path)
+    if fits.is_lone or (len(fits) == 1 and (path is None or is_page(path))):
+        (name,) = fits
+        return written(render(analysis_of(name), name or None, None, diagnostic_plots), path)
     if path is None or is_page(path):
         raise FpaError("many questions make many pages, so give report a folder to write to")
     folders, entries = question_folders(fits), {}

@@ -37,6 +37,7 @@ class QuestionRow:
         self.key = Key.of(found.data.attrs, name)
         self.question = " ".join(str(found.data.attrs.get("question", "")).split())
         self.model, self.level = found.model, found.level
+        self.headline = prose.headline(found)
         self.forks = len(found.true_forks)
         self.generated_tokens = found.generated_tokens
         self.failed, self.warned = found.checks_with("fail"), found.checks_with("warn")
@@ -99,6 +100,8 @@ def write_index(index: Index, folder: Path) -> str:
 
 
 def index_headline(entries: Sequence[QuestionRow]) -> str:
+    if len(entries) == 1:
+        return entries[0].headline
     forking = sum(entry.forks > 0 for entry in entries)
     what = "fit" if any(entry.key.condition or entry.key.path for entry in entries) else "question"
     return f"Found a fork in {forking:,} of {counted(len(entries), what)}."

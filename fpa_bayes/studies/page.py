@@ -9,10 +9,9 @@ from jinja2 import PackageLoader
 
 from fpa_bayes.reporting.figures import data_uri, png
 from fpa_bayes.reporting.templating import environment
-from fpa_bayes.reporting.text import counted, decimal, visible, with_interval
+from fpa_bayes.reporting.text import TableRow, counted, decimal, visible, with_interval
 from fpa_bayes.studies import plots
 from fpa_bayes.studies.aggregating import LEAST_QUESTIONS, figure_table
-from fpa_bayes.studies.sweep import ADAPTIVE
 
 _COLUMNS = {
     "tvd_paper": ("TVD, all rollouts", 4),
@@ -71,22 +70,31 @@ def write_page(results: xr.Dataset, out: Path) -> None:
 
 
 def headlines(results: xr.Dataset) -> list[str]:
-    """For each group, the adaptive policy's savings and the noise law's slope."""
+    """For each group, the best methods in its table, and the noise law's slope."""
     lines = []
     for group, rows in figure_table(results).groupby("group", sort=False):
         lines.append(f"{visible(str(group))}, {counted(rows['questions'].max(), 'question')}:")
-        for row in rows[rows["estimator"] == ADAPTIVE].to_dict("records"):
-            saving = "" if pd.isna(row["saving"]) else f", token saving {_cell(row, 'saving')}"
-            lines.append(
-                f"  adaptive at the cost of S={row['samples']}: rmse {row['rmse']:.4f}{saving}"
-            )
+        best = (
+            rows.dropna(subset="rmse").sort_values(["samples", "rmse"]).groupby("samples").head(1)
+        )
+        lines += [
+            f"  least rmse at S={row['samples']}: {_run(row)}" for row in best.to_dict("records")
+        ]
+        for row in rows.dropna(subset="saving").nlargest(1, "saving").to_dict("records"):
+            lines.append(f"  largest token saving, at S={row['samples']}: {_run(row)}")
         if "noise_slope" in results and results["noise_slope"].sel(group=group).notnull().any():
             slope, low, high = results["noise_slope"].sel(group=group).values
             lines.append(f"  noise slope {_figure(slope, low, high, 2)}; theory says -0.5")
     return lines
 
 
-def _cell(row: dict[str, float], name: str) -> str:
+def _run(row: TableRow) -> str:
+    stride = f" with N={row['stride']}" * (row["stride"] > 1)
+    saving = "" if pd.isna(row["saving"]) else f", token saving {_cell(row, 'saving')}"
+    return f"{row['estimator']}{stride}, rmse {row['rmse']:.4f}{saving}"
+
+
+def _cell(row: TableRow, name: str) -> str:
     return _figure(row[name], row[f"{name}_low"], row[f"{name}_high"], _COLUMNS[name][1])
 
 

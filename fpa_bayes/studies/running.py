@@ -1,6 +1,7 @@
 """`study`: run the trials in parallel, keep each as it ends, and write the results."""
 
 import json
+import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -19,7 +20,7 @@ from fpa_bayes.data.rollouts import rollouts_of
 from fpa_bayes.data.schema import BRANCH_FLAGS, FORMAT_VERSION, Data, validate
 from fpa_bayes.errors import FpaError, FpaWarning, require_whole
 from fpa_bayes.io.files import atomic_path, write_csv
-from fpa_bayes.io.folders import is_folder_of_files, question_files
+from fpa_bayes.io.folders import is_folder_of_files, question_files, unread_files, without_folder
 from fpa_bayes.io.loading import load, load_each
 from fpa_bayes.io.results import writing_results
 from fpa_bayes.progress import Meter
@@ -124,7 +125,10 @@ def _grouped(stores: Stores) -> list[tuple[str, Path | Data]]:
     files = {file: None for path in paths for file in _files(Path(path).expanduser().absolute())}
     folders = {file.parent for file in files}
     is_unique = len({folder.name for folder in folders}) == len(folders)
-    return [(file.parent.name if is_unique else str(file.parent), file) for file in files]
+    if is_unique:
+        return [(file.parent.name, file) for file in files]
+    above = Path(os.path.commonpath([folder.parent for folder in folders]))
+    return [(file.parent.relative_to(above).as_posix(), file) for file in files]
 
 
 def _files(path: Path) -> list[Path]:
@@ -134,7 +138,7 @@ def _files(path: Path) -> list[Path]:
     if not is_folder_of_files(path):
         return [path]
     try:
-        return list(question_files(path).values())
+        return [*question_files(path).values(), *unread_files(path)]
     except FpaError:
         if not (folders := sorted(each for each in path.glob("[!.]*") if each.is_dir())):
             raise
@@ -182,7 +186,8 @@ class _Work:
                 named = load_each(source) if isinstance(source, Path) else questions(source)
                 hashes = [_fingerprints(data, self.sweep) for data in named.values()]
             except (FpaError, OSError) as error:
-                self.left_out.add(storable(str(error)))
+                folder = source.parent.parent if isinstance(source, Path) else None
+                self.left_out.add(storable(without_folder(str(error), folder)))
                 named, hashes = ByQuestion(), []
             meter.total = (meter.total or 0) + (len(named) - 1) * len(self.seeds)
             for (inner, data), fingerprints in zip(named.items(), hashes, strict=True):

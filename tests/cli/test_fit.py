@@ -97,6 +97,19 @@ def test_row_39(run_fpa, row39):
 
 
 @pytest.mark.slow
+def test_a_file_of_one_named_question_gets_a_report(run_fpa, no_pictures):
+    data = fpa.simulate(positions=12, forks=[5], jump=0.7, samples=40)[0]
+    Path("many").mkdir()
+    fpa.save(build_tree({"only": data}), "many/one.nc")
+    assert "forks at token 5" in run_fpa("fit", "many/one.nc").out
+    assert "forks at token 5" in page_text() and not Path("results/index.html").exists()
+
+    Path("many/bad.csv").write_text("a,b\n")
+    assert "forks at token 5" in run_fpa("fit", Path("many").absolute(), "--out", "all").out
+    index = Path("all/index.html").read_text(encoding="utf-8")
+    assert "forks at token 5" in index and "bad.csv" in index and str(Path.cwd()) not in index
+
+
 def test_a_2024_table(run_fpa, shared, no_pictures):
     assert run_fpa("fit", shared / "data/forking-paths-2024/AQuA-116.csv.gz").code == 0
     assert "5,670 rollouts at 102 positions" in page_text()

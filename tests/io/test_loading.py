@@ -1,4 +1,5 @@
 import gzip
+import json
 import os
 
 import pandas as pd
@@ -116,6 +117,38 @@ def test_a_question_of_2024_is_one_question_whatever_lies_beside_it(tmp_path):
     assert list(fpa.load(tmp_path).children) == ["AQuA_116", "AQuA_7"]
     with pytest.raises(fpa.FpaError, match=r"a summary.*ans_df\.csv"):
         fpa.load(folder / "idx_df.csv")
+
+
+@pytest.mark.parametrize(
+    ("row", "question", "choices"),
+    [
+        ({"question": "How many? ", "options": ["A)2", "B)3"]}, "How many?", '["2", "3"]'),
+        ({"question": "Which?", "choices": ["tea", "rum"]}, "Which?", '["tea", "rum"]'),
+        ({"inputs": " Q: Heads?"}, "Q: Heads?", None),
+        (
+            {f"InputSentence{n}": f"S{n}." for n in range(1, 5)}
+            | {"RandomFifthSentenceQuiz1": "Joy.", "RandomFifthSentenceQuiz2": "Woe."},
+            "S1. S2. S3. S4.\n1. Joy.\n2. Woe.",
+            None,
+        ),
+    ],
+)
+def test_a_question_of_2024_is_read_from_beside_its_table(tmp_path, row, question, choices):
+    (tmp_path / "ans_df.csv").write_text(",idx,tok,tok_p,ans\n0,0,It,1.0,A\n1,0,It,1.0,B\n")
+    (tmp_path / "args.json").write_text(json.dumps({"row": row}), encoding="utf-8-sig")
+    for source in (tmp_path, tmp_path / "ans_df.csv"):
+        attrs = fpa.load(source).attrs
+        assert (attrs["question"], attrs.get("choices")) == (question, choices)
+    (tmp_path / "args.json").write_text("{")
+    with pytest.warns(fpa.FpaWarning, match=r"args\.json.*damaged"):
+        assert fpa.load(tmp_path)["counts"].sum() == 2
+
+
+def test_a_file_of_no_known_format_is_not_skipped_in_silence(tmp_path):
+    for name in ("a.csv", "row097.gz", "README.md", "LICENSE"):
+        (tmp_path / name).write_bytes(TABLE)
+    with pytest.warns(fpa.FpaWarning, match=r"skipped row097\.gz; the name must end in"):
+        assert list(fpa.load(tmp_path).children) == ["a"]
 
 
 def test_names_that_are_not_utf8(tmp_path):

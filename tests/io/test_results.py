@@ -56,6 +56,23 @@ def test_other_questions_and_commands_keep_their_results(tmp_path):
     assert contents(tmp_path) == {"x/a.csv": "x", "study.csv": "s", "a.csv": "y"} | moved
 
 
+def test_an_index_that_moves_keeps_the_pages_that_it_links_to(tmp_path):
+    index = '<a href="q/a.html"></a><a href="q/b.html"></a><a href="../private.html"></a>'
+    (tmp_path / "private.html").write_text("not a result")
+    write(out := tmp_path / "out", {"index.html": index}, about="ab")
+    write(out, {"q/a.html": "a"}, about="a")
+    write(out, {"q/b.html": "old b"}, about="b")
+    with pytest.warns(fpa.FpaWarning, match="earlier-1"):
+        write(out, {"index.html": "new", "q/b.html": "new b"}, about="b")
+    assert contents(out / "earlier-1") == {
+        "index.html": index,
+        "q/a.html": "a",
+        "q/b.html": "old b",
+    }
+    assert contents(out / "q") == {"a.html": "a", "b.html": "new b"}
+    assert not (out / "private.html").exists()
+
+
 def test_results_of_the_first_release_move_aside(tmp_path, root):
     shutil.copy(root / "tests/stored/fit-v1.nc", tmp_path / "fit.nc")
     (tmp_path / "curve.csv").write_text("position,token,outcome,mean,low,high,raw\nedited")

@@ -104,6 +104,8 @@ def test_mistakes_are_named_and_overwrite_nothing(fit, flat, simulated, tmp_path
     rollouts.write_text("position,outcome\n0,A\n")
     (page := tmp_path / "mine.html").write_text("<p>mine")
     fits["q"] = fit
+    assert "forks in 2 places" in quick(fits).html
+    fits["r"] = flat
     for call, message in [
         (lambda: quick(fit, rollouts), "must end in .html"),
         (lambda: quick(fit, page), "is not a report"),

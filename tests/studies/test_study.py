@@ -17,6 +17,7 @@ from fpa_bayes.data.building import build_tree
 from fpa_bayes.studies import plots, running
 from fpa_bayes.studies.aggregating import token_saving
 from fpa_bayes.studies.halves import Halves
+from fpa_bayes.studies.page import headlines
 from fpa_bayes.studies.plots import figures_of
 
 pytestmark = pytest.mark.slow
@@ -74,15 +75,24 @@ def test_unknown_lengths_are_not_zero_and_a_bad_file_costs_only_itself(tmp_path)
     fpa.save(data, folder / "known.nc")
     np.save(folder / "unknown.npy", data["counts"].sum("branch").values)
     (folder / "bad.csv").write_text("a,b\n")
-    with pytest.warns(fpa.FpaWarning, match="left out.*bad.csv"):
+    (folder / "row097.gz").write_bytes(b"")
+    with pytest.warns(fpa.FpaWarning, match="left out.*(bad.csv|row097.gz)"):
         results = fpa.study(folder, tmp_path / "out", samples=[5], strides=[1], budgets=[5], jobs=1)
     even = results.sel(estimator="pooled", samples=5, stride=1).squeeze()
     assert even["questions"] == 2
     assert even["tokens"][0] == fpa.thin(Halves.of(data).first, 5)["generated_tokens"].sum()
     # Two questions are too few for an interval.
     assert even["rmse"].isnull().values.tolist() == [False, True, True]
-    assert "bad.csv" in (tmp_path / "out/study.html").read_text(encoding="utf-8")
+    page = (tmp_path / "out/study.html").read_text(encoding="utf-8")
+    assert "bad.csv" in page and "row097.gz" in page and str(tmp_path) not in page
     assert "nan" not in plots.noise_law(results).axes[1].get_legend().get_texts()[0].get_text()
+
+
+@pytest.mark.parametrize("best", ["raw", "branching", "adaptive"])
+def test_the_headline_names_the_best_method_of_the_table(done, best):
+    results = done[0].copy(deep=True)
+    results["rmse"].loc[{"estimator": best, "samples": 5, "stride": 1}] = 0
+    assert any(f"least rmse at S=5: {best}, rmse 0.0000" in line for line in headlines(results))
 
 
 def test_a_rerun_removes_stale_plots_and_keeps_an_edited_table(tmp_path):
