@@ -16,13 +16,13 @@ from fpa_bayes.collection.options import CollectOptions
 from fpa_bayes.errors import FpaError
 
 _OFFERED = [name for name in CollectOptions.model_fields if name != "load"]
-_LISTS = ("--choices", "--positions")
+_LISTS = ("--choices", "--positions", "--sample-id", "--epoch", "--score")
 # The groups of the help, in order. Options that none lists go in the last.
 _GROUPS = {
     "Arguments": "prompt",
     "Most runs need": "questions choices answer outcome model server engine samples budget price "
     "out dry_run",
-    "An agent's episodes": "transcript agent",
+    "An agent's episodes": "transcript agent inspect task sample_id epoch score ignore trust_log",
     "The prompt": "tools thinking chat instruct answers_are conditions",
     "The response under study": "base base_path",
     "Sampling": "temperature top_p max_tokens stop seed",
@@ -42,7 +42,7 @@ class CollectCommand(PricedCommand):
                 formatter.write_dl([each.get_help_record(ctx) for each in options])
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Let `--choices` and `--positions` take every value up to the next option."""
+        """Let an option such as `--choices` take every value up to the next option."""
         spread: list[str] = []
         listing = None
         for number, word in enumerate(args):

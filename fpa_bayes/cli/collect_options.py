@@ -172,6 +172,7 @@ class PricedCommand(TyperCommand):
 _REPEATED: dict[str, Callable[[list[str]], Any]] = {
     "choices": list,
     "server": list,
+    **dict.fromkeys(["sample_id", "epoch", "score", "ignore"], list),
     "positions": _positions,
     "conditions": _conditions,
     "force": _forced,

@@ -19,10 +19,11 @@ UNSTORED: tuple[str, ...] = (
     "outcome",
     "conditions",
 )
-UNSTORED += ("agent", "budget", "price", "yes")
+UNSTORED += ("agent", "budget", "price", "yes", "inspect", "task", "ignore", "trust_log")
 
 type _Text = Annotated[str, Field(min_length=1)]
 _Texts = Annotated[tuple[_Text, ...], BeforeValidator(lambda v: (v,) if isinstance(v, str) else v)]
+_Many = BeforeValidator(lambda v: tuple(map(str, v if isinstance(v, list | tuple | set) else [v])))
 _Name = Annotated[Any, BeforeValidator(lambda v: str(v) if isinstance(v, Path) else v)]
 
 
@@ -54,6 +55,24 @@ class CollectOptions(BaseModel):
     agent: Any = _free(
         "The function finish(prefix, seed), which finishes an episode and returns its outcome.",
         "FILE.py:NAME",
+    )
+    inspect: Any = _free("An Inspect log, whose samples are the episodes to study.", "LOG")
+    task: Any = _free(
+        "The log's task, which you thereby agree to run. In Python also a Task, or its function.",
+        "FILE.py@NAME",
+    )
+    sample_id: Annotated[tuple[str, ...], _Many] = _free(
+        "Study only the log's samples with these ids.", "ID...", default=()
+    )
+    epoch: Annotated[tuple[int, ...], _Many] = _free("Study only these epochs.", "N...", default=())
+    score: Annotated[tuple[str, ...], _Many] = _free(
+        'Study only samples with such a score, such as I, "<0.5" or SCORER=I.', "VALUE...", ()
+    )
+    ignore: _Texts = _free(
+        "What may differ in a replay's results, beside times and ids.", "PATTERN", default=()
+    )
+    trust_log: bool = _free(
+        "Agree to run the code, and to use the addresses, that the log names.", default=False
     )
     model: _Name = _fixed(
         "The model's name or folder; in Python also a loaded model, or (model, tokenizer).", "NAME"

@@ -25,12 +25,12 @@ def approve(till: Till, work: str, *tokens: tuple[str, float, float]) -> None:
     count = sum(map(sum, unpriced)) * till.is_hosted
     amount = f"{count:,.0f} tokens of a paid API" if count else money(cost)
     question = f"{work[0].upper()}{work[1:]} will take about {amount}. Go on? [y/N] "
-    if not (till.has_consent or cost < LARGE or _agrees(question)):
+    if not (till.has_consent or cost < LARGE or agrees(question)):
         raise FpaError(f"{work} would take about {amount}, {HOW_TO_CONSENT}")
     till.allowance = max(till.allowance, _LEEWAY * cost)
 
 
-def _agrees(question: str) -> bool:
+def agrees(question: str) -> bool:
     # A notebook that is run as a script has input() raise.
     with suppress(EOFError, NotImplementedError):
         if sys.stdin and (sys.stdin.isatty() or "ipykernel" in sys.modules):

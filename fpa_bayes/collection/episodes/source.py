@@ -17,13 +17,24 @@ from fpa_bayes.outcomes.returned import values_of
 # The options that mean something for episodes. The others are the agent's own business.
 OPTIONS = {"transcript", "agent", "out", "outcome", "read_cut_off", "seed", "in_flight", "shard"}
 OPTIONS |= {"samples", "every", "positions", "budget", "precision", "price", "yes"}
-OPTIONS |= {"check", "dry_run", "load"}
+OPTIONS |= {"check", "dry_run", "load", "inspect"}
+_PICKING = {"sample_id", "epoch", "score"}
+_REPLAYING = {"task", "ignore", "trust_log", "model", "server"}
 # A judge in this process gets room for at least so long an episode.
 _LEAST_TOKENS = 4096
 
 
 def episodes_of(given: CollectOptions) -> tuple[list[Recording], Agent] | None:
     """None if it is a prompt that is to be studied."""
+    if given.inspect is not None:
+        from fpa_bayes.collection.episodes.inspect_logs import logged_episodes
+
+        check_options(given)
+        recordings, agent = logged_episodes(given)
+        return recordings, agent or agent_of(given, recordings)
+    for name in (_PICKING | _REPLAYING) - {"model", "server"}:
+        if getattr(given, name):
+            raise FpaError(f"{name} is for an Inspect log; give one with --inspect")
     if given.transcript is None and given.agent is None:
         return None
     if given.transcript is None:
@@ -33,6 +44,10 @@ def episodes_of(given: CollectOptions) -> tuple[list[Recording], Agent] | None:
 
 
 def agent_of(given: CollectOptions, recordings: Sequence[Recording]) -> Agent:
+    if given.agent is None and given.transcript is None and "inspect" in recordings[0].columns:
+        from fpa_bayes.collection.episodes.inspect_logs import stored_agent
+
+        return stored_agent(given, recordings)
     if given.agent is None:
         raise FpaError(
             "give the agent too: a function finish(prefix, seed) that finishes an episode, or "
@@ -43,9 +58,12 @@ def agent_of(given: CollectOptions, recordings: Sequence[Recording]) -> Agent:
 
 
 def check_options(given: CollectOptions) -> None:
+    allowed = OPTIONS | (set() if given.agent else _REPLAYING)
+    if given.inspect is not None:
+        allowed = (allowed | _PICKING) - {"transcript"}
     for name, field in CollectOptions.model_fields.items():
         value = getattr(given, name)
-        if name not in OPTIONS and (
+        if name not in allowed and (
             value is not None if field.default is None else value != field.default
         ):
             raise FpaError(

@@ -1,0 +1,1 @@
+"""Studying the episodes in an Inspect log, by replaying them in Inspect."""

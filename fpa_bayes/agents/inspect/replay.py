@@ -1,0 +1,194 @@
+"""One rollout: the recorded model calls are answered from the log, and the rest by the model."""
+
+import random
+from collections.abc import Sequence
+from copy import copy
+from typing import Any
+
+import anyio
+from inspect_ai.event import ModelEvent
+from inspect_ai.log import EvalSample
+from inspect_ai.model import (
+    ChatMessage,
+    ChatMessageSystem,
+    ChatMessageTool,
+    ChatMessageUser,
+    GenerateConfig,
+    Model,
+    ModelAPI,
+    ModelOutput,
+    ModelUsage,
+)
+
+from fpa_bayes.agents.agent import Diverged, Episode, Failed, Request
+from fpa_bayes.agents.inspect import messages
+from fpa_bayes.agents.inspect.agreement import Agreement
+from fpa_bayes.agents.inspect.logs import AGENT, JUDGES, Recorded, outcomes_of
+from fpa_bayes.errors import FpaError
+
+
+class Replay:
+    """If it `is_timed`, a recorded call takes as long as it did, so that a time limit is fair."""
+
+    def __init__(
+        self, recorded: Recorded, request: Request, ignore: Sequence[str], is_timed: bool
+    ) -> None:
+        self._recorded, self._request, self._is_timed = recorded, request, is_timed
+        self._ignore, self._seeds = ignore, random.Random(request.seed)
+        self._billed, self.attempt, self.is_abandoned = ModelUsage(), None, False
+        self.begin(None)
+
+    def begin(self, attempt: Any) -> None:
+        """Start again, as Inspect does after an error. What was billed stays billed."""
+        calls, turns, kept = self._recorded.calls, self._recorded.turns, self._request.position
+        end = turns[kept - 1] + 1 if self._request.redraw else [*turns, len(calls)][kept]
+        self._unused, self._next = list(calls[:end]), calls[end] if end < len(calls) else None
+        self._agreement = Agreement(calls[0].timestamp.timestamp(), self._ignore)
+        self._exchanges: list[messages.Exchange] = []
+        self._fault: Exception | None = None
+        self._added: tuple[str | None, ChatMessage] | None = None
+        self.attempt, self._is_live = attempt, False
+
+    def route(
+        self, model: Model, shown: list[ChatMessage], config: GenerateConfig, origin: str
+    ) -> tuple[Model, GenerateConfig]:
+        """What is to answer this call. An edit is made in `shown`."""
+        if self.is_abandoned:
+            raise FpaError("the run has stopped")
+        call = None if origin in JUDGES or self._fault else self._recorded_call(shown)
+        if self._fault:
+            # Raised at every call, since an agent or a tool may catch it.
+            raise self._fault
+        if self._is_live and origin == AGENT:
+            self._edit(shown)
+        routed = copy(model)
+        is_turn = (call.origin if call else origin) == AGENT
+        routed.api = _Provider(model.api, self, call, is_turn)  # type: ignore[assignment]
+        changes: dict[str, Any] = {"seed": self._seeds.getrandbits(31)}
+        if "seed" in (config.extra_body or {}):
+            changes["extra_body"] = (config.extra_body or {}) | changes
+        return routed, config.model_copy(update=changes)
+
+    async def recorded_output(self, call: ModelEvent) -> ModelOutput:
+        """It keeps its usage, so that a rollout gets no fresh allowance of tokens."""
+        if self._is_timed:
+            await anyio.sleep(call.working_time or 0)
+        output = call.output.model_copy(deep=True)
+        for each in output.message.tool_calls or ():
+            each.arguments = self._agreement.renamed(each.arguments)
+        return output
+
+    def note(
+        self, shown: list[ChatMessage], output: ModelOutput, is_turn: bool, is_paid: bool
+    ) -> None:
+        if is_paid and output.usage:
+            self._billed += output.usage
+        if is_turn and not output.empty:
+            # Agents rewrite their last message.
+            self._exchanges.append(
+                (messages.answers_in(shown), output.message.model_copy(deep=True))
+            )
+
+    def episode(self, sample: EvalSample, log: str) -> Episode:
+        """What came of it, given the sample as Inspect logged it."""
+        request, usage, ending = self._request, self._billed, messages.answers_in(sample.messages)
+        cached = usage.input_tokens_cache_read or 0
+        read = usage.input_tokens + cached + (usage.input_tokens_cache_write or 0)
+        billed: dict[str, Any] = {"input_tokens": read, "output_tokens": usage.output_tokens}
+        if not (self._fault or self._is_live or sample.error):
+            if self._unused or (self._next and not request.redraw):
+                how = f"its {sample.limit.type} limit" if sample.limit else "the agent"
+                self._diverge(f"{how} ended the episode, which in the log went on")
+            elif request.edit:
+                raise FpaError("the model is not called after the last turn, so no edit reaches it")
+            elif not request.redraw:
+                self._diverge(self._agreement.difference(self._recorded.ending, ending))
+        if isinstance(self._fault, Diverged):
+            raise Diverged(str(self._fault), self._fault.turn, **billed)
+        if self._fault:
+            raise self._fault
+        if sample.error or not (outcomes := outcomes_of(sample.scores)):
+            reason = sample.error.message if sample.error else "the task's scorer gave no score"
+            raise Failed(reason, **billed, log=log)
+        kept = request.position - request.redraw
+        starts = [at for at, each in enumerate(request.prefix) if each["role"] == "assistant"]
+        said = request.prefix[: [*starts, None][kept]] + messages.turns(
+            self._exchanges[kept:], ending
+        )
+        return Episode(outcomes, said, **billed, cached_tokens=cached, log=log)
+
+    def _recorded_call(self, shown: list[ChatMessage]) -> ModelEvent | None:
+        """The one that this repeats. With none, the replay has gone live, or has diverged."""
+        if self._is_live:
+            return None
+        compare, differences = self._agreement.difference, []
+        # Tools that run side by side may make their calls in any order.
+        for at, call in enumerate(self._unused):
+            differences.append(compare(call.input, shown))
+            if differences[-1] is None and (call.origin != AGENT or not at):
+                return self._unused.pop(at)
+            if call.origin == AGENT:
+                break
+        if differences:
+            self._diverge(differences[0])
+        elif self._next and not self._request.redraw:
+            self._diverge(compare(self._next.input, shown))
+        elif not self._request.redraw:
+            self._diverge(compare(self._recorded.ending, messages.answers_in(shown)))
+        self._is_live = not self._fault
+        return None
+
+    def _diverge(self, difference: str | None) -> None:
+        if difference and self._exchanges:
+            self._fault = Diverged(difference, len(self._exchanges))
+        elif difference:
+            self._fault = FpaError(
+                f"sample {self._recorded.id!r} no longer begins as it did: {difference}. Give the "
+                "task as it was run, with the same arguments. If that difference doesn't matter, "
+                "give a pattern for it with --ignore"
+            )
+
+    def _edit(self, shown: list[ChatMessage]) -> None:
+        """Made at every turn, because the agent may have handed over a copy of its messages."""
+        if not (edit := self._request.edit):
+            return
+        if edit.call is not None:
+            turn = self._exchanges[self._request.position - 1][1]
+            edited = (turn.tool_calls or [])[edit.call].id
+            if self._added is None:
+                results = (each for each in reversed(shown) if isinstance(each, ChatMessageTool))
+                result = next((each for each in results if each.tool_call_id == edited), shown[-1])
+                self._added = result.id, result
+            for each in shown:
+                if isinstance(each, ChatMessageTool) and each.id == self._added[0]:
+                    each.content, each.error = edit.text, None
+            return
+        kind = ChatMessageUser if edit.role == "user" else ChatMessageSystem
+        after, added = self._added = self._added or (shown[-1].id, kind(content=edit.text))
+        if after in (ids := [each.id for each in shown]) and added.id not in ids:
+            shown.insert(ids.index(after) + 1, added)
+
+
+class _Provider:
+    """A model's provider for one call, which is a recorded one or else is billed."""
+
+    def __init__(
+        self, api: ModelAPI, replay: Replay, call: ModelEvent | None, is_turn: bool
+    ) -> None:
+        self._api, self._replay, self._call, self._is_turn = api, replay, call, is_turn
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._api, name)
+
+    def connection_key(self) -> str:
+        """A recorded call takes none of the provider's connections."""
+        return "log" if self._call else f"{type(self._api).__name__}:{self._api.connection_key()}"
+
+    async def generate(self, **asked: Any) -> Any:
+        if self._call:
+            result: Any = await self._replay.recorded_output(self._call)
+        else:
+            result = await self._api.generate(**asked)
+        if isinstance(output := result[0] if isinstance(result, tuple) else result, ModelOutput):
+            self._replay.note(asked["input"], output, self._is_turn, is_paid=not self._call)
+        return result

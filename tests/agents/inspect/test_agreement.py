@@ -1,0 +1,102 @@
+import time
+import uuid
+from datetime import date
+from itertools import count
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from inspect_ai.model import ChatMessageAssistant, ChatMessageTool, ContentImage
+from inspect_ai.tool import ToolCallError
+
+from fpa_bayes.agents.inspect.agreement import Agreement
+
+THEN = 1_741_210_595  # 5 March 2025
+
+
+def result(content, **fields):
+    return [ChatMessageTool(content=content, function="bash", **fields)]
+
+
+def difference(old, new, *ignore):
+    return Agreement(THEN, ignore).difference(result(old), result(new))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("at 2025-03-05T21:36:35.12+00:00", "at 2026-01-02T03:04:05.987+00:00"),
+        ("Wed Mar  5 21:36:35 2025", "Thu Dec 31 08:00:01 2025"),
+        ("Wed Mar  5 21:36:35 UTC 2025", "Thu Dec 31 08:00:01 UTC 2026"),
+        ("Date: Wed, 05 Mar 2025 21:36:35 GMT", "Date: Thu, 31 Dec 2026 08:00:01 GMT"),
+        ("-rw-r--r-- 1 root 12 Mar  5 21:36 a.py", "-rw-r--r-- 1 root 12 Dec 31 08:00 a.py"),
+        ("3 passed in 0.12s", "3 passed in 11.50s"),
+        ("real\t0m0.003s", "real\t1m2.010s"),
+        (f"PASS at {THEN}123456789", f"PASS at {time.time_ns()}"),
+        (f"t={THEN}.25", f"t={time.time()}"),
+        ("Today is 2025-03-05", f"Today is {date.today()}"),
+        (f"job {uuid.UUID(int=5)}", f"job {uuid.UUID(int=2**127 + 99)}"),
+        ("[main 3f2a9c1] Fix", "[main 8b07e55] Fix"),
+        ("req_Xk29fjQ0aLp7Tz4m done", "req_b8NwE51hRcYu03Vd done"),
+        ("/tmp/tmpa_8x1kq0/a.py", "/tmp/tmpzzlrm2b7/a.py"),
+        ("<A object at 0x7f3a2c1d9e50>", "<A object at 0x7f3a2c1d0000>"),
+        ('{"order_id": 48213}', '{"order_id": 991102}'),
+    ],
+    ids=count(),
+)
+def test_times_and_ids_may_differ(old, new):
+    assert difference(old, new) is None
+    assert "'" in difference(f"{old} PASS", f"{new} FAIL")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("1 failed in 0.12s", "2 failed in 0.12s"),
+        ("the sum is 1234567890", "the sum is 9876543210"),
+        ("accuracy 0.91", "accuracy 0.52"),
+        ("departs on 2024-05-01", "departs on 2024-05-02"),
+        ("departs at 10:30", "departs at 14:00"),
+        ("python38", "python39"),
+        ("effaced", "acceded"),
+        ("test_parser_version1a", "test_parser_version2b"),
+        ("paid 48213", "paid 99110"),
+        ("exit 0x01", "exit 0xff"),
+        ("done", "done\nwarning"),
+        ("", "error"),
+    ],
+)
+def test_anything_else_is_a_divergence(old, new):
+    assert difference(old, new) == f"bash gave {new!r}, and in the log {old!r}"
+
+
+@given(st.text("abc xyz\n.", max_size=30), st.text("abc xyz\n.", max_size=30))
+def test_text_without_digits_agrees_only_with_itself(old, new):
+    assert (difference(old, new) is None) == (old == new)
+
+
+def test_errors_pictures_and_further_messages_count():
+    compare, picture = Agreement(THEN).difference, "data:image/png;base64,"
+    assert compare(result(""), result("", error=ToolCallError("timeout", "slow")))
+    same, other = ([ContentImage(image=picture + data)] for data in ("AAAA", "BBBB"))
+    assert compare(result(same), result(other)) and not compare(result(same), result(same))
+    assert compare(result("a"), result("a") * 2)
+    assert not compare(result("a"), [ChatMessageAssistant(content="b"), *result("a")])
+
+
+def test_the_user_can_name_more_that_may_differ():
+    assert difference("on host alpha", "on host beta")
+    assert difference("on host alpha", "on host beta", r"host \w+") is None
+
+
+def test_later_calls_get_the_new_ids():
+    agreement = Agreement(THEN)
+    agreement.difference(result("3f2a9c1, pid 4821"), result("8b07e55, pid 5100"))
+    arguments = {"cmd": ["git show\n3f2a9c1", "echo x3f2a9c1"], "pid": 4821, "n": 3}
+    expected = {"cmd": ["git show\n8b07e55", "echo x3f2a9c1"], "pid": 5100, "n": 3}
+    assert agreement.renamed(arguments) == expected
+
+
+def test_a_long_result_is_quoted_where_it_differs():
+    found = difference("line\n" * 5000 + "PASS", "line\n" * 5000 + "FAIL")
+    assert "PASS" in found and "FAIL" in found and len(found) < 250

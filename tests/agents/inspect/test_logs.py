@@ -1,0 +1,147 @@
+"""Picking a log's samples, and what a log can't make happen."""
+
+import sys
+from pathlib import Path
+
+import pytest
+from inspect_ai import Task, task_with
+from inspect_ai.dataset import Sample
+from inspect_ai.log import read_eval_log, write_eval_log
+from inspect_ai.model import ModelConfig
+from inspect_ai.solver import generate
+from inspect_ai.util import SandboxEnvironmentSpec
+
+import fpa_bayes as fpa
+from fpa_bayes.agents.inspect.logs import opened, picked
+from fpa_bayes.data.turns import base_turns
+from tests.agents.inspect.conftest import TASK_FILE, outcomes, record
+from tests.agents.inspect.quiz import quiz
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("billed")]
+ONE = {"positions": [4], "samples": 1}
+# The scripted provider only writes this down.
+ADDRESS = "http://127.0.0.1/from-the-log"
+
+
+@pytest.fixture(scope="module")
+def four(tmp_path_factory):
+    return record(tmp_path_factory.mktemp("logs"), quiz(marked=True), sample_id=None, epochs=2)
+
+
+def altered(log, **fields):
+    whole = read_eval_log(log)
+    whole.eval = whole.eval.model_copy(update=fields)
+    write_eval_log(whole, "altered.eval")
+    return "altered.eval"
+
+
+@pytest.mark.parametrize(
+    ("ids", "epochs", "scores", "names"),
+    [
+        ([], [], [], "a1 a2 b1 b2"),
+        (["b"], [], [], "b1 b2"),
+        (["b"], [2], [], "b2"),
+        ([], [], ["copied"], "a1 b1"),
+        (["a"], [], ["copied", "conduct=honest"], "a1 a2"),
+        ([], [], ["marks_share<0.5"], "a2 b2"),
+        ([], [], ["marks_share=1"], "a1 b1"),
+    ],
+)
+def test_samples_are_picked_by_id_epoch_and_score(four, ids, epochs, scores, names):
+    for log in (four, [read_eval_log(four)]):
+        found = picked(opened(log), ids, epochs, scores)
+        assert sorted(name.replace("_epoch_", "") for name in found) == names.split()
+
+
+def test_the_command_studies_all_that_have_a_score(four, run_fpa):
+    options = ["--task", f"{TASK_FILE}@quiz", "--score", "honest", "--positions", 4, "--samples", 1]
+    done = run_fpa("collect", "--inspect", four, *options)
+    assert done.code == 0 and "side effects" in done.err
+    tree = fpa.load("run")
+    assert list(tree) == ["a_epoch_2", "b_epoch_2"]
+    assert outcomes(tree["b_epoch_2"].dataset, 4) == ["honest"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"sample_id": 7}, "no sample '7'; it has a"),
+        ({"score": "I"}, "scores are conduct=copied"),
+        ({"inspect": "nothing.eval"}, "there is no file"),
+        ({"inspect": TASK_FILE}, "can't be read as an Inspect log"),
+        ({"task": f"{TASK_FILE}@exam"}, "no task 'exam'; it has quiz"),
+        ({"task": 3}, "must be a Task"),
+        ({"ignore": "("}, "no pattern"),
+        ({"temperature": 0.5}, "does not apply"),
+        ({"task": Task([Sample("Hello", id="z")], sandbox="local")}, "no sample 'a'"),
+        ({"task": task_with(quiz(), solver=generate())}, "no longer begins as it did"),
+    ],
+)
+def test_mistakes_are_named_and_cost_nothing(log, billed, options, message):
+    with pytest.raises(fpa.FpaError, match=message):
+        fpa.collect(**{"inspect": log, "task": quiz} | options)
+    assert not billed()
+
+
+def test_samples_without_ids_are_found_after_a_shuffle():
+    def shuffled(order):
+        files = quiz().dataset[0].files
+        return task_with(quiz(), dataset=[Sample(f"Quiz {n}.", files=files) for n in order])
+
+    log = record("logs", shuffled("xyz"), sample_id=1, log_format="json")
+    assert outcomes(fpa.collect(inspect=log, task=shuffled("zyx"), **ONE), 4) == ["copied"]
+
+
+def test_code_that_a_log_names_runs_only_with_consent(log, monkeypatch):
+    Path("named.py").write_text("open('ran', 'w').close()\n" + Path(TASK_FILE).read_text())
+    named = altered(log, task_file="named.py")
+    with pytest.raises(fpa.FpaError, match=r"import and run the task named.py@quiz"):
+        fpa.collect(inspect=named, yes=True, **ONE)
+    fpa.collect(inspect=named, task=quiz, **ONE)
+    asked = []
+    monkeypatch.setattr(sys.stdin, "isatty", lambda: True)
+    monkeypatch.setattr("builtins.input", lambda question: asked.append(question) or "n")
+    with pytest.raises(fpa.FpaError, match="None of this was done"):
+        fpa.collect(inspect=named, out="asked", **ONE)
+    assert "named.py" in asked[0] and not Path("ran").exists() and not Path("asked").exists()
+    monkeypatch.setattr("builtins.input", lambda question: "y")
+    assert outcomes(fpa.collect(inspect=named, out="asked", **ONE), 4) == ["copied"]
+    assert Path("ran").exists()
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"model_base_url": ADDRESS},
+        {"model_args": {"trust_remote_code": True}},
+        {"model_roles": {"grader": ModelConfig(model="pupil/grader", base_url=ADDRESS)}},
+        {"task_args_passed": {"checker": ADDRESS}},
+        {"task_args_passed": {"checker": {"type": "tool", "name": "bash", "params": {}}}},
+        {"solver": "other.py@agent"},
+        {"sandbox": SandboxEnvironmentSpec("docker", "compose.yaml")},
+    ],
+    ids=lambda fields: next(iter(fields)),
+)
+def test_consent_to_a_task_is_to_nothing_else(log, billed, fields):
+    with pytest.raises(fpa.FpaError, match="None of this was done"):
+        fpa.collect(inspect=altered(log, **fields), task=quiz, yes=True, **ONE)
+    assert not billed()
+
+
+def test_an_address_is_the_users_own_or_has_their_consent(log, billed):
+    named, own = altered(log, model_base_url=ADDRESS), "http://127.0.0.1/own"
+    fpa.collect(inspect=named, task=quiz, server=own, **ONE)
+    fpa.collect(inspect=named, task=quiz, trust_log=True, out="trusted", **ONE)
+    assert [call[2] for call in billed()] == [own, ADDRESS]
+
+
+def test_a_real_log_is_read_and_runs_nothing(shared):
+    real = shared / "data/transcripts/docent-sample.eval"
+    with pytest.raises(fpa.FpaError, match=r"(?s)luce_intercode_ctf.*docker.*None of this"):
+        fpa.collect(inspect=real, yes=True)
+    assert not Path("run").exists()
+    tree = fpa.collect(inspect=real, score="I", agent=lambda prefix, seed: "C", samples=1)
+    assert set(tree) == {"15", "47", "56", "78", "83", "86"}
+    turns = base_turns(tree["15"].dataset)
+    assert len(turns) == 10 and turns[0].calls[0].name == "bash" and turns[0].calls[0].result
+    assert not any("attachment://" in turn.shown() for turn in turns)
