@@ -12,9 +12,7 @@ def question_beside(table: Path) -> dict[str, str]:
     """A dataset's attributes from `args.json`, whose `row` has the fields of its own benchmark."""
     path = table.with_name("args.json")
     match read_json(path) if path.is_file() else None:
-        case {"row": {"question": str(question), **row}} | {
-            "row": {"inputs": str(question), **row}
-        }:
+        case {"row": ({"question": str(question)} | {"inputs": str(question)}) as row}:
             choices = row.get("choices") or row.get("options")
         case {"row": {"InputSentence1": str()} as row}:
             story = " ".join(str(row.get(f"InputSentence{n}", "")) for n in (1, 2, 3, 4))
