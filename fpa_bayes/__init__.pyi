@@ -12,6 +12,7 @@ from .analysis.forks.settling import settled as settled
 from .analysis.forks.table import forks as forks
 from .analysis.groups.contrasts import contrast as contrast
 from .analysis.groups.contrasts import contrast_branches as contrast_branches
+from .analysis.luck import luck as luck
 from .analysis.scoring import score as score
 from .analysis.sentences.counterfactual import (
     counterfactual_importance as counterfactual_importance,

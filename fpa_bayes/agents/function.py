@@ -14,6 +14,7 @@ from fpa_bayes.agents.agent import Episode, Request
 from fpa_bayes.errors import FpaError, require_whole
 
 _SLOTS = 8
+_OF_A_REQUEST = ("episode", "position", "edit", "columns")
 _starting = threading.Lock()
 
 
@@ -39,7 +40,7 @@ class FunctionAgent:
             is_rest = each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
             if not (name in given or is_rest or each.default is not each.empty):
                 self._asked.append(name)
-        known = ["episode", "columns", *columns]
+        known = [*_OF_A_REQUEST, *columns]
         for name in (name for name in self._asked if name not in known):
             raise FpaError(
                 f"the agent requires {name!r}; after the prefix and the seed, it can ask for "
@@ -50,7 +51,7 @@ class FunctionAgent:
         pass
 
     def finish(self, request: Request) -> Episode:
-        known = {"episode": request.episode, "columns": request.columns, **request.columns}
+        known = dict(request.columns) | {name: getattr(request, name) for name in _OF_A_REQUEST}
         result = self._function(request.prefix, request.seed, **{n: known[n] for n in self._asked})
         if inspect.isawaitable(result):
             with _starting:

@@ -69,7 +69,7 @@ class Curve:
         if unit is None:
             return self
         require_choice("by", unit, ["sentence"])
-        if len(rows := self.sentences) == len(self.positions):
+        if len(rows := self.sentences) == len(self.positions) or self.unit == "turn":
             return self
         return replace(
             self,
@@ -142,6 +142,9 @@ class Curve:
         texts, spacing = pieces(self.data), np.diff(self.positions)
         text, rows = "".join(texts), np.arange(len(texts))
         is_token_grid = len(spacing) > 0 and (np.median(spacing) <= 2 or np.ptp(spacing) == 0)
+        if self.unit == "turn":
+            # No turn begins at the end of an episode.
+            return rows[: max(len(rows) - 1, 1)]
         if self.unit != "token" or not is_token_grid or not _PUNCTUATION.search(text):
             return rows
         sentences = split_sentences(text)
@@ -154,10 +157,19 @@ class Curve:
         """What a reader counts along the response: nobody counts characters."""
         return "sentence" if self.unit == "character" else self.unit
 
+    @property
+    def part(self) -> str:
+        """What `sentences` are to a reader."""
+        return "turn" if self.unit == "turn" else "sentence"
+
+    @property
+    def whole(self) -> str:
+        return "episode" if self.unit == "turn" else "response"
+
     def numbered(self, position: int) -> int:
         """A position, in the unit of `counting`."""
-        if self.unit == "token":
-            return position
+        if self.unit != "character":
+            return position + (self.unit == "turn")
         return int(self.positions[self.sentences].searchsorted(position, side="right"))
 
     @property

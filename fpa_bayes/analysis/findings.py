@@ -17,6 +17,7 @@ from fpa_bayes.analysis.forks.settling import settled_in
 from fpa_bayes.analysis.forks.table import fork_table
 from fpa_bayes.analysis.kinds.extremes import WORST
 from fpa_bayes.analysis.kinds.labels import NOT_FORKS
+from fpa_bayes.analysis.luck import luck_table
 from fpa_bayes.analysis.sentences.forced_text import forced_answer_table, intervention_table
 from fpa_bayes.analysis.sentences.importance import importance_table
 from fpa_bayes.data.coverage import missing_mass
@@ -32,6 +33,7 @@ class Findings(Curve):
     branch_outcomes = cached_property(branch_summary)
     alternatives = cached_property(alternative_table)
     curve = cached_property(summary_of)
+    luck = cached_property(luck_table)
     settled = cached_property(settled_in)
     examples = cached_property(kept_examples)
 

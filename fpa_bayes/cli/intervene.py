@@ -13,9 +13,16 @@ from fpa_bayes.errors import printable
 
 
 @with_options(
-    parameter("after", str, "Insert after this quotation, or this sentence's number.", "PLACE"),
+    parameter(
+        "after",
+        str,
+        "Insert after this quotation, or the sentence or turn with this number.",
+        "PLACE",
+    ),
     parameter("position", int, "Insert at this position.", "T"),
-    parameter("replace", str, "Replace this quotation or sentence.", "PLACE"),
+    parameter(
+        "replace", str, "Replace this quotation or sentence, or this turn's tool result.", "PLACE"
+    ),
     parameter("delete", str, "Delete this quotation or sentence.", "PLACE"),
     parameter("text", str, "What to put in.", "TEXT"),
     parameter("samples", int, "Rollouts with the edit, and without it.", "S", default=100),
@@ -26,7 +33,7 @@ from fpa_bayes.errors import printable
 def intervene(
     run: Annotated[Path, Argument(help="The folder that fpa collect wrote.")], **given: Any
 ) -> None:
-    """Edit a run's response, and measure what that does to the outcome."""
+    """Edit a run's response or episode, and measure what that does to the outcome."""
     from fpa_bayes.pipeline import intervening
 
     given["outcome"] = take_outcome(given)

@@ -3,25 +3,25 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from fpa_bayes.agents.agent import Agent, Recording
-from fpa_bayes.collection.episodes.source import check_options
+from fpa_bayes.collection.episodes.source import agent_of, check_options, recording_of
 from fpa_bayes.collection.options import UNSTORED, CollectOptions
 from fpa_bayes.collection.questions.conditions import Condition, check_templates, conditions_of
 from fpa_bayes.collection.questions.question import Question, default_rule, digest
 from fpa_bayes.data.schema import FORMAT_VERSION
 from fpa_bayes.data.turns import as_json
 from fpa_bayes.engines.till import Till
-from fpa_bayes.errors import require_choice
+from fpa_bayes.errors import FpaError, require_choice
 from fpa_bayes.io.runs.records import Manifest
 from fpa_bayes.io.runs.run import Run
 from fpa_bayes.io.runs.scores import digest_of
 from fpa_bayes.outcomes.judges.joining import UNKNOWN_SERVER, joined, judges_in
 from fpa_bayes.outcomes.judges.judge import Judge
 from fpa_bayes.outcomes.named import Outcomes, by_name, outcome_of
-from fpa_bayes.outcomes.returned import returned_by_name
+from fpa_bayes.outcomes.returned import RETURNED, returned_by_name
 
 # Some servers keep only 32 bits of a seed, and take all ones for "random".
 _SEED_BITS = 31
@@ -105,6 +105,10 @@ class Setup:
         for name in unstored:
             require_choice("option", name, (*UNSTORED, "model"))
         stored = run.manifest.settings
+        if unstored.get("agent") is not None:
+            raise FpaError(
+                f"{run.path} is a run of a model's response, and has no use for an agent"
+            )
         conditions = {
             # The run's own model may be given again, as a loaded one.
             name: {field: fields[field] for field in ("prompt", "system")}
@@ -124,6 +128,20 @@ class Setup:
         settings = stored | {"model": given.model} | _described(outcomes, used)
         manifest = run.manifest.model_copy(update={"settings": settings})
         return cls(Run(run.path, manifest), given, outcomes, used, till, judges_in(outcome), keyed)
+
+    @classmethod
+    def stored_episodes(cls, run: Run, unstored: Mapping[str, Any]) -> Self:
+        """As `stored`, for a run of an agent."""
+        stored, shards = run.manifest.settings, map(run.shard, run.parts()[0])
+        recordings = [recording_of(each) for shard in shards for each in shard.questions.values()]
+        own = {name: each for name, each in stored["outcome"].items() if each != RETURNED}
+        given = CollectOptions.of(
+            **{**unstored, "outcome": unstored.get("outcome") or outcome_of(own)}
+            | {"out": run.path, "seed": stored["seed"], "read_cut_off": stored["read_cut_off"]}
+        )
+        setup = cls.of_episodes(given, recordings, agent_of(given, recordings))
+        manifest = run.manifest.model_copy(update={"settings": setup.run.manifest.settings})
+        return replace(setup, run=Run(run.path, manifest))
 
     def seed_for(self, *key: str | int) -> int:
         """A seed that follows from the run's seed and `key` alone, unrelated to its neighbours'."""

@@ -53,17 +53,18 @@ class Coverage:
 
     @property
     def sentence(self) -> str:
+        whole, unit = ("episode", "position") if self.unit == "turn" else ("response", self.unit)
         if self.gaps:
             named = ", ".join(f"{start:,}–{stop - 1:,}" for start, stop in self.gaps[:_GAPS_NAMED])
             more = f" and {len(self.gaps) - _GAPS_NAMED} more" * (len(self.gaps) > _GAPS_NAMED)
             if self.reaches_end and self.gaps[0][0] > 0:
                 more += ", except their effect as a whole"
             said = (
-                f"{min(self.share, 0.99):.0%} of the response was measured. "
-                f"Nothing is known of {self.unit}s {named}{more}."
+                f"{min(self.share, 0.99):.0%} of the {whole} was measured. "
+                f"Nothing is known of {unit}s {named}{more}."
             )
         else:
-            said = f"Rollouts were taken all along {self.unit}s 0–{self.length - 1:,}."
+            said = f"Rollouts were taken all along {unit}s 0–{self.length - 1:,}."
         if self.planned is None:
             return said
         return f"The run is unfinished, with {self.rollouts:,} of {self.planned:,} rollouts. {said}"
@@ -113,6 +114,8 @@ def coverage_of(data: xr.Dataset) -> Coverage:
 def _length(data: xr.Dataset, rows: np.ndarray) -> int:
     """A grid that stops inside the reasoning is a study of that, and not of the answer after it."""
     length, last = response_length(data), int(data["position"].values[-1])
+    if unit_of(data) == "turn":
+        return length
     if "base_token" not in data and "base_response" not in data.attrs:
         return length if len(rows) < 4 else _estimated_length(data, rows, length)
     reasoning, closed, _ = text_between(data, last, length).partition(END_OF_REASONING)

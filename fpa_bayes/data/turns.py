@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from functools import lru_cache
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 import xarray as xr
@@ -152,9 +152,9 @@ def turn_of(messages: Sequence[Any]) -> Turn:
     return Turn("\n".join(filter(None, thoughts)), text, tuple(calls), tuple(replies))
 
 
-def turns_in(stored: str) -> list[Turn]:
+def turns_in(stored: str, most: int | None = None) -> list[Turn]:
     """Of a rollout's text. Messages that were added before any turn make one without an action."""
-    return [turn_of(each) for each in cut(json.loads(stored or "[]")) if each]
+    return list(map(turn_of, islice(filter(None, cut(json.loads(stored or "[]"))), most)))
 
 
 def base_turns(data: xr.Dataset) -> list[Turn]:

@@ -11,6 +11,7 @@ import xarray as xr
 from fpa_bayes.data.building import storable
 from fpa_bayes.data.curve import counts_of, kind_of
 from fpa_bayes.data.rollouts import rank_within, rollouts_of
+from fpa_bayes.data.same_action import same_action
 from fpa_bayes.data.schema import BRANCH_DIMS, FORMAT_VERSION, branch_weights, is_mixture
 from fpa_bayes.errors import FpaError, FpaWarning
 from fpa_bayes.inference.checks.of_data import data_checks
@@ -91,6 +92,8 @@ def data_groups(data: xr.Dataset) -> Groups:
             constant["value_square_sum"] = summed(np.nan_to_num(value) ** 2)
             in_curve = branch_weights(data)[rollouts.row, rollouts.slot] > 0
             constant = constant.assign_attrs(value_sd=float(np.nanstd(value[in_curve])))
+    if "base_turn" in data and "rollout_text" in data:
+        constant["same_action"] = ("position", "result", "tally"), same_action(data)
     return {"observed_data": _label(observed, data), "constant_data": constant}
 
 

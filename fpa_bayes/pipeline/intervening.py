@@ -10,12 +10,12 @@ import pandas as pd
 
 from fpa_bayes.analysis.sentences.forced_text import interventions
 from fpa_bayes.collection.budget.amounts import goal_of
-from fpa_bayes.collection.opening import opened
+from fpa_bayes.collection.episodes.edits import edited
+from fpa_bayes.collection.opening import opened, opened_episodes
 from fpa_bayes.collection.options import CollectOptions
 from fpa_bayes.collection.paths.base_paths import some
 from fpa_bayes.collection.paths.edits import Edit, Place
 from fpa_bayes.collection.rollouts.designs import in_turn
-from fpa_bayes.collection.rollouts.engine_pool import EnginePool
 from fpa_bayes.collection.setup import Setup
 from fpa_bayes.data.building import build_tree
 from fpa_bayes.data.limits import check_limit
@@ -26,7 +26,7 @@ from fpa_bayes.io.loading import naming
 from fpa_bayes.io.runs.bill import BILL_FILE, MODEL, Bill, terms_in
 from fpa_bayes.io.runs.datasets import datasets
 from fpa_bayes.io.runs.journal import Lot
-from fpa_bayes.io.runs.records import ALONE, PreparedQuestion
+from fpa_bayes.io.runs.records import ALONE, PreparedEpisode, PreparedQuestion
 from fpa_bayes.io.runs.run import Part, Run
 from fpa_bayes.io.runs.writing import ShardWriter
 from fpa_bayes.outcomes.named import One, Outcome, Outcomes, by_name
@@ -45,9 +45,12 @@ def intervene(
     question: str | None = None,
     **options: Any,
 ) -> pd.DataFrame:
-    """Edit a run's response, add rollouts of the edit to the run, and estimate its effect.
+    """Edit a run's response or episode, add rollouts of the edit, and estimate its effect.
 
     The effect is measured against rollouts of the untouched response up to the same place.
+
+    In an agent's episode a number is that of a turn, from 1. `after` and `position` add a user's
+    message, and `replace` and `delete` change a tool's result. Give the `agent` again.
 
     Parameters
     ----------
@@ -91,15 +94,21 @@ def intervene(
         what = run if isinstance(run, str | Path) else type(run).__name__
         raise FpaError(f"{what} is not a run; give the folder that collect wrote")
     options["outcome"], added = _parted(stored, options.get("outcome"))
-    setup = Setup.stored(stored, options)
+    has_agent = "agent" in stored.manifest.settings
+    setup = (Setup.stored_episodes if has_agent else Setup.stored)(stored, options)
     part, chosen = _find(stored, question)
     # A place that is not there is refused before an engine starts.
     for each in chosen:
-        edit.span(each)
-    names = [each.name for each in chosen]
-    with opened(setup, part, cap=_cap(stored, part, setup.settings)) as (collector, engines):
+        edited(each, edit) if isinstance(each, PreparedEpisode) else edit.span(each)
+    names, cap = [each.name for each in chosen], _cap(stored, part, setup.settings)
+    with (
+        opened_episodes(setup, part, cap=cap) if has_agent else opened(setup, part, cap=cap) as (
+            collector,
+            source,
+        )
+    ):
         shard = collector.shard
-        lots = [_added(edit, shard, name, engines, samples) for name in names]
+        lots = [_added(edit, shard, name, source, samples) for name in names]
         if (lots := [lot for lot in lots if lot.branches]) and setup.till.is_paid:
             collector.approve(collector.preflight(lots))
         collector.order(lots)
@@ -127,11 +136,16 @@ def _cap(run: Run, part: Part | None, given: CollectOptions) -> float | None:
     return max((goal.budget or 0) - sum(Bill().read(each).cost() for each in others), 0)
 
 
-def _added(edit: Edit, shard: ShardWriter, name: str, engines: EnginePool, samples: int) -> Lot:
+def _added(edit: Edit, shard: ShardWriter, name: str, engines: Any, samples: int) -> Lot:
     """Add the edit to one question. The lot brings each of its sides up to `samples` rollouts."""
-    edited, made = edit.applied(shard.questions[name], engines.continuer(name).engine)
-    shard.update([edited])
-    owed = np.zeros(len(edited.branches[made.position]), int)
+    question = shard.questions[name]
+    changed, made = (
+        edited(question, edit)
+        if isinstance(question, PreparedEpisode)
+        else edit.applied(question, engines.continuer(name).engine)
+    )
+    shard.update([changed])
+    owed = np.zeros(len(changed.branches[made.position]), int)
     for slot in (made.branch, made.control_branch):
         owed[slot] = samples - shard.ledger.ordered[name, made.position, slot]
     return Lot(name, made.position, in_turn(owed))

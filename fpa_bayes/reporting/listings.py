@@ -51,14 +51,14 @@ def fork_listing(found: Findings) -> Listing:
     scale, forks = Scale.of(found), found.forks
     columns: ColumnWriters = {
         "Token": lambda fork: span(fork["span_start"], fork["span_end"]),
-        "Sentence": lambda fork: fork["sentence"],
+        found.part.capitalize(): lambda fork: fork["sentence"],
         "Text": lambda fork: quoted(fork["text"], None),
         **scale.column("Size", "size", "size_low", "size_high"),
         "Probability": lambda fork: percent(fork["probability"]),
         "Shift": lambda fork: scale.shift(fork) + " (no fork)" * (fork["kind"] in NOT_FORKS),
         "Alternative": lambda fork: "–" if pd.isna(token := fork["alternative"]) else quoted(token),
     }
-    if found.unit == "character":
+    if found.unit != "token":
         del columns["Token"]
     if forks["alternative"].isna().all():
         del columns["Alternative"]
@@ -77,13 +77,13 @@ def sentence_listing(analysis: Analysis) -> Listing | None:
     if table is None or table["effect"].count() < 2:
         return None
     columns: ColumnWriters = {
-        "Sentence": lambda row: row["sentence"],
+        found.part.capitalize(): lambda row: row["sentence"],
         "Text": lambda row: visible(row["text"].strip()),
         **scale.column("Effect", "effect", "low", "high", signed=True),
         "Curve": lambda row: f"{scale.value(row['before'])} → {scale.value(row['after'])}",
     }
     followed = scale.followed(table["outcome"].iloc[0])
-    caption = f"Effect is the change, over the sentence, in {followed}."
+    caption = f"Effect is the change, over the {found.part}, in {followed}."
     if analysis.counterfactual is not None:
         other = analysis.counterfactual.set_index("position")
         table = table.join(other.filter(["effect", "low", "high", *WORST]), "position", rsuffix="*")
@@ -94,9 +94,9 @@ def sentence_listing(analysis: Analysis) -> Listing | None:
     if not (table["low"] * table["high"] > 0).any():
         caption += " Every interval includes 0, so this order is uncertain."
     if unknown := int(table["effect"].isna().sum()):
-        caption += f" Of the {len(table):,} sentences, {unknown:,} could not be measured."
+        caption += f" Of the {len(table):,} {found.part}s, {unknown:,} could not be measured."
     ranked = table.dropna(subset="effect").sort_values("rank")
-    title = "Sentences that matter most"
+    title = f"{found.part.capitalize()}s that matter most"
     return Listing(title, caption, ranked, columns, _MOST_SENTENCES, "importance.csv")
 
 
@@ -119,7 +119,8 @@ def edit_listing(found: Findings) -> Listing | None:
         "Rollouts": lambda row: f"{row['rollouts']:,}",
     }
     caption = (
-        "Effect is the change that the edit makes, against the untouched response at its place."
+        f"Effect is the change that the edit makes, against the untouched {found.whole} at its "
+        "place."
     )
     table = table.assign(position=table["start"])
     return Listing("Interventions", caption, table, columns, _MOST_ROWS, "interventions.csv")

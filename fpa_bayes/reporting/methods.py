@@ -13,6 +13,7 @@ import xarray as xr
 from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.data.named_outcomes import ANSWER, LENGTH, outcome_names
 from fpa_bayes.data.schema import has_branch_probs, settings
+from fpa_bayes.outcomes.returned import RETURNED
 from fpa_bayes.reporting import prose
 from fpa_bayes.reporting.scale import Scale
 from fpa_bayes.reporting.text import counted, level_name, quoted, span, visible
@@ -74,8 +75,12 @@ def recorded_settings(data: xr.Dataset) -> dict[str, Any]:
 def _path(found: Findings, record: dict[str, Any]) -> Iterator[str]:
     yield (
         "We used Forking Paths Analysis (Bigelow et al., 2024; “Forking Fast”), which samples "
-        "continuations (rollouts) from positions along one response."
+        "continuations (rollouts) from positions along one "
+        f"{found.whole}."
     )
+    if found.unit == "turn":
+        yield from _episode(found, record)
+        return
     turns, columns = (
         json.loads(found.data.attrs.get(n, "{}")) for n in ("conversation", "columns")
     )
@@ -95,6 +100,17 @@ def _path(found: Findings, record: dict[str, Any]) -> Iterator[str]:
             "The branches at a position were the response’s own token and every token with a "
             f"probability of at least {record['threshold']}{rest * bool(record.get('rest'))}."
         )
+
+
+def _episode(found: Findings, record: dict[str, Any]) -> Iterator[str]:
+    yield "Position k kept the agent’s first k turns, and all that answered them."
+    if agent := record.get("agent"):
+        yield f"Each rollout was finished by {_described(agent)}."
+    if places := json.loads(found.data.attrs.get("divergences", "[]")):
+        turns = sorted({each["turn"] for each in places} - {None})
+        where = f" at turn{'s' * (len(turns) > 1)} {_listed(list(map(str, turns)))}" * bool(turns)
+        count = counted(sum(each["count"] for each in places), "replay")
+        yield f"We discarded {count} that diverged from the recording{where}, before going on."
 
 
 def _rollouts(found: Findings, record: dict[str, Any]) -> Iterator[str]:
@@ -135,9 +151,9 @@ def _rollouts(found: Findings, record: dict[str, Any]) -> Iterator[str]:
 
 def _goal(record: dict[str, Any]) -> str:
     """Of an adaptive run; empty for any other."""
-    aims = []
+    aims, unit = [], record.get("budget_unit", "generated tokens")
     if (budget := record.get("budget")) is not None:
-        amount = f"${budget:,g}" if record.get("price") else f"{budget:,.0f} generated tokens"
+        amount = f"${budget:,g}" if record.get("price") else f"{budget:,.0f} {unit}"
         aims.append(f"with a total budget of {amount}")
     if precision := record.get("precision"):
         aims.append(f"aiming at 90% intervals within ±{precision:g}")
@@ -151,10 +167,11 @@ def _outcome(found: Findings, record: dict[str, Any]) -> Iterator[str]:
         yield "The outcome was a rollout’s length in tokens, up to the limit if it was cut off."
     elif scorer:
         what = "Each rollout’s " + ("answer" if scale.name == ANSWER else quoted(scale.name))
-        yield f"{what} was read by {_described(scorer)}."
+        yield f"{what} was {scorer if scorer == RETURNED else f'read by {_described(scorer)}'}."
         if "read_cut_off" in record:
             read = "read like the others" if record["read_cut_off"] else "not read"
-            yield f"Rollouts that hit the token limit were {read}."
+            limit = "a limit" if "agent" in record else "the token limit"
+            yield f"Rollouts that hit {limit} were {read}."
         # The model is asked in place of the first rule or, without one, of the first outcome.
         rules = [name for name, each in scorers.items() if each.split()[0] in (*_RULES, "regex")]
         if record.get("ask_model") and scale.name == next(iter(rules or scorers)):

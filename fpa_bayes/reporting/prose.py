@@ -36,11 +36,15 @@ _MEANINGS = {label: each.meaning for label, each in NON_ANSWERS.items()}
 
 
 def place(found: Findings, fork: TableRow) -> str:
-    """Such as "token 26", "tokens 20–29" or "sentence 4"."""
-    first, last = fork["span_start"], fork["span_end"]
+    """Such as "token 26", "tokens 20–29", "sentence 4" or "turn 3"."""
     if found.unit == "character":
         is_one = fork["text"].strip() == fork["sentence_text"].strip()
         return f"sentence {fork['sentence']}" + ("" if is_one else " or near it")
+    return _stretch(found, fork)
+
+
+def _stretch(found: Findings, fork: TableRow) -> str:
+    first, last = (fork[end] + (found.unit == "turn") for end in ("span_start", "span_end"))
     return f"{found.unit}{'s' * (first < last)} {span(first, last)}"
 
 
@@ -51,7 +55,7 @@ def headline(found: Findings) -> str:
         return f"No fork was found{part}."
     fork = _first(forks)
     is_span = fork["span_start"] < fork["span_end"]
-    where = f"{'within' if is_span and found.unit == 'token' else 'at'} {place(found, fork)}"
+    where = f"{'within' if is_span and found.unit != 'character' else 'at'} {place(found, fork)}"
     if not is_span and fork["text"]:
         where += f", {quoted(fork['text'])}"
     if fork.get("worst_size_low") == 0:
@@ -100,7 +104,7 @@ def jump(found: Findings, fork: TableRow) -> str:
         what = f"No fork, but a change in “{NOT_FORKS[fork['kind']]}”,"
     size = Scale.of(found).cell(fork, "size", "size_low", "size_high")
     is_wider = found.row(fork["span_start"]) < found.row(fork["span_end"])
-    where = f"within {found.unit}s {span(fork['span_start'], fork['span_end'])}"
+    where = f"within {_stretch(found, fork)}"
     return (
         f"{what} lies {where if is_wider else 'here'}: a jump of {size}, which exceeds "
         f"{found.min_size:g} with probability {percent(fork['probability'])}."
@@ -111,8 +115,9 @@ def terms(found: Findings) -> str:
     """The words of the finding, for a reader who has not seen the page."""
     scale = Scale.of(found)
     return (
-        f"The curve is {scale.curve_is} when the model goes on from a position in its response. A "
-        f"fork is a jump of the curve, sized by how far it moves{scale.measure_spelled_out}."
+        f"The curve is {scale.curve_is} when the model goes on from a position in its "
+        f"{found.whole}. A fork is a jump of the curve, sized by how far it "
+        f"moves{scale.measure_spelled_out}."
     )
 
 
@@ -208,10 +213,11 @@ def _context(found: Findings, fork: TableRow) -> str:
     if sentence == text and fork["span_start"] == fork["span_end"]:
         return ""
     if sentence and sentence == text:
-        return f"Sentence {fork['sentence']} reads {quoted(sentence, _LONGEST_SENTENCE)}"
+        name = f"{found.part.capitalize()} {fork['sentence']}"
+        return f"{name} reads {quoted(sentence, _LONGEST_SENTENCE)}"
     if sentence:
         lies = "It lies in" if text in sentence else "Its likeliest place is"
-        return f"{lies} sentence {fork['sentence']}, {quoted(sentence, _LONGEST_SENTENCE)}"
+        return f"{lies} {found.part} {fork['sentence']}, {quoted(sentence, _LONGEST_SENTENCE)}"
     return ""
 
 
@@ -227,6 +233,15 @@ def _largest_fork(found: Findings) -> Iterator[str]:
         f"{scale.level} credible interval {ends}), and exceeds {found.min_size:g} with "
         f"probability {percent(fork['probability'])}."
     )
+    for row in found.luck[found.luck["position"] == fork["position"]].to_dict("records"):
+        choice, luck = (
+            f"{row[part]:+.2f} ({scale.interval(row, f'{part}_low', f'{part}_high')})"
+            for part in ("choice", "luck")
+        )
+        yield (
+            f"That turn’s result varies. Of its effect on {scale.followed(row['outcome'])}, "
+            f"{choice} is the model’s choice, and {luck} the luck of the result."
+        )
     if pd.notna(fork["alternative"]):
         other = _alternative(fork["alternative"], fork["alternative_prob"])
         is_span = fork["span_start"] < fork["span_end"]

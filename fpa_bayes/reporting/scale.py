@@ -178,7 +178,8 @@ class Shares(Scale):
             return "No rollout gave an answer that could be read."
         if not end.measured:
             return (
-                "The end of the response was not measured, so where the answer settles is unknown."
+                f"The end of the {found.whole} was not measured, so where the answer settles is "
+                "unknown."
             )
         answer, threshold = self._named(end.outcome), level_name(end.threshold)
         if end.position is None:

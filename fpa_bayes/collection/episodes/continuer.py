@@ -17,7 +17,7 @@ from fpa_bayes.collection.episodes.spending import Spending
 from fpa_bayes.collection.rollouts.continuer import Job, Keep
 from fpa_bayes.collection.setup import Setup
 from fpa_bayes.data.schema import DIVERGED, ERROR
-from fpa_bayes.data.turns import as_json, check_messages, cut
+from fpa_bayes.data.turns import as_json, check_messages, cut, turn_of
 from fpa_bayes.engines.base import CUT_OFF, STOPPED
 from fpa_bayes.engines.threads import side_by_side
 from fpa_bayes.errors import FpaError, encodable, require_whole
@@ -85,6 +85,7 @@ class AgentContinuer:
         made = replace(job.begun, replaces=True, is_partial=False) if job.begun else made
         while True:
             request = self._request(key, len(made.divergences or ()))
+            # The agent may change its prefix.
             plain = json.loads(as_json(request.prefix))
             try:
                 episode = self.agent.finish(request)
@@ -150,16 +151,17 @@ class AgentContinuer:
             check_messages(messages := json.loads(as_json(episode.messages)))
         except FpaError as error:
             raise FpaError(f"in the episode that the agent returned, {error}") from None
-        start, groups = len(self._episode(key).messages_before(key.position)), cut(messages)
-        opens = groups[0] and groups[0][0].get("role") in ("system", "developer", "user")
+        start = len(self._episode(key).messages_before(key.position))
         if messages[: len(prefix)] == prefix:
             return as_json(messages[start:])
-        if not (opens and groups[1:]):
-            return as_json(prefix[start:] + messages)
-        # It is the whole episode, in which the agent has changed or marked earlier messages.
+        groups, kept = cut(messages), cut(prefix)
         if request.redraw:
-            return as_json(list(chain(*groups[len(cut(prefix[:start])) :])))
-        return as_json([*prefix[start:], *chain(*groups[len(cut(prefix)) :])])
+            return as_json(list(chain(*groups[len(kept) - 1 :])))
+        # It may still be the whole episode, in which the agent has marked or trimmed messages.
+        last = [turn_of(each).action for each in (*groups[len(kept) - 1 : len(kept)], kept[-1])]
+        if groups[0] and last[:1] == last[1:]:
+            messages = list(chain(*groups[len(kept) :]))
+        return as_json(prefix[start:] + messages)
 
     def _billed(self, rollout: Rollout, episode: Episode) -> Rollout:
         log = encodable(str(episode.log)) if episode.log else rollout.log

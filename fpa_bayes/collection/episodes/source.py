@@ -11,7 +11,7 @@ from fpa_bayes.data.keys import Key
 from fpa_bayes.data.response import CHARACTERS_IN_A_TOKEN
 from fpa_bayes.data.turns import as_json, cut, turn_of
 from fpa_bayes.errors import FpaError
-from fpa_bayes.io.runs.records import Branch, Position, PreparedEpisode
+from fpa_bayes.io.runs.records import Branch, Position, PreparedEpisode, PreparedQuestion
 from fpa_bayes.outcomes.returned import values_of
 
 # The options that mean something for episodes. The others are the agent's own business.
@@ -97,7 +97,8 @@ def prepared(recording: Recording) -> PreparedEpisode:
     )
 
 
-def recording_of(episode: PreparedEpisode) -> Recording:
+def recording_of(episode: PreparedQuestion) -> Recording:
+    assert isinstance(episode, PreparedEpisode)
     messages = episode.messages_before(len(episode.turns))
     return Recording(
         episode.key.question,

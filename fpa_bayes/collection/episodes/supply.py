@@ -88,6 +88,9 @@ class EpisodeSupply(LiveSupply):
     def _spend(self) -> Stop:
         collector, spending, budget = self._collector, self._spending, self._goal.budget
         self._check_unit()
+        self._plan["budget_unit"] = (
+            "tokens read and written" if spending.counts_tokens else "rollouts"
+        )
 
         def up_to(share: float) -> Stop:
             limit = None if budget is None else int(share * budget * self._scale)

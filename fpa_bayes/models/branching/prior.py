@@ -18,7 +18,13 @@ import numpy as np
 import xarray as xr
 from scipy.special import log_softmax, softmax
 
-from fpa_bayes.data.response import END_OF_REASONING, pieces, token_positions
+from fpa_bayes.data.response import (
+    END_OF_REASONING,
+    TOKENS_IN_A_TURN,
+    pieces,
+    token_positions,
+    unit_of,
+)
 from fpa_bayes.data.schema import RARE, branch_weights
 from fpa_bayes.models.averages import decayed_sums, mean_gap
 from fpa_bayes.models.branching.kernels.likelihoods import LANES
@@ -62,6 +68,9 @@ _USUAL_BASE_PROB, _LEAST_BASE_PROB = 0.05, 1e-4
 _LENGTH_OFFSET = 10.0
 _TYPICAL_SHIFT, _TYPICAL_BRANCH_SHIFT = 0.03, 0.06
 _REACH_IN_GAPS = 5
+# Most of an agent's turns change nothing, and a few change much. Neither tokens nor lengths tell
+# which. These were chosen among six on the tuning agents of `benchmarks/scripted_agents.py`.
+_TURN_WEIGHTS = (0.74, 0.057, 0.04, 0.055, 0.065, 0.032, 0.011)
 
 
 @dataclass(frozen=True)
@@ -81,6 +90,9 @@ def class_log_odds(data: xr.Dataset, layout: Layout) -> np.ndarray:
     """(move, class), before the hyperparameters."""
     if not len(layout.move_slot):
         return np.empty((0, len(VARIANCES)))
+    if unit_of(data) == "turn":
+        turns = np.maximum(layout.skipped[layout.move_row] / TOKENS_IN_A_TURN, 1)
+        return log_softmax(np.log(_TURN_WEIGHTS) + np.outer(np.log(turns), SLOPE), axis=1)
     fitted = MovePrior().log_odds(layout.move_slot, move_features(data, layout))
     return fitted + np.outer(_SURPRISE_TILT * surprise(data, layout), SLOPE)
 
@@ -88,6 +100,7 @@ def class_log_odds(data: xr.Dataset, layout: Layout) -> np.ndarray:
 def chain_prior(data: xr.Dataset, layout: Layout, log_odds: np.ndarray, tables: Tables) -> Prior:
     gaps = np.diff(token_positions(data)[layout.move_row], prepend=-np.inf)
     kind = np.where(layout.move_slot == END, 2, layout.skipped[layout.move_row] > 0)
+    is_over = data["position"].values[-1] == data.sizes.get("turn")
     return Prior(
         odds=softmax(log_odds, axis=1),
         kind=kind.astype(np.int8),
@@ -96,7 +109,7 @@ def chain_prior(data: xr.Dataset, layout: Layout, log_odds: np.ndarray, tables: 
         variances=np.resize(VARIANCES, LANES),
         # Pooled answers have the concentration of them all.
         answers=np.where(data["outcome"] == RARE, data.attrs.get("pooled_outcomes", 1), 1.0),
-        end_factor=_WHEN_FINISHED if ends_on_grid(data) else 1.0,
+        end_factor=_WHEN_FINISHED if ends_on_grid(data) or is_over else 1.0,
         known_end=layout.known_end,
         quantiles=np.array([tables.get(name, np.ones(len(SCORES))) for name in DEFAULT_PRIORS]),
     )
