@@ -50,7 +50,9 @@ def rmse(errors):
 def covering(agent, finish=None):
     transcripts = [agent.transcript(seed) for seed in range(EPISODES)]
     for samples in (5, 20):
-        curves = [each for _, each in run(agent, transcripts, finish, samples=samples, seed=samples)]
+        curves = [
+            each for _, each in run(agent, transcripts, finish, samples=samples, seed=samples)
+        ]
         yield f"S={samples}: {coverage(curves)}"
 
 

@@ -15,9 +15,9 @@ from scipy.stats import binomtest
 
 import fpa_bayes as fpa
 from fpa_bayes.agents.function import FunctionAgent
+from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.data.named_outcomes import outcome_names, select_outcome
 from fpa_bayes.data.turns import base_turns, turns_in
-from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.reporting.methods import methods
 from tests.agents import vault
 from tests.engines.fakes import FakeTextEngine

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from fpa_bayes.data.building import storable
-from fpa_bayes.data.schema import BRANCH_DIMS, DIVERGED, ERROR
+from fpa_bayes.data.schema import BRANCH_DIMS, DIVERGED, ERROR, settings
 from fpa_bayes.data.turns import as_json
 from fpa_bayes.io.runs.journal import Rollout
 from fpa_bayes.io.runs.records import PreparedEpisode
@@ -35,5 +35,9 @@ def with_turns(data: xr.Dataset, episode: PreparedEpisode, tried: Sequence[Rollo
         for (position, turn), count in Counter(place[:2] for place in places).items()
     ]
     del data.attrs["base_response"]
+    # Its limits are the agent's own, and unknown.
+    data.attrs["settings"] = json.dumps(
+        {k: v for k, v in settings(data).items() if k != "max_tokens"}
+    )
     data.attrs |= {"divergences": json.dumps(divergences)} if divergences else {}
     return data.assign_attrs(position_unit="turn")
