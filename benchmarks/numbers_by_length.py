@@ -3,6 +3,7 @@
     python benchmarks/numbers_by_length.py llama 5 20
 
 It sees a thinning of each branch's first 100 rollouts, and is scored against the other 100.
+The prior was fitted to the even rows, so it takes the odd ones.
 """
 
 import sys
@@ -46,7 +47,7 @@ def scores(path, samples):
 
 if __name__ == "__main__":
     samples = list(map(int, sys.argv[2:]))
-    rows = [row for path in stores(sys.argv[1]) for row in scores(path, samples)]
+    rows = [row for path in stores(sys.argv[1])[1::2] for row in scores(path, samples)]
     table = pd.DataFrame(rows).groupby("samples").mean()
     table[["ours", "plain"]] = np.sqrt(table[["ours", "plain"]])
     print(table.assign(ratio=table["ours"] / table["plain"]).round(3))

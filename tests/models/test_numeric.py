@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import softmax
-from scipy.stats import multivariate_normal
+from scipy.stats import beta, multivariate_normal
 
 import fpa_bayes as fpa
 from fpa_bayes.data.named_outcomes import OutcomeInfo, with_outcome
@@ -114,6 +114,19 @@ def test_skewed_values_give_their_mean_and_no_forks(draw):
     assert ((tables["low"] < 1) & (tables["high"] > 1)).mean() > 0.8
     assert tables["low"].min() >= 0
     assert all(fpa.forks(fit).empty for fit in fits)
+
+
+@pytest.mark.parametrize("ones", [0, 1, 3, 8])
+@pytest.mark.parametrize("is_flipped", [False, True])
+def test_a_rare_one_among_zeros_reaches_as_far_as_jeffreys_interval(ones, is_flipped):
+    values = np.zeros(1000)
+    values[np.linspace(0, 999, ones + 2).astype(int)[1:-1]] = 1
+    table = pd.DataFrame({"position": np.arange(1000) // 20, "outcome": abs(is_flipped - values)})
+    curve = fpa.curve_table(fpa.fit(fpa.load(table, numeric=True)))
+    near, far = np.sort(abs(is_flipped - curve[["low", "high"]].to_numpy())).mean(0)
+    low, high = beta(ones + 0.5, 1000.5 - ones).ppf([0.05, 0.95])
+    # The curve may also move, so it is less sure than one share would be.
+    assert 0 <= near <= low and high < far < 2.5 * high
 
 
 def test_scores_that_all_agree_leave_doubt_on_a_known_scale():

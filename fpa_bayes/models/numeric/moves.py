@@ -15,15 +15,14 @@ from fpa_bayes.models.numeric.values import Values
 from fpa_bayes.models.priors import Beta, LogNormal, Normal
 
 KINDS = ("branch", "free")
-SCALE = LogNormal(tuple(np.log([0.06, 0.001]).tolist()), 1.5)
+# Its centres are where the posteriors lie on average, for the lengths of the even recorded rows.
+SCALE = LogNormal(tuple(np.log([0.15, 0.0016]).tolist()), 1.5)
 RATE, DRIFT = Beta(1.0, 60.0), Normal(0, 2.0)
 # The first three classes are ordinary. Their variances multiply the local variance of a rollout
 # and the kind's scale. The last two are jumps, and multiply the variance of all values.
 IS_JUMP = np.array([False, False, False, True, True])
 _VARIANCES, _WEIGHTS = np.array([0.1, 1, 8, 0.2, 4]), np.array([0.55, 0.35, 0.1, 0.7, 0.3])
 _FORCED_VARIANCE = 9.0
-# Where no token is skipped the mean still creeps, as when a token limit cuts off fewer rollouts.
-_LEAST_SKIPPED = 0.1
 _LEAST_REST = 0.02
 
 
@@ -64,7 +63,8 @@ class Moves:
             of_moves(values.mean),
         )
         is_free, is_forced = slot == width + 1, of_moves(forced)
-        tokens = np.where(is_free, np.maximum(skipped[row], _LEAST_SKIPPED), ~is_forced)
+        # Where no token is skipped the mean still creeps, as when a limit cuts off fewer rollouts.
+        tokens = np.where(is_free, np.maximum(skipped[row], 1), ~is_forced)
         scaled = np.outer(values.local_variance[row - is_free] * tokens, _VARIANCES * ~IS_JUMP)
         fixed = np.where(is_forced[:, None], _FORCED_VARIANCE, _VARIANCES * IS_JUMP)
         can_jump = ~is_free | (skipped[row] > 0)

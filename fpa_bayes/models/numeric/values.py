@@ -19,6 +19,8 @@ _TRUST = 5.0
 # No stretch is taken to be free of noise: its variance is at least this share of the whole.
 _LEAST_VARIANCE = 1e-4
 _OUTLIER = 3.0  # standard deviations
+# So many rollouts are added on the side of the rare values, as Jeffreys' prior adds to a share.
+_UNSEEN = 0.5
 # With this many values, no mean lies beyond the least or the greatest of them.
 _ENOUGH_FOR_BOUNDS = 50
 
@@ -50,10 +52,12 @@ class Values:
         if not has_branch_probs(data):
             slot = np.where(counted, base_slot[row], slot)
         low, high = outcome_info(data).bounds
+        if np.isin(value, (0, 1)).all():
+            low, high = 0 if low is None else low, 1 if high is None else high
+        scale = np.array([] if low is None or high is None else [low, high], float)
         centre, spread = value[counted].mean(), value[counted].std()
         if not np.ptp(value[counted]):
-            # All agree. On a known scale, the next rollout might still lie at its far end.
-            far = None if low is None or high is None else max(high - centre, centre - low)
+            far = np.abs(scale - centre).max(initial=0)
             spread = far / np.sqrt(counted.sum()) if far else 1e-6 * (abs(centre) or 1)
         elif len(value) >= _ENOUGH_FOR_BOUNDS:
             low, high = value.min() if low is None else low, value.max() if high is None else high
@@ -61,7 +65,13 @@ class Values:
         value = (value - centre) / spread
         local, reach = _local_variance(row[counted], slot[counted], value[counted], len(in_curve))
         is_base = slot == base_slot[row]
-        value[is_base] = _with_outliers_spread(value[is_base], local[row[is_base]], reach)
+        if is_base.any():
+            base, at, share = value[is_base], row[is_base], 1 / counted.sum()
+            value[is_base] = _with_outliers_spread(base, local[at], reach)
+            unseen, least = _unseen(base, (scale - centre) / spread, reach, share)
+            unseen, least = (_by_row(at, each, len(local)) for each in (unseen, least))
+            value += _UNSEEN * share * unseen[row]
+            local = np.maximum(local + _UNSEEN * share * unseen**2, least)
 
         def summed(each: np.ndarray | None) -> np.ndarray:
             cells = row * in_curve.shape[1] + slot
@@ -103,12 +113,34 @@ def _local_variance(
     row, squares = row[used], squares[used]
     rough = gaussian_filter1d(squares, 5 * _REACH) + _LEAST_VARIANCE
     kurtosis = np.mean((squares / rough) ** 2)
-    reach = _REACH * float(np.clip((kurtosis - 1) / 2, 1, 15))
+    reach = _REACH * float(np.clip((kurtosis - 1) / 2, 1, 50))
     smooth = gaussian_filter1d(squares, reach)
-    sampled, place, number = np.unique(row, return_inverse=True, return_counts=True)
-    local = np.interp(np.arange(rows), sampled, np.bincount(place, smooth) / number)
+    local = _by_row(row, smooth, rows)
     # Few residuals can all be small by chance, so a share of the whole variance is added.
     return local + max(1 / len(squares) ** 1.5, _LEAST_VARIANCE), reach
+
+
+def _by_row(row: np.ndarray, values: np.ndarray, rows: int) -> np.ndarray:
+    sampled, place, number = np.unique(row, return_inverse=True, return_counts=True)
+    return np.interp(np.arange(rows), sampled, np.bincount(place, values) / number)
+
+
+def _unseen(
+    value: np.ndarray, scale: np.ndarray, reach: float, share: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Beside values in path order: where a further one would lie, and the least variance there.
+
+    A sample that happens to lack the rare values of one side has both a mean and a variance that
+    are too small, so the truth lies on that side far more often than on the other. The further
+    value lies E r³ / E r² away, for the residuals r nearby: nowhere for symmetric values, and at 1
+    for a rare 1 among 0s. On a known `scale`, this `share` of the values may lie at its far end.
+    """
+    usual = median_filter(value, 7, mode="mirror")
+    second, third = (gaussian_filter1d((value - usual) ** power, reach) for power in (2, 3))
+    far = np.zeros(len(value))
+    if len(scale):
+        far = np.where(usual < scale.mean(), scale[1], scale[0]) - usual
+    return (third + share * far**3) / (second + share * far**2 + 1e-12), share * far**2
 
 
 def _with_outliers_spread(value: np.ndarray, variance: np.ndarray, reach: float) -> np.ndarray:
