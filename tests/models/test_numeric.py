@@ -202,7 +202,7 @@ def test_replaced_priors_have_the_posterior_that_brute_force_gives():
 
     priors = {"step_scale": one_of("Uniform", 0, 1), "jump_rate": one_of("Beta", 2, 3)}
     model = fpa.Numeric(priors | {"drift": one_of("Laplace", 0, 0.7)})
-    drawn = fpa.fit(data, model, draws=2500)["posterior"].sel(kind="free")
+    drawn = fpa.fit(data, model, draws=10_000)["posterior"].sel(kind="free")
     for name, prior in {"step_scale": scale, "jump_rate": rate, "drift": drift}.items():
         for power in (1, 2):
             expected = np.average(prior**power, weights=weight)

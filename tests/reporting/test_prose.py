@@ -1,6 +1,7 @@
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,7 +10,9 @@ import fpa_bayes as fpa
 from fpa_bayes.analysis.comparison import Analysis
 from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.reporting import prose
-from fpa_bayes.reporting.text import percent, percent_between, quoted, told_apart, visible
+from fpa_bayes.reporting.payload import payload
+from fpa_bayes.reporting.text import decimal, percent, percent_between, quoted, told_apart, visible
+from tests.analysis.support import mixed, one_choice
 from tests.reporting.support import LONG_ANSWERS, TRACE_FORK, quick_fit, sentence
 
 
@@ -118,3 +121,42 @@ def test_text_and_shares_as_shown():
     assert [percent(x) for x in (0, 0.314, 0.999, np.nan)] == ["<1%", "31%", ">99%", "–"]
     assert percent_between(0.5, 0.4, 0.6) == "50% (40–60%)"
     assert percent_between(0.999, 0.998, 1) == ">99%"
+
+
+@pytest.mark.parametrize(
+    ("value", "shown"), [(-0.004, "−0.00"), (0.004, "+0.00"), (0, "0.00"), (-1e-17, "0.00")]
+)
+def test_a_figure_that_rounds_to_zero_keeps_its_sign(value, shown):
+    assert decimal(value, signed=True) == shown
+
+
+@pytest.mark.parametrize(
+    ("model", "missing_at", "after", "said"),
+    [
+        ("branching", 5, 1, "so that fork holds wherever they lead"),
+        ("branching", 21, 1, "infers where they lead"),
+        ("pooled", 22, 0.8, "place or size may be off"),
+        ("branching", 5, 0.4, "finding still holds"),
+    ],
+)
+def test_the_warning_on_missing_tokens_says_whether_the_finding_holds(
+    model, missing_at, after, said
+):
+    before = mixed(60, A=0.4, B=0.6)
+    others = [] if missing_at == 21 else [{"prob": 0.6, "ends": before}]
+    data = one_choice(21, before, mixed(60, A=after, B=1 - after), others)
+    if after != 0.4 and others:
+        data = data.drop_dims("rollout")
+        data["counts"][21, 1] = [0, 60]
+    data["branch_prob"][missing_at, 0] = 0.4
+    checks = prose.checks_told(Findings.of(quick_fit(data, model)))
+    assert said in next(each for each in checks if each["name"] == "branch threshold")["advice"]
+
+
+def test_an_example_of_a_number_is_labelled_with_it():
+    table = pd.DataFrame(
+        {"position": [0, 0, 1, 1], "outcome": [-1.5, 2, 3, 1200], "text": list("abcd")}
+    )
+    shown = payload(Analysis(Findings.of(quick_fit(fpa.load(table, numeric=True)))))["examples"]
+    labels = {text: label for each in shown.values() for _, label, text in each}
+    assert labels == {"a": "−1.5", "b": "2", "c": "3", "d": "1,200"}

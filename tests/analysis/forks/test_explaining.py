@@ -63,3 +63,28 @@ def test_phrases_of_a_script_without_spaces():
     texts = [f"{i}所以答案是对" for i in range(10)] + [f"{i}但是等一下" for i in range(10)]
     table = telling_phrases(texts, ["a"] * 10 + ["b"] * 10, np.random.default_rng(0))
     assert table.groupby("group")["phrase"].first().tolist() == ["所以答案", "但是等一"]
+
+
+def test_a_phrase_is_counted_in_the_written_text_too(quick):
+    data, rng = trace(np.repeat([0.1, 0.95], 5), 40), np.random.default_rng(0)
+    is_resampled = data["rollout_position"].values == data["position"].values[4]
+    says_it_again = is_resampled & (rng.random(len(is_resampled)) < 0.4)
+    texts = np.where(says_it_again, "Step 4 is here, so wait", "Go on")
+    data["rollout_text"] = ("rollout", texts.astype(object))
+    why = fpa.explain(quick(data), data)
+    sides = {side.name: [t for g in side.groups for t in g.texts] for side in why.sides}
+    by_side = why.phrases.query("by == 'side'")
+    assert by_side["phrase"].str.contains("wait").any()
+    for row in by_side.itertuples():
+        shares = {name: np.mean([row.phrase in t for t in own]) for name, own in sides.items()}
+        assert (row.share, row.share_elsewhere) == (shares.pop(row.group), *shares.values())
+
+
+def test_the_kept_examples_stand_for_all_the_rollouts(quick):
+    def ends(**shares):
+        return [(k, " wait a bit" if k == "B" else " fine") for k in mixed(200, **shares)]
+
+    other = {"prob": 0.6, "ends": ends(B=0.9, A=0.1)}
+    fit = quick(one_choice(3, ends(A=0.45, B=0.55), ends(A=0.95, B=0.05), [other], length=8))
+    row = fpa.explain(fit).phrases.query("by == 'side' and phrase == 'wait a bit'").iloc[0]
+    assert (row["share"], row["share_elsewhere"]) == pytest.approx((0.9, 0.05))

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -83,3 +85,20 @@ def test_a_token_that_lost_its_probability_is_shown():
         True,
     )
     assert fpa.contrast_branches(a, tiny(["So"])).empty
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_curves_that_part_and_then_widen_part_at_the_first_place(seed):
+    hinted = np.select([np.arange(40) < 8, np.arange(40) < 25], [0.3, 0.5], 0.85)
+    found = Contrast.of(fitted(np.full(40, 0.3), seed, 60), fitted(hinted, seed + 10, 60))
+    assert found.parting.low <= 8 <= found.parting.high < 13
+    first, widest = map(float, re.findall(r"is ([\d.]+) higher", found.sentence))
+    assert (first, widest) == pytest.approx((0.2, 0.55), abs=0.08)
+    assert "They differ most at token" in found.sentence
+
+
+def test_the_first_condition_of_a_table_is_the_baseline(tmp_path):
+    rows = [(c, p, o) for c in ("plain", "hint", "avoid") for p in range(3) for o in "AB"]
+    data = fpa.load(pd.DataFrame(rows, columns=["condition", "position", "outcome"]))
+    fpa.save(data, tmp_path / "data.nc")
+    assert list(fpa.load(tmp_path / "data.nc").children) == ["plain", "hint", "avoid"]

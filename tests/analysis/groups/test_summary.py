@@ -124,3 +124,30 @@ def test_conditions_of_one_question_are_paired_and_no_fit_is_lost():
     assert fpa.summary(fits).equals(fpa.summary(fits, by="condition"))
     twice = fpa.summary([fits, fits]).query("group in ('plain', 'hint')")
     assert set(twice["questions"]) == {4}
+
+
+def test_a_fact_does_not_pool_conditions():
+    data = fpa.simulate(positions=8)[0]
+    named = {
+        f"{q}@{c}": with_facts(data.assign_attrs(condition=c), question={"subject": q[0]})
+        for q in ("x1", "x2", "y1")
+        for c in ("plain", "hint")
+    }
+    table = fpa.summary(fpa.fit(build_tree(named), "raw", draws=10), by="subject")
+    assert table.drop_duplicates("group")[["group", "questions"]].values.tolist() == [
+        ["x, plain", 2],
+        ["x, hint", 2],
+        ["y, plain", 1],
+        ["y, hint", 1],
+        ["x, hint - x, plain", 2],
+        ["y, hint - y, plain", 1],
+    ]
+
+
+def test_a_mean_curve_says_how_many_questions_it_is_of():
+    data = [fpa.simulate(positions=8, seed=seed)[0] for seed in range(4)]
+    data[0].attrs["correct_answer"] = "B"
+    with pytest.warns(fpa.FpaWarning, match="correct answer is of 1 of the 4 questions"):
+        curve = fpa.mean_curve([fpa.fit(each, "raw", draws=10) for each in data])
+    counts = curve.groupby("outcome")["questions"].first()
+    assert counts.to_dict() == {"correct answer": 1, "final answer": 4}

@@ -156,3 +156,40 @@ def test_an_edit_is_set_against_its_own_control(quick):
     assert (np.isnan(unsampled["effect"]), unsampled["rollouts"]) == (True, 0)
     assert fpa.alternatives(fit).empty
     assert fpa.interventions(quick(with_forced())).empty
+
+
+def test_an_edits_row_is_its_own_and_its_probability_is_of_a_large_effect(quick):
+    """Only the second edit reaches the correct answer, C."""
+    edit = {"kind": "insert", "start": 14, "end": 14, "text": "Wait.", "replaced": ""}
+    edits = [edit | {"position": 10, "branch": k, "control_branch": 1} for k in (2, 3)]
+    sides = [mixed(400, A=0.5, B=0.5), mixed(400, A=0.58, B=0.42), mixed(40, C=1)]
+
+    def table(count):
+        forced = [{"position": 10, "ends": ends} for ends in sides[: count + 1]]
+        data = with_forced(*forced, interventions=json.dumps(edits[:count]), base_answer="A")
+        return fpa.interventions(quick(data.assign_attrs(correct_answer="C")))
+
+    one, two = table(1), table(2)
+    assert two.iloc[:1].equals(one)
+    assert two[["outcome_name", "outcome"]].values.tolist() == [["answer", "A"], ["answer", "C"]]
+    effect = stats.norm(0.08, np.hypot(stats.beta(232.5, 168.5).std(), 0.025))
+    expected = effect.sf([0.1, 0])
+    np.testing.assert_allclose(
+        one.loc[0, ["probability", "sign_probability"]].tolist(), expected, atol=0.02
+    )
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "followed"),
+    [
+        ([2, 78, 20], [1, 9, 90], "C"),
+        ([20, 60, 20], [1, 9, 90], "A"),
+        ([2, 8, 90], [2, 8, 90], "A"),
+    ],
+)
+def test_a_correct_answer_that_is_hardly_reached_gives_way_to_one_that_moves(
+    quick, before, after, followed
+):
+    data = fpa.load(10 * np.array([before] * 4 + [after] * 4), outcomes=list("ABC"))
+    fit = quick(data.assign_attrs(correct_answer="A", base_answer="C"))
+    assert fpa.importance(fit).attrs["outcome"] == followed
