@@ -16,11 +16,12 @@ from unittest.mock import patch
 
 from fpa_bayes.outcomes import limits
 from fpa_bayes.outcomes.limits import Alarm, Call, Pace, TooLong
+from fpa_bayes.outcomes.overlap import Known, Repeats
 
 # What costs a call its result. Anything else, such as Ctrl-C, is meant for the whole program.
 FAULTS = (Exception, SystemExit, asyncio.CancelledError, TooLong)
-# Calls that get in each other's way show it best if their results differ. This many may agree.
-_MOST_ALIKE = 8
+# So many calls must repeat their results on threads before a new text is read there.
+_TRIALS = 24
 # After this long, results are stored and progress is shown before more calls are made.
 _TURN_SECONDS = 0.5
 # A function that computes for more of its time gains nothing on threads, and is harder to end.
@@ -33,18 +34,19 @@ _PROCESS_WIDE = [*_SIGNALS, (os, "chdir"), (contextlib.redirect_stdout, "__enter
 
 
 class Job(NamedTuple):
-    """`done` takes the call's result and its error, on any thread."""
+    """`done` takes the call's result, its error, and whether it ran on threads. Any may call it."""
 
     call: Call
-    done: Callable[[Any, BaseException | None], None]
+    done: Callable[[Any, BaseException | None, bool], None]
+    is_repeat: bool = False
 
 
 class Calls:
     """Calls are made on the thread that `tend`s them, until they prove to be async or slow.
 
-    A function may catch what goes wrong on another thread, and give a wrong label. So a slow one
-    must first repeat two of its results there. A call that fails there later is made again alone,
-    and if it then works, so are all the rest. `wake` asks for `tend` to be called.
+    A slow function may give wrong results on threads, so calls there are repeated, first and all
+    along. If a result differs, or a call fails there and works alone, that is a `clash`, and all
+    further calls are made alone. `wake` asks for `tend` to be called.
     """
 
     def __init__(
@@ -53,13 +55,14 @@ class Calls:
         may_share: bool,
         say: Callable[[str], None],
         wake: Callable[[], None],
+        clash: Callable[[], None],
         resources: contextlib.ExitStack,
     ) -> None:
         self._pace, self._may_share, self._say, self._wake = pace, may_share, say, wake
         self._resources, self._alarm, self._closed = resources, Alarm(), threading.Event()
         self._waiting: deque[Job] = deque()
         self._doubted: deque[Job] = deque()
-        self._slow: list[tuple[Call, str]] = []
+        self._repeats, self._clash = Repeats(), clash
         self._threads: set[threading.Thread] = set()
         self._running: dict[threading.Thread, tuple[Job, float]] = {}
         self._most_threads = 0
@@ -82,8 +85,10 @@ class Calls:
                 break
             if time.monotonic() > until:
                 return self._wake()
-            if self._call_here(queue.popleft()) and queue is self._doubted and self._most_threads:
-                self._share(is_safe=False)
+            if (job := queue.popleft()).is_repeat and not self._most_threads:
+                job.done(None, None, False)
+            else:
+                self._call_here(job, is_doubted=queue is self._doubted)
         if self._is_shared:
             for _ in range(min(self._most_threads - len(self._threads), len(self._waiting))):
                 self._start(self._work)
@@ -99,14 +104,13 @@ class Calls:
         thread.start()
         return thread
 
-    def _call_here(self, job: Job) -> bool:
-        """Whether it gave a result."""
+    def _call_here(self, job: Job, is_doubted: bool) -> None:
         begun, computed = time.monotonic(), time.thread_time()
         try:
             result = self._alarm.run(job.call, self._pace.limit)
         except FAULTS as error:
-            job.done(None, error)
-            return False
+            job.done(None, error, False)
+            return
         except BaseException:
             self._waiting.appendleft(job)
             raise
@@ -117,23 +121,35 @@ class Calls:
             self._guard(_SIGNALS, lambda thread: thread.name == limits.LOOP_THREAD)
             self._is_async, self._most_threads = True, _COROUTINES
             self._waiting.appendleft(job)
-            return False
+            return
         self._pace.add(seconds := time.monotonic() - begun)
         least = max(limits.SLOW_SECONDS, (time.thread_time() - computed) / _MOST_COMPUTING)
-        job.done(result, None)
-        is_slow = self._may_share and seconds > least
-        self._slow = [*self._slow, (job.call, repr(result))] if is_slow else []
-        if is_slow and (self._slow[0][1] != repr(result) or len(self._slow) == _MOST_ALIKE):
-            self._may_share = False
-            self._guard(_PROCESS_WIDE, self._threads.__contains__)
-            self._share(self._repeats([self._slow[0], self._slow[-1]]))
-        return True
+        if is_doubted:
+            self._retreat()
+        job.done(result, None, False)
+        if self._may_share and self._repeats.are_enough(
+            (repr(result), job.call) if seconds > least else None
+        ):
+            self._share()
 
-    def _repeats(self, known: Sequence[tuple[Call, str]]) -> bool:
+    def _share(self) -> None:
+        self._may_share, self._most_threads = False, _THREADS
+        self._guard(_PROCESS_WIDE, self._threads.__contains__)
+        if all(self._agree(self._repeats.unlike(_THREADS)) for _ in range(0, _TRIALS, _THREADS)):
+            self._say(f"is slow; up to {_THREADS} calls now run at once, and some are repeated")
+        else:
+            self._retreat()
+
+    def _retreat(self) -> None:
+        if self._most_threads:
+            self._clash()
+            self._most_threads = 0
+
+    def _agree(self, known: Sequence[Known]) -> bool:
         """Whether these calls give the same results when they are made at once, on threads."""
         streams, repeated = (sys.stdout, sys.stderr), []
 
-        def repeat(call: Call, result: str) -> None:
+        def repeat(result: str, call: Call) -> None:
             with contextlib.suppress(BaseException):
                 repeated.append(repr(call()) == result)
 
@@ -148,13 +164,6 @@ class Calls:
         sys.stdout, sys.stderr = streams
         return sum(repeated) == len(known) and are_kept and not self._is_refused
 
-    def _share(self, is_safe: bool) -> None:
-        self._most_threads = _THREADS if is_safe else 0
-        how = f"up to {_THREADS} calls now run at once"
-        if not is_safe:
-            how = "it does not work alike on other threads, so it is called on one text at a time"
-        self._say(f"is slow; {how}")
-
     def _work(self) -> None:
         with contextlib.suppress(IndexError, TooLong):
             while self._is_shared:
@@ -168,22 +177,36 @@ class Calls:
             if self._is_refused:
                 raise RuntimeError("an async function can't use signals; use asyncio.timeout")
         except BaseException as error:
-            job.done(None, error)
+            job.done(None, error, False)
         else:
-            job.done(result, None)
+            job.done(result, None, False)
 
     def _call_apart(self, job: Job) -> None:
         thread, begun, results = threading.current_thread(), time.monotonic(), []
         self._running[thread] = job, begun
         with contextlib.suppress(BaseException):
-            results.append(job.call())
+            results += [result := job.call(), repr(result)]
         if not self._running.pop(thread, None):
             raise TooLong
-        if results and not self._is_refused:
-            self._pace.add(time.monotonic() - begun)
-            job.done(results[0], None)
-        else:
-            self._doubted.append(job)
+        if not results or self._is_refused:
+            return self._doubted.append(job)
+        self._pace.add(time.monotonic() - begun)
+        due = [] if job.is_repeat else self._repeats.after((results[1], job.call))
+        return self._confirm(job, results[0], due)
+
+    def _confirm(self, job: Job, result: Any, due: Sequence[Known]) -> None:
+        """The result waits for its repeats, so that no pass ends before they do."""
+        if not due:
+            return job.done(result, None, True)
+        (expected, call), *rest = due
+
+        def compare(again: Any, error: BaseException | None, _: bool) -> None:
+            if error or repr(again) != expected:
+                self._retreat()
+            self._confirm(job, result, rest)
+
+        repeat = Job(call, compare, is_repeat=True)
+        return self._waiting.insert(self._repeats.delay(2 * _THREADS), repeat)
 
     def _watch(self) -> None:
         """Ring for a call that is late here, and leave behind a thread whose call is."""
@@ -194,7 +217,7 @@ class Calls:
                 if is_late and (running := self._running.pop(thread, None)):
                     limits.interrupt(thread)
                     self._threads.discard(thread)
-                    running[0].done(None, TooLong())
+                    running[0].done(None, TooLong(), False)
                     self._wake()
 
     def _guard(

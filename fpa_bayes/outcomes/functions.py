@@ -23,7 +23,7 @@ from fpa_bayes.io.runs.scores import Value, digest_of
 from fpa_bayes.outcomes.calls import FAULTS, Calls, Job
 from fpa_bayes.outcomes.definition import definition
 from fpa_bayes.outcomes.limits import Pace, TooLong
-from fpa_bayes.outcomes.scorer import Case, Desk, Scorer, Shown, Subject, Verdict
+from fpa_bayes.outcomes.scorer import Case, Clash, Desk, Scorer, Shown, Subject, Verdict
 
 _BATCH = 32
 _PARTS = (*Shown._fields[1:], "conversation", "columns")
@@ -83,18 +83,21 @@ class FunctionScorer(Scorer):
             parameters = list(inspect.signature(function).parameters.values())
         self._batch = _BATCH if parameters and parameters[0].name == "responses" else 1
         named = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
-        self._asked = [p.name for p in parameters[1:] if p.default is p.empty and p.kind in named]
+        rest = [each for each in parameters[1:] if each.kind in named]
+        self._asked = self._required = [each.name for each in rest if each.default is each.empty]
+        self._optional = [each.name for each in rest if each.default is None]
         self.sees = ["response", *self._asked]
         self.say = cache(lambda what: print(printable(f"The {self} {what}."), file=sys.stderr))
         self._last_read: Case | None = None
-        self._definition = definition(function)
+        self._definition, self.has_clashed = definition(function), False
 
     def __str__(self) -> str:
         return f"outcome {self.described}"
 
-    def definition(self, subjects: Iterable[Subject]) -> dict[str, str]:
+    def definition(self, subjects: Sequence[Subject]) -> dict[str, str]:
         """Digests by name of what its results rest on, as they were before it was called."""
-        sees_more = any(each.removesuffix("s") not in Shown._fields for each in self._asked)
+        asked = self._asked_of({name for each in subjects for name in each.columns})
+        sees_more = any(each.removesuffix("s") not in Shown._fields for each in asked)
         columns = [each.columns for each in subjects if sees_more]
         return self._definition | {
             "name": digest_of(self.described),
@@ -107,12 +110,19 @@ class FunctionScorer(Scorer):
 
     def check(self, columns: Collection[str]) -> None:
         """A parameter may be named in the plural, as suits a batch."""
-        known = list(dict.fromkeys([*_PARTS, *columns]))
+        known, self._asked = list(dict.fromkeys([*_PARTS, *columns])), self._asked_of(columns)
         self.sees = ["response", *(n if n in known else n.removesuffix("s") for n in self._asked)]
         for name, part in zip(self._asked, self.sees[1:], strict=True):
             if part not in known:
                 others = f"after the response, it can ask for {', '.join(known)}"
                 raise self._fault(f"requires {name!r}; {others}")
+        for name in filter(_PARTS.__contains__, self._optional):
+            self.say(f"is not given the {name}, since that parameter has a default")
+
+    def _asked_of(self, columns: Collection[str]) -> list[str]:
+        """Any default but None is a value that the user chose, such as in `partial`."""
+        names = {*columns, *(f"{each}s" for each in columns if self._batch > 1)} - {*_PARTS}
+        return [*self._required, *filter(names.__contains__, self._optional)]
 
     def start(self, desk: Desk) -> None:
         super().start(desk)
@@ -125,9 +135,20 @@ class FunctionScorer(Scorer):
         self._cases: list[Case] = []
         self._faults_in_a_row: list[Verdict] = []
         self._error: BaseException | None = None
+        wake, clash = partial(desk.deliver, None), partial(self._clash, desk)
+        if desk.may_overlap and self.has_clashed:
+            clash()
         # A function of batches is likely to hold a model, which takes one batch at a time.
-        wake = partial(desk.deliver, None)
-        self._calls = Calls(self.pace, self._batch == 1, self.say, wake, desk.resources)
+        may_share = desk.may_overlap and not self.has_clashed and self._batch == 1
+        self._calls = Calls(self.pace, may_share, self.say, wake, clash, desk.resources)
+
+    def _clash(self, desk: Desk) -> None:
+        self.has_clashed = True
+        desk.deliver(Clash())
+        self.say(
+            "does not work alike on threads, so it is called on one text at a time, also "
+            "on any that it read there. If its calls can safely overlap, make it async"
+        )
 
     def add(self, case: Case) -> int:
         self._cases.append(case)
@@ -166,6 +187,7 @@ class FunctionScorer(Scorer):
         take: Callable[[Verdict], None],
         result: Any,
         error: BaseException | None,
+        is_overlapped: bool,
     ) -> None:
         if desk is not self.desk:
             # The call outlasted its pass.
@@ -192,7 +214,7 @@ class FunctionScorer(Scorer):
                     verdict = Verdict(case, self._value(each))
                 except Exception as fault:
                     verdict = self._failed(case, fault)
-                take(verdict)
+                take(verdict._replace(is_overlapped=is_overlapped))
 
     def _failed(self, case: Case, error: BaseException) -> Verdict:
         if isinstance(error, TooLong | _Unusable):

@@ -31,8 +31,8 @@ def fault_note(name: str, missed: Collection[Missed], is_number: bool) -> str | 
     what = " and ".join(f"{n:,} {noun}{'s' * (n > 1)}" for noun, n in counts.items() if n)
     fate = "have no number" if is_number else f'count as "{OTHER}"'
     lines = [
-        f"the outcome {name!r} gave no verdict on {what}. They {fate}, and are tried again if you "
-        "run this again"
+        f"the outcome {name!r} could not be read for {what}. They {fate}, and are tried again if "
+        "you run this again"
     ]
     causes = Counter(each.verdict.fault for each in missed).most_common()
     for cause, count in causes[:_NAMED]:

@@ -15,7 +15,7 @@ import numpy as np
 from fpa_bayes.errors import FpaWarning
 from fpa_bayes.io.runs.scores import Reply, ScorerRecord, Scores, Value
 from fpa_bayes.outcomes.functions import FunctionScorer
-from fpa_bayes.outcomes.scorer import Case, Desk, Subject, Verdict
+from fpa_bayes.outcomes.scorer import Case, Desk, News, Subject, Verdict
 from fpa_bayes.progress import track
 
 type Replies = Callable[[], Iterable[Reply]]
@@ -56,9 +56,11 @@ class Review:
         self._readings, self._varies = scores.readings(before.by), before.varies
         self._compared: set[str] = set()
         self._rng = random.Random(len(self._readings))
-        self._news: SimpleQueue[Verdict | BaseException | None] = SimpleQueue()
+        self._news: SimpleQueue[News] = SimpleQueue()
         self.cause: str | None = None
         self.record = now
+        is_unedited = before.definition == now.definition
+        scorer.has_clashed |= is_unedited and before.by in scores.clashed
         # A rule's readings have no texts, and a judge has second opinions.
         if scores.seconds[before.by] or not any(by == before.by for by, _ in scores.cached):
             return
@@ -66,6 +68,8 @@ class Review:
             scorer.start(Desk(subjects, self._news.put, resources, 0, now.may_be_number))
             self.cause = self._cause()
         if self.cause:
+            # These calls were made alone, so threads may be why the stored results differ.
+            scorer.has_clashed |= is_unedited and bool(scores.overlapped[before.by])
             scorer.say(f"{self.cause}, so it reads every rollout again")
             return
         self.record = now.model_copy(update={"by": before.by, "varies": self._varies})
@@ -138,7 +142,7 @@ class Review:
         while len(verdicts) < len(cases):
             if isinstance(news := self._news.get(), BaseException):
                 raise news
-            if news:
+            if isinstance(news, Verdict):
                 verdicts[news.case.text] = news
             else:
                 self._scorer.tend(is_awaited=True)

@@ -94,20 +94,30 @@ class Verdict(NamedTuple):
     case: Case
     value: Value
     fault: str | None = None
+    is_overlapped: bool = False
+
+
+class Clash:
+    """The news that no verdict which `is_overlapped` with others can be trusted."""
+
+
+type News = Verdict | Clash | BaseException | None
 
 
 class Desk(NamedTuple):
     """What a scorer works with. Any thread may `deliver` a verdict, an error, or a call to `tend`.
 
     `seconds` counts the second opinions that the scorer has given before. Unless the outcome
-    `may_be_number`, it is what the scorer's `info` says, whatever values it gets.
+    `may_be_number`, it is what the scorer's `info` says, whatever values it gets. A function
+    `may_overlap` its calls on threads only for someone who heeds a `Clash`.
     """
 
     subjects: Collection[Subject]
-    deliver: Callable[[Verdict | BaseException | None], None]
+    deliver: Callable[[News], None]
     resources: ExitStack
     seconds: int
     may_be_number: bool = True
+    may_overlap: bool = False
 
 
 class Scorer(ABC):

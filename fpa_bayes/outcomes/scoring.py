@@ -1,11 +1,14 @@
 """The pass in which scorers read replies: once for each distinct text, and resumably."""
 
+import contextlib
+import os
 import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
@@ -13,10 +16,12 @@ from fpa_bayes.data.schema import OTHER
 from fpa_bayes.errors import FpaWarning, printable
 from fpa_bayes.io.runs.scores import BASE, Line, Reply, Scores, Value
 from fpa_bayes.outcomes.notes import Missed, fault_note, mixture_note
-from fpa_bayes.outcomes.scorer import Desk, Scorer, Subject, Verdict
+from fpa_bayes.outcomes.scorer import Clash, Desk, News, Scorer, Subject, Verdict
 from fpa_bayes.progress import Meter, track
 
 _EXAMPLES, _EXAMPLE_CHARACTERS = 4, 150
+# A pass ends in an ExitStack, and its warnings belong to the user's line beyond that.
+_NOT_THE_USERS = (f"{Path(__file__).parents[1]}{os.sep}", contextlib.__file__.removesuffix(".py"))
 
 type _Tagged = tuple[Reply, Any]
 
@@ -44,7 +49,9 @@ class Scoring:
         self._places: dict[tuple[str, str], dict[str, list[Reply]]] = {}
         self._held: dict[tuple[str, str], list[_Tagged]] = {}
         self._ready: list[_Tagged] = []
-        self._delivered: SimpleQueue[tuple[str, Verdict | BaseException | None]] = SimpleQueue()
+        # A reply for each place, since a clash may undo its reading.
+        self._begun: dict[str, Reply] = {}
+        self._delivered: SimpleQueue[tuple[str, News]] = SimpleQueue()
         self._open = self.pending = 0
         # A text that failed is not tried again in this pass. A reply that comes twice counts once.
         self._failed: dict[tuple[str, str], Verdict] = {}
@@ -55,7 +62,7 @@ class Scoring:
         for by, record in {each.by: each for each in self._records.values()}.items():
             deliver, seconds = partial(self._deliver, by), len(scores.seconds[by])
             desk = Desk(self._subjects.values(), deliver, resources, seconds, record.may_be_number)
-            self._scorers[by].start(desk)
+            self._scorers[by].start(desk._replace(may_overlap=by not in scores.clashed))
         for subject in self._subjects.values():
             self._begin(subject.base)
 
@@ -78,7 +85,7 @@ class Scoring:
         with Meter("Reading outcomes", self._open, "texts") as meter:
             while before := self._open:
                 self._advance(wait=True)
-                meter.advance(before - self._open)
+                meter.advance(max(before - self._open, 0))
         for by, missed in self._missed.items():
             of_rollouts = [each for reply, each in missed.values() if reply.position != BASE]
             is_useless = of_rollouts and not self.scores.readings(by)
@@ -106,14 +113,18 @@ class Scoring:
                 lines = [line for _, line in sorted(found, key=lambda each: each[0])[:_EXAMPLES]]
                 print(printable("\n".join([f"Examples of {name}:", *lines])), file=sys.stderr)
 
-    def _begin(self, reply: Reply) -> None:
+    def _begin(self, reply: Reply, only: str | None = None) -> None:
         for record in self._records.values():
             by, read = record.by, record.reads(reply)
-            if not read or self.scores.is_settled(by, read.place):
+            if read and self._scorers[by].is_costly:
+                self._begun[read.place] = reply
+            if not read or only not in (None, by) or self.scores.is_settled(by, read.place):
                 continue
             case = self._scorers[by].case(self._subjects[reply.question], read)
             if (key := (by, case.text)) in self.scores.cached:
-                self.scores.add(Line("reading", *key, read.place, self.scores.cached[key]))
+                is_overlapped = case.text in self.scores.overlapped[by]
+                known = Verdict(case, self.scores.cached[key], None, is_overlapped)
+                self._file(by, known, read.place, [reply])
                 continue
             if key in self._failed:
                 self._file(by, self._failed[key], read.place, [reply])
@@ -133,7 +144,7 @@ class Scoring:
                 break
         return self._ready.append(tagged)
 
-    def _deliver(self, by: str, news: Verdict | BaseException | None) -> None:
+    def _deliver(self, by: str, news: News) -> None:
         self._delivered.put((by, news))
 
     def _advance(self, wait: bool) -> None:
@@ -151,8 +162,23 @@ class Scoring:
                 self._take(by, news)
             wait = False
 
-    def _take(self, by: str, verdict: Verdict) -> None:
-        case, value, fault = verdict
+    def _undo(self, by: str) -> None:
+        """Read again all that was read on threads, in this pass or an earlier one."""
+        self.scores.add(Line("clash", by, None, None, None))
+        for reply in list(self._begun.values()):
+            self._begin(reply, only=by)
+        ready, self._ready = self._ready, []
+        for tagged in ready:
+            self._route(tagged)
+
+    def _take(self, by: str, verdict: Verdict | Clash) -> None:
+        if isinstance(verdict, Clash):
+            self._undo(by)
+            return
+        case, value, fault, is_overlapped = verdict
+        if is_overlapped and by in self.scores.clashed:
+            self._scorers[by].add(case)
+            return
         self._open -= 1
         if case.is_second:
             self.scores.add(Line("second", by, case.text, None, value))
@@ -169,9 +195,10 @@ class Scoring:
                 self._route(tagged)
 
     def _file(self, by: str, verdict: Verdict, place: str, replies: Sequence[Reply]) -> None:
-        case, value, fault = verdict
+        case, value, fault, is_overlapped = verdict
         text = case.text if self._scorers[by].is_costly else None
-        self.scores.add(Line("failure" if fault else "reading", by, text, place, value))
+        kind: Any = "failure" if fault else "overlapped" if is_overlapped else "reading"
+        self.scores.add(Line(kind, by, text, place, value))
         if fault:
             self._missed[by] |= {id(reply): Missed(reply, verdict) for reply in replies}
 
@@ -179,7 +206,7 @@ class Scoring:
         """Verdicts are paid for, so those that have come are stored however the pass ends."""
         while not self._delivered.empty():
             by, news = self._delivered.get()
-            if isinstance(news, Verdict):
+            if isinstance(news, Verdict | Clash):
                 self._take(by, news)
         if error and (self._breakdown or not isinstance(error, Exception)):
             return
@@ -187,7 +214,7 @@ class Scoring:
             is_number = self.scores.info(record).kind == "number"
             faults = fault_note(name, self._missed[record.by].values(), is_number)
             for note in filter(None, [faults, mixture_note(name, record, self.scores)]):
-                warnings.warn(note, FpaWarning, stacklevel=2)
+                warnings.warn(note, FpaWarning, skip_file_prefixes=_NOT_THE_USERS)
 
 
 def _shortened(text: str) -> str:

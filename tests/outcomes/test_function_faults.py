@@ -57,10 +57,11 @@ def test_one_bad_text_costs_one_label(data, fault, form):
         return plain(response)
 
     forms = {"plain": plain, "batch": lambda responses: [*map(plain, responses)], "async": awaited}
-    with pytest.warns(fpa.FpaWarning, match="no verdict on 1 rollout") as notes:
+    with pytest.warns(fpa.FpaWarning, match="not be read for 1 rollout") as notes:
         assert labels(fpa.reextract(data, forms[form])) == parities_but(data, bad)
     position = data["rollout_position"].item(17)
     assert f"at position {position}, which ends {bad[-50:]!r}" in str(notes[0].message)
+    assert notes[0].filename == __file__
 
 
 def test_a_batch_that_leaves_a_text_out_gives_no_other_its_label(data):
@@ -128,7 +129,7 @@ def test_the_model_is_not_asked_because_a_function_failed(tmp_path):
 
     engine = FakeEngine()
     options = {"choices": CHOICES, "samples": 30, "ask_model": True, "out": tmp_path}
-    with pytest.warns(fpa.FpaWarning, match="no verdict"):
+    with pytest.warns(fpa.FpaWarning, match="not be read"):
         fpa.collect("Way?", outcome=read, engine=engine, **options)
     assert "forced_answer" not in (tmp_path / "journal.jsonl").read_text()
 

@@ -118,7 +118,9 @@ def test_async_calls_overlap(toy):
     assert len(begun) == len(set(begun))
 
 
-def test_slow_calls_overlap_and_two_are_repeated(toy, capsys):
+def test_slow_calls_overlap_and_few_are_repeated(toy, capsys, monkeypatch):
+    monkeypatch.setattr("fpa_bayes.outcomes.overlap._ALL_TWICE", 2)
+    monkeypatch.setattr("fpa_bayes.outcomes.calls._THREADS", 6)
     begun, under_way, most = [], set(), []
 
     def slow(response):
@@ -130,7 +132,8 @@ def test_slow_calls_overlap_and_two_are_repeated(toy, capsys):
         return way(response)
 
     data = fpa.reextract(toy(way, samples=200), slow)
-    assert is_right(data) and len(begun) == len(set(begun)) + 2 and max(most) > 2
+    assert is_right(data) and max(most) > 2
+    assert 24 + 2 <= len(begun) - len(set(begun)) <= 24 + 2 + len(set(begun)) // 8
     assert "calls now run at once" in capsys.readouterr().err
 
 
@@ -261,6 +264,21 @@ def test_a_function_can_ask_for_columns_by_name_or_all_at_once(toy, tmp_path):
         truth = [str(row["wanted"] in each) for each in responses(data)]
         assert labels(data) == labels(again[row["id"]]) == truth
         assert set(labels(select_outcome(data, "levels"))) == {f"{row['id']} {row['level']} west"}
+
+
+def test_a_parameter_that_defaults_to_none_gets_its_column_and_no_other_does(toy, capsys):
+    def one(response, wanted=None, level=0, absent=None, prompt=None):
+        return f"{wanted} {level} {absent} {prompt}"
+
+    def many(responses, levels=None):
+        return levels
+
+    tree = toy({"one": one, "many": many}, questions=QUESTIONS, samples=2)
+    for row in QUESTIONS:
+        data = tree[row["id"]].to_dataset()
+        assert set(labels(data)) == {f"{row['wanted']} 0 None None"}
+        assert set(labels(select_outcome(data, "many"))) == {str(row["level"])}
+    assert "is not given the prompt" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet"])

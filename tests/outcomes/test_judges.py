@@ -142,7 +142,7 @@ def test_a_failed_judgement_is_no_label_and_is_tried_again(toy, fault):
             return done
         return replace(done, finish_reason=FAILED) if fault == "fails" else replace(done, text="Hm")
 
-    with pytest.warns(FpaWarning, match="gave no verdict"):
+    with pytest.warns(FpaWarning, match="could not be read"):
         data = toy(toy_judge(tamper=spoil)[0])
     assert labels(data) == [{"yes": "Other"}.get(each, each) for each in truth(data)]
     mended, engine = toy_judge()

@@ -110,9 +110,10 @@ class Line:
     """`text` is a digest of what was shown, where it is worth not scoring that twice.
 
     A `reading` or a `failure` gives a `place` its value. A `second` opinion measures agreement.
+    A reading that was made on threads is `overlapped`, and a `clash` sets all of those aside.
     """
 
-    kind: Literal["reading", "failure", "second"]
+    kind: Literal["reading", "overlapped", "failure", "second", "clash"]
     by: str
     text: str | None
     place: str | None
@@ -129,6 +130,9 @@ class Scores:
         self.contents, self.lost, self._write = Contents(), False, write
         self.cached: dict[tuple[str, str | None], Value] = {}
         self.seconds: dict[str, dict[str | None, Value]] = defaultdict(dict)
+        # For each scorer, the places of each text that it read on threads.
+        self.overlapped: dict[str, dict[str | None, set[str | None]]] = defaultdict(dict)
+        self.clashed: set[str] = set()
         self._values: dict[str, dict[str | None, Value]] = defaultdict(dict)
         self._failed: set[tuple[str, str | None]] = set()
         self._types: dict[str, dict[type, int]] = defaultdict(lambda: defaultdict(int))
@@ -159,7 +163,15 @@ class Scores:
             self.contents, self.lost = entry, False
         elif entry.kind == "second":
             self.seconds[entry.by][entry.text] = entry.value
+        elif entry.kind == "clash":
+            self.clashed.add(entry.by)
+            for text, places in self.overlapped.pop(entry.by, {}).items():
+                self.cached.pop((entry.by, text), None)
+                for place in places & self._values[entry.by].keys():
+                    self._types[entry.by][type(self._values[entry.by].pop(place))] -= 1
         else:
+            if entry.kind == "overlapped":
+                self.overlapped[entry.by].setdefault(entry.text, set()).add(entry.place)
             self._values[entry.by][entry.place] = entry.value
             self._types[entry.by][type(entry.value)] += 1
             if entry.kind == "failure":
