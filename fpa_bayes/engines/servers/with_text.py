@@ -56,7 +56,7 @@ class TextServer(ServerEngine):
         if isinstance(asked, str):
             prompt = self._plain(asked)
         else:
-            tools = Conversation.of(asked).tools
+            tools = Conversation.of(asked).in_openai_format().tools
             prompt, _ = self._templated(asked, thinking, self._template(bool(tools)))
             prompt = replace(prompt, thinking=thinking, tools=tools)
         known = replace(self._rendered, tokens=self._rendered.tokens | dict(self.variables))
