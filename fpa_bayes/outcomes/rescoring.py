@@ -202,8 +202,14 @@ def reextract(
 
 def _replies(name: str, data: xr.Dataset) -> list[Reply]:
     has_base = "base_token" in data or "base_turn" in data or "base_response" in data.attrs
-    if "rollout_text" not in data or not has_base:
+    if "rollout_text" not in data:
         raise FpaError("these rollouts have no text, so their outcomes cannot be extracted again")
+    if not has_base:
+        raise FpaError(
+            "an outcome is read from the whole response, and these rollouts lack the base path "
+            "that came before their text. A table seldom holds it; load the run's folder, or a "
+            "file from fpa.save"
+        )
     table = rollouts_of(data)
     positions, lengths = data["position"].values[table.row].tolist(), table.length.tolist()
     reasons = table.extras.get("finish_reason", [STOPPED] * len(table))

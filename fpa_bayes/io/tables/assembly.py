@@ -78,6 +78,8 @@ class _Extras:
         by_position = facts.groupby([question, position]).nunique().max() <= 1
         self.of_questions = facts.loc[:, by_question]
         self.of_positions = facts.loc[:, by_position & ~by_question]
+        # With one value for each question, a column of this name is a fact like any other.
+        self._read = facts.loc[:, ~by_question].filter(["prompt_length"]).select_dtypes("number")
 
     def added(self, data: xr.Dataset, position: pd.Series, order: pd.Index) -> xr.Dataset:
         """`position` is that of the question's rows, and `order` has each rollout's row."""
@@ -90,6 +92,10 @@ class _Extras:
             for fact in column.dropna().head(1).tolist():
                 facts[name] = int(fact) if isinstance(fact, float) and fact.is_integer() else fact
         by_position = self.of_positions.loc[position.index].groupby(position).first()
+        for name, column in self._read.loc[order].items():
+            if (column.between(0, 2**31) & (column % 1 == 0)).all():
+                data = data.assign({f"rollout_{name}": ("rollout", column.to_numpy(int))})
+                by_position = by_position.drop(columns=[name], errors="ignore")
         return with_facts(data, facts, dict(by_position.items()))
 
 
