@@ -200,3 +200,20 @@ def test_raw_completions_keep_special_tokens(start):
         for conversation in (OPENAI, [ASKED]):
             complete(engine, engine.prompt(conversation))
     assert [body.get("skip_special_tokens") for body in server.bodies] == [False, False]
+
+
+@pytest.mark.parametrize("is_raw", [False, True])
+@pytest.mark.parametrize(
+    "tool",
+    [
+        *(each.tools[0] for each in FORMATS.values()),
+        TOOLS[0]["function"],
+        TOOLS[0]["function"] | {"type": "function"},
+    ],
+)
+def test_every_form_of_a_tool_gives_one_prompt_that_passes_its_checks(start, tool, is_raw):
+    with MockApi() if is_raw else ToolApi() as server:
+        engine = start(server, **{"template": str(TEMPLATE)} if is_raw else {})
+        prompt = engine.prompt(Conversation([ASKED], [tool]))
+        assert prompt == engine.prompt(Conversation([ASKED], TOOLS))
+        engine.check_continues(prompt)
