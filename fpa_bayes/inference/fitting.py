@@ -1,5 +1,6 @@
 """`fit` and `to_pymc`: from rollouts and a model to a result."""
 
+import json
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -34,6 +35,7 @@ from fpa_bayes.inference.result import as_described
 from fpa_bayes.models.base import prepared
 from fpa_bayes.models.nuts import run_pymc
 from fpa_bayes.models.population.model import Population
+from fpa_bayes.models.priors import WithPriors
 from fpa_bayes.models.sampling import DEFAULT_CHAINS, Sampling
 
 if TYPE_CHECKING:
@@ -189,6 +191,8 @@ def fit_prepared(data: xr.Dataset, model: ModelChoice, request: FitRequest) -> x
     if any(request.wanted):
         groups |= model.predictive(data, groups, sampling, *request.wanted)
     record = {"model": model_name(model), "sampler": sampler, "level": request.level}
+    if isinstance(model, WithPriors) and model.priors:
+        record["replaced_priors"] = json.dumps(list(model.priors))
     return assemble(data, groups, model, sampling, **record)
 
 

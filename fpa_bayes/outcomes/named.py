@@ -136,10 +136,13 @@ class Outcomes:
         shared: dict[str, Any] = {"read_cut_off": self._read_cut_off, "is_own": not self._added}
         if (scorer := self._scorers.get(name)) is None:
             length = OutcomeInfo(kind="number", bounds=(0, None), unit="tokens")
-            return ScorerRecord(by=LENGTH, info=length, **shared)
+            described = LENGTH if self._added else None
+            return ScorerRecord(by=LENGTH, info=length, described=described, **shared)
         is_rule, has_answers = name == self.rule, any(s.answer is not None for s in subjects)
         # Beside a correct answer that no rule reads, a float is an answer, and so a label.
         gives_answers = has_answers and not (self.rule or self._added)
+        if self._added:
+            shared["described"] = scorer.described or "text"
         if isinstance(scorer, FunctionScorer):
             shared["definition"] = scorer.definition(subjects)
         return ScorerRecord(

@@ -4,7 +4,7 @@ It says only what the fit records. A setting that a table or an old file lacks i
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from importlib.metadata import version
 from typing import Any
 
@@ -95,11 +95,12 @@ def _path(found: Findings, record: dict[str, Any]) -> Iterator[str]:
     if record.get("grid") in ("token", "sentence"):
         yield f"The grid had a position at each {record['grid']}."
     if "threshold" in record and has_branch_probs(found.data):
-        rest = ", and the others together formed one more wherever they reached it"
         yield (
             "The branches at a position were the response’s own token and every token with a "
-            f"probability of at least {record['threshold']}{rest * bool(record.get('rest'))}."
+            f"probability of at least {record['threshold']}."
         )
+        if record.get("rest"):
+            yield "Where the other tokens together had that probability, they were one more branch."
 
 
 def _episode(found: Findings, record: dict[str, Any]) -> Iterator[str]:
@@ -162,7 +163,11 @@ def _goal(record: dict[str, Any]) -> str:
 
 def _outcome(found: Findings, record: dict[str, Any]) -> Iterator[str]:
     scale = Scale.of(found)
-    scorers = _scorers(found.data, record)
+    added = json.loads(found.data.attrs.get("added_outcomes", "{}"))
+    scorers = _scorers(found.data, record, added)
+    if later := added.get(scale.name):
+        yield f"The outcome {quoted(scale.name)} was added after the rollouts had been collected."
+        scorers, record = {scale.name: later["scorer"]}, record | later | {"ask_model": False}
     if LENGTH in (scale.name, scorer := scorers.get(scale.name)):
         yield "The outcome was a rollout’s length in tokens, up to the limit if it was cut off."
     elif scorer:
@@ -180,13 +185,14 @@ def _outcome(found: Findings, record: dict[str, Any]) -> Iterator[str]:
         yield scale.unread(label, prose.meanings(found)[label], count)
 
 
-def _scorers(data: xr.Dataset, record: dict[str, Any]) -> dict[str, str]:
-    """How the run's settings describe its outcomes, by name. They lack any that was added later."""
+def _scorers(data: xr.Dataset, record: dict[str, Any], added: Collection[str]) -> dict[str, str]:
+    """How the run's settings describe its outcomes, by name. They lack those that were `added`."""
     scorers = record.get("outcome", {})
     if not isinstance(scorers, dict):
         # A run's only outcome has one of the usual names for its sort of scorer.
         usual = {"judge": ["score", "judgement"], "function": [ANSWER, "score"], LENGTH: ["tokens"]}
         names = set(usual.get(str(scorers).partition(" ")[0], [ANSWER])) & set(outcome_names(data))
+        names -= set(added)
         scorers = dict.fromkeys(names, scorers) if len(names) == 1 else {}
     default = "choice" if "choices" in data.attrs else "text"
     return {name: scorer or default for name, scorer in scorers.items()}
@@ -209,6 +215,9 @@ def _described(scorer: str) -> str:
 def _fit(found: Findings, record: dict[str, Any]) -> Iterator[str]:
     fit, scale = found.fit, Scale.of(found)
     yield f"We estimated the curve, {scale.curve_is} at each position, with {_model(found)}."
+    if names := json.loads(fit.attrs.get("replaced_priors", "[]")):
+        listed, s = _listed(list(map(quoted, names))), "s" * (len(names) > 1)
+        yield f"We replaced its default prior{s} for {listed} with our own."
     if "tuning" in fit.children:
         yield prose.tuning(found)
     sizes, versions = fit["posterior"].sizes, json.loads(fit.attrs["versions"])

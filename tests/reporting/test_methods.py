@@ -42,7 +42,7 @@ def test_a_run_is_told_by_its_own_settings(collect):
         "That response was sampled.",
         "from toy with temperature 0.7, top-p 0.95 and a limit of 40 tokens on the whole response",
         "a position at each token",
-        "a probability of at least 0.1, and the others together",
+        "a probability of at least 0.1. Where the other tokens together had that",
         f"rests on {data.sizes['rollout']} rollouts",
         "a per-branch design",
         "rule for multiple choice. Rollouts that hit the token limit were not read.",
@@ -97,7 +97,25 @@ def test_an_outcome_that_was_added_later_is_not_given_the_runs_rule(collect, tmp
     judge = fpa.Judge("Clear?", scale=(0, 10), engine=FakeTextEngine(reply=lambda *_: "7"))
     data = fpa.judge(tmp_path / "run", judge)
     assert "multiple choice" in methods(data)
-    assert "multiple choice" not in methods(data, outcome="score")
+    text = methods(data, outcome="score")
+    assert "multiple choice" not in text and "added after" not in methods(data)
+    assert "“score” was added after the rollouts" in text and "was asked “Clear?”" in text
+
+    def side(response):
+        return "left" in response
+
+    data = fpa.judge(tmp_path / "run", {"side": side}, read_cut_off=True)
+    told = "read by our function side. Rollouts that hit the token limit were read like"
+    assert told in methods(data, outcome="side")
+    text = methods(fpa.reextract(data, {"side": re.compile("left|right")}), outcome="side")
+    assert "regular expression" in text and "added after" not in text
+
+
+def test_replaced_priors_are_named(collect):
+    data, tilt = collect(), fpa.Branching.default_priors["jump_tilt"]
+    assert "replaced" not in methods(data)
+    text = methods(data, fpa.Branching(priors={"step_tilt": tilt}))
+    assert "We replaced its default prior for “step_tilt” with our own." in text
 
 
 def test_budgets_thinning_and_replay_are_told(collect):

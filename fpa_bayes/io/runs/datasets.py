@@ -23,7 +23,7 @@ from fpa_bayes.io.runs.episodes import with_turns
 from fpa_bayes.io.runs.journal import Rollout, RolloutId
 from fpa_bayes.io.runs.records import Manifest, PreparedEpisode, PreparedQuestion, read_manifest
 from fpa_bayes.io.runs.run import Run, Shard
-from fpa_bayes.io.runs.scores import Reply, Scores
+from fpa_bayes.io.runs.scores import Reply, ScorerRecord, Scores
 
 _ATTRIBUTES = ["question", "prompt", "dtype", "correct_answer"]
 _ATTRIBUTES += ["base_response", "base_finish_reason"]
@@ -111,6 +111,7 @@ def with_scores(
     rule, chosen = scores.contents.rule, scores.contents.chosen
     if rule not in (None, ANSWER):
         data = data.assign_attrs(outcome_name=rule)
+    data = _with_added(data, scores.contents.sources)
     if not (others := {name: s for name, s in scores.contents.sources.items() if name != rule}):
         return data
     # A new rollout is known already if its text is common. Counting it would bias the others, so
@@ -135,6 +136,17 @@ def with_scores(
     judged = {name: scores.agreement(s) for name, s in others.items() if scores.seconds[s.by]}
     data = select_outcome(data, chosen)
     return data.assign_attrs(judge_agreement=json.dumps(judged)) if judged else data
+
+
+def _with_added(data: xr.Dataset, sources: dict[str, ScorerRecord]) -> xr.Dataset:
+    """How the outcomes were read that the settings lack. One that is read anew replaces its own."""
+    before = json.loads(data.attrs.get("added_outcomes", "{}"))
+    added = {name: each for name, each in before.items() if name not in sources} | {
+        name: {"scorer": each.described, "read_cut_off": each.read_cut_off}
+        for name, each in sources.items()
+        if not each.is_own
+    }
+    return data.assign_attrs(added_outcomes=json.dumps(added)) if added or before else data
 
 
 def _dataset(

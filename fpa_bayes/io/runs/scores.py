@@ -70,7 +70,8 @@ class ScorerRecord(BaseModel, frozen=True):
     `is_own`: the run was collected with it. `may_be_number`: it is a number if it gives floats.
     `reads_forced`: it reads a forced answer in place of the reply. `asks`: where it finds no
     answer, the model is made to give one. A function has a `definition`, which holds digests of
-    its parts by name, and it `varies` if it has given one text two values.
+    its parts by name, and it `varies` if it has given one text two values. A scorer that is not the
+    run's own is `described` here, since the settings lack it.
     """
 
     by: str
@@ -82,6 +83,7 @@ class ScorerRecord(BaseModel, frozen=True):
     asks: bool = False
     definition: dict[str, str] = {}
     varies: bool = False
+    described: str | None = None
 
     def reads(self, reply: Reply) -> Reply | None:
         """What this scorer is shown of a reply. One that was cut off might still have changed."""
