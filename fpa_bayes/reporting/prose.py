@@ -181,7 +181,7 @@ def _despite_missing_tokens(found: Findings) -> str:
         return "The finding still holds, since the jump that could have been missed counts them."
     fork = _first(found.true_forks)
     mass, holds = found.beside_missing_tokens(fork)
-    said = f"On the two sides of the largest fork they hold at most {percent(mass)}"
+    said = f"Next to the largest fork they hold {percent(mass)}"
     if holds:
         return f"{said}, so that fork holds wherever they lead. Smaller ones may be missed."
     if found.model == "branching":
