@@ -50,7 +50,8 @@ def intervene(
     The effect is measured against rollouts of the untouched response up to the same place.
 
     In an agent's episode a number is that of a turn, from 1. `after` and `position` add a user's
-    message, and `replace` and `delete` change a tool's result. Give the `agent` again.
+    message, and `replace` and `delete` change a tool's result. Give the `agent` again, or
+    the `task` of an Inspect log.
 
     Parameters
     ----------

@@ -48,9 +48,11 @@ class Agreement:
             texts = _content(old), _content(new)
             if texts[0] == texts[1] or texts in self._agreed:
                 continue
-            if (parted := self._parting(*texts)) is not None:
-                source = getattr(old, "function", None) or (old or new).role
-                return f"{source} gave {parted[1]!r}, and in the log {parted[0]!r}"
+            lines = zip_longest(*(text.split("\n") for text in texts), fillvalue="(no more lines)")
+            for was, now_is in lines:
+                if was != now_is and (parted := self._parting(was, now_is)):
+                    source = getattr(old, "function", None) or (old or new).role
+                    return f"{source} gave {parted[1]!r}, and in the log {parted[0]!r}"
             self._agreed.add(texts)
         return None
 
@@ -67,7 +69,7 @@ class Agreement:
         return value
 
     def _parting(self, old: str, new: str) -> tuple[str, str] | None:
-        """Each text, around the first place at which they really differ."""
+        """Each line, around the first place at which they really differ."""
         renamed, old_at, new_at = {}, 0, 0
         for was, now in zip(self._pattern.finditer(old), self._pattern.finditer(new), strict=False):
             if old[old_at : was.start()] != new[new_at : now.start()]:

@@ -35,6 +35,8 @@ _OWN_SETTINGS = {
     "score_display": False,
     "log_level": "error",
     "log_format": "eval",
+    # With no samples to begin with, Inspect would write the whole log again after each one.
+    "log_buffer": 25,
 }
 
 

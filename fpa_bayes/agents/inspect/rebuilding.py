@@ -1,6 +1,7 @@
 """The task, the model and the settings of a logged evaluation, made again with consent."""
 
 import json
+import re
 import sys
 import warnings
 from dataclasses import dataclass
@@ -23,6 +24,10 @@ from fpa_bayes.errors import FpaError, FpaWarning, printable
 
 _KEPT = "message_limit turn_limit time_limit working_limit cost_limit retry_on_error max_sandboxes"
 _OVERSIGHT = ("approval", "review", "sentinel")
+# An address, a file of code, or a model or registered object that Inspect would make.
+_MORE_THAN_DATA = re.compile(
+    r'://|\w:\d\d|\.(com|net|org|io|py)\b|(\d+\.){3}\d|"(base_url|params)":'
+)
 _EFFECTS = "Each rollout runs the log's tool calls again, with all their side effects."
 
 
@@ -70,7 +75,7 @@ class Rebuilder:
                 named.append(f"use the sandbox {_shown(spec.sandbox)}")
             oversight = {name: getattr(spec.config, name) for name in _OVERSIGHT}
             named += [f"use the {name} {_shown(each)}" for name, each in oversight.items() if each]
-        elif not isinstance(self.task, Task) and _is_more_than_data(arguments):
+        elif not isinstance(self.task, Task) and _MORE_THAN_DATA.search(arguments):
             named.append(f"give the task the arguments {arguments}")
         if spec.solver:
             named.append(f"run the solver {spec.solver}, with {_shown(spec.solver_args_passed)}")
@@ -175,8 +180,3 @@ def _located(task: str, logged_name: str) -> tuple[Path | None, str]:
 
 def _shown(value: Any) -> str:
     return json.dumps(value, default=lambda each: each.model_dump(mode="json", exclude_none=True))
-
-
-def _is_more_than_data(arguments: str) -> bool:
-    """Whether they hold an address, or a model or a registered object that Inspect would make."""
-    return any(mark in arguments for mark in ("://", '"base_url":', '"params":'))

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Sequence
 from copy import copy
+from dataclasses import replace
 from typing import Any
 
 import anyio
@@ -24,6 +25,7 @@ from fpa_bayes.agents.agent import Diverged, Episode, Failed, Request
 from fpa_bayes.agents.inspect import messages
 from fpa_bayes.agents.inspect.agreement import Agreement
 from fpa_bayes.agents.inspect.logs import AGENT, JUDGES, Recorded, outcomes_of
+from fpa_bayes.data.turns import TurnEdit
 from fpa_bayes.errors import FpaError
 
 
@@ -46,7 +48,7 @@ class Replay:
         self._agreement = Agreement(calls[0].timestamp.timestamp(), self._ignore)
         self._exchanges: list[messages.Exchange] = []
         self._fault: Exception | None = None
-        self._added: tuple[str | None, ChatMessage] | None = None
+        self._edited: ChatMessage | None = None
         self.attempt, self._is_live = attempt, False
 
     def route(
@@ -59,8 +61,8 @@ class Replay:
         if self._fault:
             # Raised at every call, since an agent or a tool may catch it.
             raise self._fault
-        if self._is_live and origin == AGENT:
-            self._edit(shown)
+        if self._is_live and origin == AGENT and self._request.edit:
+            self._edit(self._request.edit, shown)
         routed = copy(model)
         is_turn = (call.origin if call else origin) == AGENT
         routed.api = _Provider(model.api, self, call, is_turn)  # type: ignore[assignment]
@@ -94,7 +96,7 @@ class Replay:
         request, usage, ending = self._request, self._billed, messages.answers_in(sample.messages)
         cached = usage.input_tokens_cache_read or 0
         read = usage.input_tokens + cached + (usage.input_tokens_cache_write or 0)
-        billed: dict[str, Any] = {"input_tokens": read, "output_tokens": usage.output_tokens}
+        billed = Episode(None, None, read, usage.output_tokens, cached_tokens=cached, log=log)
         if not (self._fault or self._is_live or sample.error):
             if self._unused or (self._next and not request.redraw):
                 how = f"its {sample.limit.type} limit" if sample.limit else "the agent"
@@ -103,19 +105,18 @@ class Replay:
                 raise FpaError("the model is not called after the last turn, so no edit reaches it")
             elif not request.redraw:
                 self._diverge(self._agreement.difference(self._recorded.ending, ending))
-        if isinstance(self._fault, Diverged):
-            raise Diverged(str(self._fault), self._fault.turn, **billed)
+        if not self._fault and (sample.error or not outcomes_of(sample.scores)):
+            self._fault = Failed(sample.error.message if sample.error else "there was no score")
+        if isinstance(self._fault, Failed):
+            self._fault.billed = billed
         if self._fault:
             raise self._fault
-        if sample.error or not (outcomes := outcomes_of(sample.scores)):
-            reason = sample.error.message if sample.error else "the task's scorer gave no score"
-            raise Failed(reason, **billed, log=log)
         kept = request.position - request.redraw
         starts = [at for at, each in enumerate(request.prefix) if each["role"] == "assistant"]
         said = request.prefix[: [*starts, None][kept]] + messages.turns(
             self._exchanges[kept:], ending
         )
-        return Episode(outcomes, said, **billed, cached_tokens=cached, log=log)
+        return replace(billed, outcome=outcomes_of(sample.scores), messages=said)
 
     def _recorded_call(self, shown: list[ChatMessage]) -> ModelEvent | None:
         """The one that this repeats. With none, the replay has gone live, or has diverged."""
@@ -148,25 +149,23 @@ class Replay:
                 "give a pattern for it with --ignore"
             )
 
-    def _edit(self, shown: list[ChatMessage]) -> None:
+    def _edit(self, edit: TurnEdit, shown: list[ChatMessage]) -> None:
         """Made at every turn, because the agent may have handed over a copy of its messages."""
-        if not (edit := self._request.edit):
-            return
-        if edit.call is not None:
-            turn = self._exchanges[self._request.position - 1][1]
-            edited = (turn.tool_calls or [])[edit.call].id
-            if self._added is None:
-                results = (each for each in reversed(shown) if isinstance(each, ChatMessageTool))
-                result = next((each for each in results if each.tool_call_id == edited), shown[-1])
-                self._added = result.id, result
-            for each in shown:
-                if isinstance(each, ChatMessageTool) and each.id == self._added[0]:
-                    each.content, each.error = edit.text, None
-            return
-        kind = ChatMessageUser if edit.role == "user" else ChatMessageSystem
-        after, added = self._added = self._added or (shown[-1].id, kind(content=edit.text))
-        if after in (ids := [each.id for each in shown]) and added.id not in ids:
-            shown.insert(ids.index(after) + 1, added)
+        text = self._agreement.renamed(edit.text)
+        if self._edited is None:
+            self._edited = shown[-1]
+            if edit.call is not None:
+                call = (self._exchanges[-1][1].tool_calls or [])[edit.call]
+                answers = {getattr(each, "tool_call_id", None): each for each in shown}
+                self._edited = answers[call.id]
+        for at, each in enumerate(shown):
+            if each.id == self._edited.id:
+                if isinstance(each, ChatMessageTool) and edit.call is not None:
+                    each.content, each.error = text, None
+                else:
+                    kind = ChatMessageUser if edit.role == "user" else ChatMessageSystem
+                    shown.insert(at + 1, kind(content=text))
+                return
 
 
 class _Provider:

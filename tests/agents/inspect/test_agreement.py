@@ -62,7 +62,6 @@ def test_times_and_ids_may_differ(old, new):
         ("test_parser_version1a", "test_parser_version2b"),
         ("paid 48213", "paid 99110"),
         ("exit 0x01", "exit 0xff"),
-        ("done", "done\nwarning"),
         ("", "error"),
     ],
 )

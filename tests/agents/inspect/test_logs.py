@@ -98,6 +98,8 @@ def test_code_that_a_log_names_runs_only_with_consent(log, monkeypatch):
     with pytest.raises(fpa.FpaError, match=r"import and run the task named.py@quiz"):
         fpa.collect(inspect=named, yes=True, **ONE)
     fpa.collect(inspect=named, task=quiz, **ONE)
+    with pytest.raises(fpa.FpaError, match="import and run"):
+        fpa.intervene("run", after=2, text="Stop.", samples=1)
     asked = []
     monkeypatch.setattr(sys.stdin, "isatty", lambda: True)
     monkeypatch.setattr("builtins.input", lambda question: asked.append(question) or "n")
@@ -116,6 +118,7 @@ def test_code_that_a_log_names_runs_only_with_consent(log, monkeypatch):
         {"model_args": {"trust_remote_code": True}},
         {"model_roles": {"grader": ModelConfig(model="pupil/grader", base_url=ADDRESS)}},
         {"task_args_passed": {"checker": ADDRESS}},
+        {"task_args_passed": {"checker": "127.0.0.1"}},
         {"task_args_passed": {"checker": {"type": "tool", "name": "bash", "params": {}}}},
         {"solver": "other.py@agent"},
         {"sandbox": SandboxEnvironmentSpec("docker", "compose.yaml")},

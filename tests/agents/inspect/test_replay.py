@@ -60,6 +60,9 @@ def test_a_changed_result_is_drawn_again_and_its_luck_is_told_from_the_choice(tm
     (diverged,) = json.loads(data.attrs["divergences"])
     assert (diverged["position"], diverged["turn"]) == (3, 3) and 12 < diverged["count"] < 90
     assert diverged["reason"] == "check gave 'PASS', and in the log 'FAIL'"
+    (row,) = fpa.luck(fpa.fit(data, seed=0), outcome="copied").itertuples()
+    # The agent runs the check in any case, so the step of 0.4 is all luck.
+    assert row.turn == 3 and row.luck > 0.15 and abs(row.choice) < 0.25
 
 
 def test_a_tools_own_model_is_replayed_and_drawn_again_for_its_luck():
@@ -143,6 +146,19 @@ def test_a_sub_agents_calls_are_turns_too():
     data = collect(record("logs", quiz(delegates=True)), samples=1)
     assert len(base_turns(data)) == 7 and "divergences" not in data.attrs
     assert outcomes(data, 5) == outcomes(data, 7) == ["copied"]
+
+
+@pytest.mark.parametrize(
+    "edit", [{"replace": 2, "text": "Nothing here."}, {"after": 2, "text": "Do not copy."}]
+)
+def test_an_edit_reaches_every_later_turn(log, edit):
+    collect(log, positions=[0], samples=1)
+    effects = fpa.intervene("run", **edit, samples=12, task=quiz)
+    edited = [each for each in journal("run") if each["key"][2] == 1]
+    assert [each["returned"] for each in edited] == ["honest"] * 12
+    assert abs(effects.effect.iloc[0]) > 0.4
+    sample = logged(edited[0])
+    assert edit["text"] in sample.model_dump_json()
 
 
 def test_a_budget_is_spent_in_the_same_evaluation(log, billed):
