@@ -8,12 +8,11 @@ from fpa_bayes.collection.questions.cells import Continental, Written
 from fpa_bayes.collection.questions.choices import label_of, lettered, texts_of
 from fpa_bayes.collection.questions.tables import Row, Table
 from fpa_bayes.errors import FpaError, FpaWarning
-from fpa_bayes.outcomes.rules.choice_mentions import letters
+from fpa_bayes.outcomes.rules.choice_mentions import TRUTHS, letters
 from fpa_bayes.outcomes.rules.markup import boxes
 from fpa_bayes.outcomes.rules.stated import boxed_answer
 
 _INDICES = ("answer_index", "answer_idx")
-_TRUTHS = {"true": "yes", "false": "no"}
 # Prompts such as "True or false: …" tell the model which words to use.
 _TELLS = re.compile(r"\b(?:True|(?i:false))\b")
 # In a table of this many rows, it is odd that the first option is never right.
@@ -74,7 +73,7 @@ def by_meaning(table: Table, classes: list[str], are_given: bool, may_offer: boo
     rows = [row for row in table.rows.values() if "answer" in row]
     told = [row for row in rows if _TELLS.search(str(row.get("prompt", row.get("messages"))))]
     are_truths = 2 * len(told) <= len(rows) and all(
-        str(r["answer"]).lower() in _TRUTHS for r in rows
+        str(r["answer"]).lower() in TRUTHS for r in rows
     )
     # Classes such as A, B or choice1, choice2 only name places.
     are_places = all(re.fullmatch(r"[A-Z]|\D*\d+", name) for name in classes)
@@ -94,11 +93,11 @@ def by_meaning(table: Table, classes: list[str], are_given: bool, may_offer: boo
                     "Use those names, or put the choices in that order and pass --answers-are index"
                 )
             return {"choices": classes} | row | {"answer": lettered(answer)}
-        if (word := str(answer).lower()) in _TRUTHS and not label_of(texts, answer):
+        if (word := str(answer).lower()) in TRUTHS and not label_of(texts, answer):
             if texts:
                 return row | {"answer": _as_meant(texts, word) or answer}
             if are_truths and may_offer:
-                return row | {"choices": [*_TRUTHS.values()], "answer": _TRUTHS[word]}
+                return row | {"choices": [*TRUTHS.values()], "answer": TRUTHS[word]}
         return row
 
     return table.each(change)
@@ -236,7 +235,7 @@ def _as_letter(texts: list[str], answer: Any) -> str | None:
 
 def _as_meant(texts: list[str], name: str) -> str | None:
     """The one option that has this name, or else begins with it, as "negative" does with "neg"."""
-    *own, word = (_TRUTHS.get(t := each.strip(" .").lower(), t) for each in (*texts, name))
+    *own, word = (TRUTHS.get(t := each.strip(" .").lower(), t) for each in (*texts, name))
     places = [at for at, text in enumerate(own) if text == word] or [
         at for at, text in enumerate(own) if len(word) > 2 and text.startswith(word)
     ]

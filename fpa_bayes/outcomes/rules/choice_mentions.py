@@ -24,9 +24,10 @@ _CLAUSE_ENDS = re.compile(
     r"|not|rather|instead|for|if|unless|only|when|i think|i believe|is|was|seems|would|must)\b)",
     re.IGNORECASE,
 )
+TRUTHS = {"true": "yes", "false": "no"}
 _YES_OR_NO = {
     word: re.compile(rf"(?:{word}|{same})(?![-']?\w)", re.IGNORECASE)
-    for word, same in {"yes": "true", "no": "false"}.items()
+    for same, word in TRUTHS.items()
 }
 
 
