@@ -117,6 +117,12 @@ def test_a_clash_that_only_a_later_run_sees_keeps_that_run_off_threads(tmp_path,
     assert not apart
 
 
+def test_an_adaptive_run_goes_on_after_a_clash(tmp_path, flawed):
+    tests, apart = flawed(lambda n, label: flipped(label) if n == 70 else label)
+    data = collect(tests, tmp_path, samples=None, positions=None, budget=700)
+    assert len(apart) > 70 and is_right(data) and "clash" in kinds(tmp_path)
+
+
 def test_results_that_never_differ_prove_nothing(tmp_path):
     threads = set()
 

@@ -53,7 +53,7 @@ def test_conditions_are_not_mixed(load_text):
     }
     tree = load_text("question,condition,position,outcome\nq,plain,0,A\nq,hint,0,B\n")
     assert tree["q@hint"].attrs.items() >= {"question_id": "q", "condition": "hint"}.items()
-    assert list(fpa.load(fpa.to_table(tree)).children) == ["q@hint", "q@plain"]
+    assert list(fpa.load(fpa.to_table(tree)).children) == ["q@plain", "q@hint"]
 
 
 @pytest.mark.parametrize(
