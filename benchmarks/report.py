@@ -1,9 +1,10 @@
 """The report's size and speed: on Llama row 39, on long responses, and in a browser.
 
 python benchmarks/report.py              # all of them
-python benchmarks/report.py trace index  # or some: row39, trace, index, 3500, 10000, 35000
+python benchmarks/report.py trace index  # or some: row39, trace, episode, index, 3500, 10000, 35000
 """
 
+import json
 import shutil
 import statistics
 import subprocess
@@ -26,7 +27,7 @@ from fpa_bayes.data.building import build_dataset
 from fpa_bayes.data.keys import Key
 from fpa_bayes.reporting.index import Index, QuestionRow, write_index
 
-CASES = ("row39", "trace", "index", "3500", "10000", "35000")
+CASES = ("row39", "trace", "episode", "index", "3500", "10000", "35000")
 OUTCOMES = 5
 # The time from an action until the frame after it has been painted.
 UNTIL_PAINTED = """async ([selector, key]) => {
@@ -45,6 +46,7 @@ ACTIONS = {
     "next token": [("#response", "ArrowRight")],
     "next fork": [("#response", "n")],
     "sort": [("[data-sort=question]", None)],
+    "open a result": [(".result summary", None)],
     "zoom": [("#chart", "+"), ("#chart", "-")],
     "switch model": [("[data-model='1']", None), ("[data-model='0']", None)],
 }
@@ -77,12 +79,37 @@ def long_trace(tokens=16_000, sentences=600, rollouts=10_000):
     )
 
 
+def long_episode(folder, turns=300, output=5_000_000, samples=10):
+    """A made-up episode. A fifth of its tools' output is one result, and no two commands agree."""
+
+    def turn(command, size):
+        function = {"name": "bash", "arguments": json.dumps({"command": command})}
+        return [
+            {"role": "assistant", "content": "I will look at the next file. " * 5}
+            | {"tool_calls": [{"id": "c", "function": function}], "reasoning": "Let me see. " * 60},
+            {"role": "tool", "content": f"{command}: a line of what it printed\n" * (size // 40)},
+        ]
+
+    def finish(prefix, seed):
+        rng = np.random.default_rng(seed)
+        passes = rng.random() < (0.8 if len(prefix) < turns else 0.2)
+        later = [message for n in range(8) for message in turn(f"cat {seed}/{n}", 400)]
+        return fpa.Episode("pass" if passes else "fail", later)
+
+    sizes = [output // 5] + [output * 4 // 5 // (turns - 1)] * (turns - 1)
+    messages = [each for n, size in enumerate(sizes) for each in turn(f"cat {n:07}", size)]
+    transcript = [{"role": "user", "content": "Mend the build."}, *messages]
+    return fpa.collect(transcript=transcript, agent=finish, samples=samples, out=folder / "run")
+
+
 def source_of(case, folder):
     """The arguments of `fpa fit` for a case."""
     if case == "row39":
         return ROW_39, "--samples", "20"
     if case == "trace":
         data = long_trace()
+    elif case == "episode":
+        data = long_episode(folder)
     else:
         data, _ = fpa.simulate(positions=int(case), outcomes=OUTCOMES, forks=5, samples=10)
     fpa.save(data, folder / f"{case}.nc")
@@ -99,7 +126,7 @@ def large_index(folder, questions=1000):
     for number, each in enumerate(entries):
         each.name = f"q{number}"
     start = time.process_time()
-    summary = Summary.of({"all": {Key(entry.name): entry.digest for entry in entries}})
+    summary = Summary.of({"all": {Key(each.name): entry.member.digest for each in entries}})
     write_index(Index(entries, {}, summary, {}), folder)
     return time.process_time() - start
 
@@ -113,7 +140,10 @@ def in_browser(browser, report):
     for name, steps in ACTIONS.items():
         if page.locator(steps[0][0]).count():
             times = [page.evaluate(UNTIL_PAINTED, step) for step in steps * 6]
-            figures.append(f"{name} {statistics.median(times):.0f} ms")
+            figures.append(f"{name} {statistics.median(times):.0f} ms (at most {max(times):.0f})")
+    if page.locator(".turn").count():
+        _, seconds = timed(page.fill, "#search", "cat 0000299")
+        figures.append(f"search {1000 * seconds:.0f} ms")
     page.close()
     return ", ".join(figures)
 

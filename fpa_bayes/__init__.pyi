@@ -1,6 +1,7 @@
 from . import datasets as datasets
 from .agents.agent import Diverged as Diverged
 from .agents.agent import Episode as Episode
+from .analysis.actions import actions as actions
 from .analysis.curve_tables import correct_probability as correct_probability
 from .analysis.curve_tables import curve_summary as curve_summary
 from .analysis.curve_tables import curve_table as curve_table

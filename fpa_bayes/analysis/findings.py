@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from fpa_bayes.analysis.actions import action_table
 from fpa_bayes.analysis.curve import Curve
 from fpa_bayes.analysis.curve_tables import as_table, correct_in, segments_in, summary_of
 from fpa_bayes.analysis.forks.branches import alternative_table, branch_summary, recorded_branches
@@ -31,6 +32,7 @@ _TRACES = 3
 
 class Findings(Curve):
     branch_outcomes = cached_property(branch_summary)
+    actions = cached_property(action_table)
     alternatives = cached_property(alternative_table)
     curve = cached_property(summary_of)
     luck = cached_property(luck_table)

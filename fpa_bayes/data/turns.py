@@ -168,9 +168,14 @@ def actions(stored: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(turn_of(json.loads(each)).action for each in stored)
 
 
+def prompt_turns(data: xr.Dataset) -> list[Turn]:
+    """What came before the base path. The first of them holds only replies."""
+    return list(map(turn_of, cut(json.loads(data.attrs.get("conversation", "[]")))))
+
+
 def opening(data: xr.Dataset) -> list[Said]:
     """What was said before the first turn."""
-    first, *examples = map(turn_of, cut(json.loads(data.attrs.get("conversation", "[]"))))
+    first, *examples = prompt_turns(data)
     said = (each for turn in examples for each in (Said("assistant", turn.action), *turn.replies))
     return [*first.replies, *said]
 

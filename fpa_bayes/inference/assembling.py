@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from fpa_bayes.data.actions import action_tallies, outlined
 from fpa_bayes.data.building import storable
 from fpa_bayes.data.curve import counts_of, kind_of
 from fpa_bayes.data.rollouts import rank_within, rollouts_of
@@ -47,6 +48,8 @@ def assemble(
     columns = {name: ("check", [getattr(c, name) for c in checks]) for name in _CHECK_COLUMNS}
     own["diagnostics"] = xr.Dataset(columns, {"check": [check.name for check in checks]})
     if "rollout_text" in data:
+        if "base_turn" in data:
+            own["actions"] = action_tallies(data := outlined(data))
         own["examples"] = _examples(data, curve.mean((0, 1)))
     labelled = {name: _label(group, data) for name, group in (groups | own).items()}
     return xr.DataTree.from_dict({"/": root_of(sampling, **attrs), **labelled})

@@ -1,5 +1,6 @@
 """Fits in netCDF files."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import xarray as xr
@@ -7,7 +8,7 @@ import xarray as xr
 from fpa_bayes.errors import FpaError
 from fpa_bayes.io.files import atomic_path, require_replaceable
 from fpa_bayes.io.loading import naming
-from fpa_bayes.io.netcdf import read_tree
+from fpa_bayes.io.netcdf import read_tree, with_packed_texts, with_unpacked_texts
 
 
 def save_fit(fit: xr.DataTree, path: str | Path) -> None:
@@ -32,7 +33,7 @@ def save_fit(fit: xr.DataTree, path: str | Path) -> None:
     problem = "exists and is not a fit; it may hold rollouts, so write elsewhere"
     require_replaceable(path, lambda path: load_fit(path) is not None, problem)
     with atomic_path(path) as scratch:
-        fit.to_netcdf(scratch, engine="h5netcdf")
+        _with_data(fit, with_packed_texts).to_netcdf(scratch, engine="h5netcdf")
 
 
 def load_fit(path: str | Path) -> xr.DataTree:
@@ -58,4 +59,12 @@ def load_fit(path: str | Path) -> xr.DataTree:
         tree = read_tree(path)
         if not any(node.name == "posterior" and "branch_prob" not in node for node in tree.subtree):
             raise FpaError("this is not a fit; open rollouts with fpa.load")
-    return tree
+        return _with_data(tree, with_unpacked_texts)
+
+
+def _with_data(fit: xr.DataTree, change: Callable[[xr.Dataset], xr.Dataset]) -> xr.DataTree:
+    fit = fit.copy()
+    for node in fit.subtree:
+        if node.name == "constant_data" and "turn" in node.dims:
+            node.dataset = change(node.to_dataset(inherit=False))
+    return fit

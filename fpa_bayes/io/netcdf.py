@@ -22,6 +22,7 @@ from fpa_bayes.errors import FpaError, encodable
 from fpa_bayes.io.files import atomic_path, require_replaceable
 
 _BYTES_OF_A_STRING = 64
+_BYTE_DIMS = {"rollout_text": "text_byte", "base_turn": "turn_byte"}
 _HEAP_SIGNATURE = b"GCOL\x01\0\0\0"
 # Of a heap: its signature and size. Of an object: its index, which is 0 for free space, and size.
 _HEAP, _OBJECT = struct.Struct("<8xQ"), struct.Struct("<H6xQ")
@@ -183,14 +184,7 @@ def _pack(data: xr.Dataset) -> xr.Dataset:
             codes, labels = pd.factorize(data[name].fillna("").to_numpy().astype(object))
             data[name] = ("rollout", codes.astype(np.int32))
             data[f"{name}_labels"] = (f"{name}_label", labels.astype(str))
-    if "rollout_text" in data:
-        known = data["rollout_text"].fillna("").to_numpy()
-        check_limit("bytes", sum(map(len, known)))
-        texts = [encodable(text).encode() for text in known]
-        data = data.drop_vars("rollout_text").assign(
-            rollout_text_size=("rollout", np.array([len(text) for text in texts], np.int64)),
-            rollout_text_utf8=("text_byte", np.frombuffer(b"".join(texts), np.uint8)),
-        )
+    data = with_packed_texts(data)
     for variable in data.data_vars.values():
         if variable.dtype.kind in "biuf" and variable.size:
             variable.encoding = {"zlib": True, "complevel": 2}
@@ -204,20 +198,36 @@ def _unpack(data: xr.Dataset) -> xr.Dataset:
             # As unsigned numbers, negative codes are out of range and don't count from the end.
             data = data.assign({name: ("rollout", labels[data[name].to_numpy().astype(np.uint32)])})
             data = data.drop_vars(f"{name}_labels")
-    if "rollout_text_utf8" in data:
-        content = data["rollout_text_utf8"].to_numpy().tobytes()
-        sizes = data["rollout_text_size"].to_numpy()
-        if (sizes < 0).any() or sizes.sum() != len(content):
-            raise FpaError("rollout_text_size disagrees with rollout_text_utf8")
-        texts = [
-            encodable(content[end - size : end].decode("utf-8", "surrogatepass"))
-            for size, end in zip(sizes, sizes.cumsum(), strict=True)
-        ]
-        data = data.drop_vars(["rollout_text_utf8", "rollout_text_size"])
-        data["rollout_text"] = ("rollout", np.array(texts, object))
+    data = with_unpacked_texts(data)
     as_objects = {k: v.astype(object) for k, v in data.data_vars.items() if v.dtype.kind == "U"}
     data = validate(data.assign(as_objects).drop_encoding())
     check_limit("tokens before a position", int(data["position"][-1]))
+    return data
+
+
+def with_packed_texts(data: xr.Dataset) -> xr.Dataset:
+    """Long texts as bytes in a row. As strings, each would be read as long as the longest."""
+    for name in filter(data.__contains__, _BYTE_DIMS):
+        known, dims = data[name].fillna("").to_numpy(), data[name].dims
+        check_limit("bytes", sum(map(len, known)))
+        texts = [encodable(text).encode() for text in known]
+        data = data.drop_vars(name)
+        data[f"{name}_size"] = dims, np.array([len(text) for text in texts], np.int64)
+        data[f"{name}_utf8"] = _BYTE_DIMS[name], np.frombuffer(b"".join(texts), np.uint8)
+    return data
+
+
+def with_unpacked_texts(data: xr.Dataset) -> xr.Dataset:
+    for name in (name for name in _BYTE_DIMS if f"{name}_utf8" in data):
+        content, sizes = data[f"{name}_utf8"].to_numpy().tobytes(), data[f"{name}_size"].variable
+        if (sizes < 0).any() or sizes.sum() != len(content):
+            raise FpaError(f"{name}_size disagrees with {name}_utf8")
+        texts = [
+            encodable(content[end - size : end].decode("utf-8", "surrogatepass"))
+            for size, end in zip(sizes.values, sizes.values.cumsum(), strict=True)
+        ]
+        data = data.drop_vars([f"{name}_utf8", f"{name}_size"])
+        data[name] = sizes.dims, np.array(texts, object)
     return data
 
 

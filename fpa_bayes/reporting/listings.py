@@ -15,7 +15,7 @@ from fpa_bayes.reporting.scale import Scale
 from fpa_bayes.reporting.text import ColumnWriters, TableRow, percent, quoted, span, visible
 
 _MOST_ROWS, _MOST_SENTENCES, _MOST_ALTERNATIVES = 200, 10, 8
-_LONGEST_OUTCOME = 24
+_LONGEST_OUTCOME, _LONGEST_TEXT = 24, 400
 _HAS_WORST_CASE = re.compile(rf"{text.WORST_CASE}[+−\d]")
 _EDITS = {
     "insert": "insert {text}",
@@ -52,7 +52,7 @@ def fork_listing(found: Findings) -> Listing:
     columns: ColumnWriters = {
         "Token": lambda fork: span(fork["span_start"], fork["span_end"]),
         found.part.capitalize(): lambda fork: fork["sentence"],
-        "Text": lambda fork: quoted(fork["text"], None),
+        "Text": lambda fork: quoted(fork["text"], _LONGEST_TEXT),
         **scale.column("Size", "size", "size_low", "size_high"),
         "Probability": lambda fork: percent(fork["probability"]),
         "Shift": lambda fork: scale.shift(fork) + " (no fork)" * (fork["kind"] in NOT_FORKS),
@@ -78,7 +78,7 @@ def sentence_listing(analysis: Analysis) -> Listing | None:
         return None
     columns: ColumnWriters = {
         found.part.capitalize(): lambda row: row["sentence"],
-        "Text": lambda row: visible(row["text"].strip()),
+        "Text": lambda row: visible(row["text"].strip(), _LONGEST_TEXT),
         **scale.column("Effect", "effect", "low", "high", signed=True),
         "Curve": lambda row: f"{scale.value(row['before'])} → {scale.value(row['after'])}",
     }

@@ -11,9 +11,11 @@ from fpa_bayes.analysis.comparison import Analysis
 from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.analysis.forks.explaining import Explanation, explanations
 from fpa_bayes.data.named_outcomes import outcome_name
+from fpa_bayes.data.turns import prompt_turns
 from fpa_bayes.io.files import csv_text
 from fpa_bayes.reporting import listings, prose
 from fpa_bayes.reporting.diagnostic_plots import diagnostic_pictures
+from fpa_bayes.reporting.episode import EpisodeParts
 from fpa_bayes.reporting.methods import methods, recorded_settings
 from fpa_bayes.reporting.outcomes import PALETTE, RARE_COLOUR, choices_of, looks
 from fpa_bayes.reporting.payload import payload
@@ -32,6 +34,8 @@ TABLES: dict[str, Callable[[Analysis], pd.DataFrame | None]] = {
     "counterfactual.csv": lambda analysis: analysis.counterfactual,
     "forced_answers.csv": lambda analysis: analysis.main.forced_answers,
     "interventions.csv": lambda analysis: analysis.main.interventions,
+    "actions.csv": lambda analysis: analysis.main.actions,
+    "luck.csv": lambda analysis: analysis.main.luck if len(analysis.main.luck) else None,
 }
 
 
@@ -42,7 +46,7 @@ def render(
     diagnostic_plots: bool = True,
 ) -> str:
     """One of many questions has a `name`, and a `place` below their index."""
-    found = analysis.main
+    found, episode = analysis.main, EpisodeParts(analysis.main)
     return render_template(
         "report.html",
         name=name,
@@ -50,6 +54,8 @@ def render(
         analysis=analysis,
         found=found,
         attrs=found.data.attrs,
+        prompt=prompt_turns(found.data),
+        episode=episode,
         choices=choices_of(found.data),
         looks=looks(found, _LONGEST_LEGEND),
         palette=PALETTE,
@@ -62,11 +68,12 @@ def render(
         glossary=prose.glossary(found),
         forks=listings.fork_listing(found),
         listings={
+            **episode.listings(),
             "interventions": listings.edit_listing(found),
             "sentences": listings.sentence_listing(analysis),
             "alternatives": listings.alternative_listing(found),
         },
-        explanations=list(_explanations(found)),
+        explanations=[] if episode.turns else list(_explanations(found)),
         segments=listings.segment_listing(analysis.tuned),
         scores=listings.score_listing(analysis),
         checks=prose.checks_told(found),
@@ -74,7 +81,7 @@ def render(
         methods=methods(found),
         settings=_settings(found),
         downloads=_downloads(analysis),
-        payload=payload(analysis),
+        payload=payload(analysis, episode),
     )
 
 

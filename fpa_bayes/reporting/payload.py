@@ -12,6 +12,7 @@ from fpa_bayes.analysis.kinds.extremes import WORST
 from fpa_bayes.data.response import pieces, text_between
 from fpa_bayes.data.schema import base_slots
 from fpa_bayes.reporting import prose
+from fpa_bayes.reporting.episode import EpisodeParts
 from fpa_bayes.reporting.outcomes import PALETTE, looks, on_dark
 from fpa_bayes.reporting.plots.marks import fork_label
 from fpa_bayes.reporting.scale import Scale
@@ -31,7 +32,7 @@ _OF_EFFECT = {
 }
 
 
-def payload(analysis: Analysis) -> dict[str, Any]:
+def payload(analysis: Analysis, episode: EpisodeParts) -> dict[str, Any]:
     """Arrays with an outcome axis are flat, with that axis last."""
     found, reference = analysis.main, analysis.reference_curve
     forced, scale = found.forced_curve, Scale.of(found, reference)
@@ -59,7 +60,9 @@ def payload(analysis: Analysis) -> dict[str, Any]:
         "forced": None if forced is None else _estimates(forced),
         "models": [_model(each) for each in analysis.models],
         "branches": _branches(found),
-        "examples": _examples(found),
+        "examples": {} if episode.actions else _examples(found),
+        "actions": episode.actions,
+        "notes": episode.notes,
         "focus": found.opening_row,
     }
 
@@ -112,7 +115,7 @@ def _sentences(found: Findings) -> list[dict[str, Any]]:
     def told(row: TableRow) -> str:
         effect = scale.cell(row, "effect", "low", "high", signed=True)
         return (
-            f"Sentence {row['sentence']} changes {what} by {effect}, with a "
+            f"{found.part.capitalize()} {row['sentence']} changes {what} by {effect}, with a "
             f"{scale.level} interval. It ranks {row['rank']:.0f} of {ranked}."
         )
 

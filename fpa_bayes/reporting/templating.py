@@ -65,7 +65,7 @@ def environment(*loaders: BaseLoader) -> Environment:
     )
     jinja.globals |= {"asset": _asset, "version": version("fpa-bayes")}
     jinja.globals["worst_case_is"] = text.WORST_CASE_IS
-    filters = (text.abridged, text.counted, text.quoted, text.visible, on_dark)
+    filters = (text.abridged, text.counted, text.in_chunks, text.quoted, text.visible, on_dark)
     jinja.filters |= {each.__name__: each for each in filters}
     jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return jinja

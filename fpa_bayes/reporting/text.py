@@ -41,6 +41,17 @@ def abridged(text: str, longest: int = 480) -> str:
     return text if len(text) <= longest + 10 else f"{text[:half]} […] {text[-half:]}"
 
 
+def in_chunks(text: str, longest: int = 8000) -> list[str]:
+    """Parts that a browser can lay out one by one. Each ends at a line's end, if it has one."""
+    chunks, start = [], 0
+    while start < len(text):
+        stop = start + longest
+        stop = stop if stop >= len(text) else text.rfind("\n", start, stop) + 1 or stop
+        chunks.append(text[start:stop])
+        start = stop
+    return chunks
+
+
 def told_apart(texts: Sequence[str], longest: int) -> list[str]:
     """The texts cut to about `longest` characters, each keeping the place where it differs."""
     lines = [visible(text) for text in texts]

@@ -6,16 +6,16 @@ function followAddress() {
   if (end > start) showSpan(start, end - start);
   if (data.models[given.get("model")]?.mean) update({ model: data.models[given.get("model")] });
   const sentence = sentences.find(({ number }) => number === Number(given.get("sentence")));
-  const position = Number.parseInt(given.get("position"));
+  const position = Number.parseInt(given.get("position") ?? given.get("turn") - FIRST);
   if (sentence) selectSentence(sentence);
-  else if (Number.isFinite(position)) select(rowAt(position));
+  else if (position >= 0 && (given.has("position") || given.has("turn"))) select(rowAt(position));
   else return;
   reveal();
 }
 
 function writeAddress() {
   const sentence = sentenceAt(state.selected, state.last);
-  const parts = [sentence ? `sentence=${sentence.number}` : `position=${edges[state.selected]}`];
+  const parts = [sentence ? `sentence=${sentence.number}` : `${FIRST ? "turn" : "position"}=${edges[state.selected] + FIRST}`];
   if (state.view[0] > edges[0] || state.view[1] < edges[ROWS]) parts.push(`view=${state.view.map(Math.round).join("-")}`);
   if (state.model !== data.models[0]) parts.push("model=1");
   byId("link").href = `#${parts[0]}`;

@@ -83,7 +83,7 @@ const keys = {
 const pageKeys = { n: () => selectFork(1), p: () => selectFork(-1), "/": () => query.focus() };
 
 document.addEventListener("keydown", (event) => {
-  const isInside = event.target === response || event.target === chart;
+  const isInside = response.contains(event.target) || event.target === chart;
   const act = pageKeys[event.key] ?? (isInside && keys[event.key]);
   if (!act || event.ctrlKey || event.metaKey || event.altKey || event.target === query) return;
   event.preventDefault();

@@ -33,8 +33,11 @@ function reveal(event) {
   const box = anchor.getBoundingClientRect();
   const [above, below] = [event?.clientY ?? box.top, innerHeight - (event?.clientY ?? Math.min(box.bottom, box.top + 80))];
   panel.parentElement.style.minHeight = `${panel.offsetHeight}px`;
-  panel.style.setProperty("--room", `${Math.max(above, below) - 16}px`);
-  panel.dataset.docked = above > below ? "top" : "bottom";
+  // Beside what was pressed it may be as tall as it likes. Else it takes the roomier side of it.
+  const isBeside = panel.getBoundingClientRect().left >= (event?.clientX ?? box.right);
+  panel.style.setProperty("--room", `${(isBeside ? innerHeight : Math.max(above, below)) - 24}px`);
+  panel.style.setProperty("--width", `${panel.offsetWidth}px`);
+  panel.dataset.docked = above > below && !isBeside ? "top" : "bottom";
   dockedAt = scrollY;
   scrollToValues();
 }

@@ -22,7 +22,7 @@ function paintOverview() {
     if (strength) bar(edges[row], edges[row + 1], height - (step[row] / tallest) * (height - 9), height, colourOf(gainer));
   }
   for (const row of state.matches) bar(edges[row], edges[row] + 1, 0, 8, theme.match);
-  bar(edges[state.selected], edges[state.selected] + 1, 0, height, theme.ink);
+  bar(edges[state.selected] + 0.5, edges[state.selected] + 0.5, 0, height, theme.ink);
   for (const fork of state.model.forks) pointAt(pen, overviewX(edges[fork.row] + 0.5), 7);
 }
 

@@ -7,6 +7,7 @@ const LONG_PIECE = 30; // a whole sentence needs less ink than a token to stand 
 const BLOCK = 300;
 
 const response = byId("response");
+const hasTurns = response.querySelector(".turn") !== null;
 const hasText = data.pieces.some(Boolean);
 
 /** The text with its empty lines closed up, so that more of the response is in view. */
@@ -15,30 +16,31 @@ function compact(text) {
   return parts.map((part, i) => (i % 2 ? element("span", { hidden: true }, part) : part));
 }
 
-const pieces = data.pieces.map((text, row) => {
-  const piece = element("span", {}, ...(hasText ? compact(text) : [`${edges[row]}`]));
-  piece.dataset.row = row;
-  if (!hasText) piece.className = "numbered";
-  else if (!text) piece.className = "blank";
-  else if (/^\s*\n/.test(text) && !text.trim()) piece.className = "break";
-  piece.classList.toggle("unmeasured", !isMeasured(row));
-  piece.classList.toggle("long", text.length > LONG_PIECE);
-  return piece;
-});
-for (const row of data.branches.decisive) pieces[row].classList.add("decisive");
+/** A browser repaints a whole block when one piece changes, so a long response is made of several. */
+function writeResponse() {
+  let block = response.appendChild(element("div", {}, element("span", { className: "unmeasured" }, data.textBefore)));
+  let inBlock = 0;
+  return data.pieces.map((text, row) => {
+    const piece = block.appendChild(element("span", {}, ...(hasText ? compact(text) : [`${edges[row] + FIRST}`])));
+    piece.dataset.row = row;
+    if (!hasText) piece.className = "numbered";
+    else if (!text) piece.className = "blank";
+    else if (/^\s*\n/.test(text) && !text.trim()) piece.className = "break";
+    piece.classList.toggle("long", text.length > LONG_PIECE);
+    // A block ends at a line's end if there is one, and else after a sentence.
+    const size = ++inBlock / BLOCK;
+    if ((size > 1 && text.endsWith("\n")) || (size > 3 && text.endsWith(".")) || size > 5) {
+      block = response.appendChild(element("div"));
+      inBlock = 0;
+    }
+    return piece;
+  });
+}
 
-// A browser repaints a whole block when one piece changes, so a long response is made of several.
-// Each ends at a line's end if there is one, and else after a sentence.
-let block = response.appendChild(element("div", {}, element("span", { className: "unmeasured" }, data.textBefore)));
-let inBlock = 0;
-data.pieces.forEach((text, row) => {
-  block.append(pieces[row]);
-  const size = ++inBlock / BLOCK;
-  if ((size > 1 && text.endsWith("\n")) || (size > 3 && text.endsWith(".")) || size > 5) {
-    block = response.appendChild(element("div"));
-    inBlock = 0;
-  }
-});
+// An episode's turns come with the page.
+const pieces = hasTurns ? [...response.querySelectorAll("[data-row]")] : writeResponse();
+pieces.forEach((piece, row) => piece.classList.toggle("unmeasured", !isMeasured(row)));
+for (const row of data.branches.decisive) pieces[row].classList.add("decisive");
 
 /** How strongly to show the step after a row, from 0 to 1, and the outcome that gains by it. */
 function stepAfter(model, row) {
@@ -51,7 +53,7 @@ function stepAfter(model, row) {
 
 function tint(model, row) {
   const { strength, gainer } = stepAfter(model, row);
-  const most = data.pieces[row].length > LONG_PIECE ? 110 : 150;
+  const most = hasTurns || data.pieces[row].length > LONG_PIECE ? 110 : 150;
   return strength ? colourOf(gainer) + Math.round(most * strength).toString(16).padStart(2, "0") : "";
 }
 
@@ -59,7 +61,7 @@ watch(["model", "theme"], () => {
   const inFork = new Uint8Array(ROWS);
   for (const fork of state.model.forks) inFork.fill(1, rowAt(fork.first), rowAt(fork.last) + 1);
   pieces.forEach((piece, row) => {
-    piece.style.backgroundColor = tint(state.model, row);
+    (hasTurns ? piece.firstElementChild : piece).style.backgroundColor = tint(state.model, row);
     piece.classList.toggle("fork", inFork[row] === 1);
   });
 });
@@ -80,14 +82,18 @@ watch(["selected"], () => {
   const [{ offsetTop }, last] = [pieces[state.selected], pieces[state.last]];
   const height = last.offsetTop + last.offsetHeight - offsetTop;
   const [top, room] = [offsetTop - response.scrollTop, Math.max(response.clientHeight - height, 0)];
-  if (top < 0 || top > room) response.scrollTop += top - room / 2;
+  if (top < 0 || top > room) response.scrollTop += top - Math.min(room / 2, 120);
 });
 
-const rowOf = (event) => ("row" in event.target.dataset ? Number(event.target.dataset.row) : null);
+const rowOf = (event) => {
+  const piece = event.target.closest("[data-row]");
+  return piece && Number(piece.dataset.row);
+};
 response.addEventListener("click", (event) => {
   if (rowOf(event) === null) return;
   select(rowOf(event), { byPointer: true });
-  reveal(event);
+  // On a phone the panel would cover a fold that has just been opened.
+  if (!event.target.closest("details")) reveal(event);
 });
 response.addEventListener("mouseover", (event) => update({ hovered: rowOf(event) }));
 response.addEventListener("mouseleave", () => update({ hovered: null }));

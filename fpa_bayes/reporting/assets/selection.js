@@ -17,10 +17,13 @@ function fillTable(id, headings, rows) {
 const selectedFork = () =>
   state.model.forks.find(({ first, last }) => first <= edges[state.last] && edges[state.selected] <= last);
 
+// Beside an episode's actions, the count is theirs, without the rollouts of any edit.
+const startedAt = (row) => data.actions[row]?.reduce((sum, { rollouts }) => sum + rollouts, 0) ?? data.rollouts[row];
+
 function verdict(row, last) {
   if (last > row) return selectedFork() ? `It holds a fork, at ${rowTitle(selectedFork().row, 40).replace(/./, (c) => c.toLowerCase())}.` : "";
   const { step, forkProbability } = state.model;
-  const count = data.rollouts[row];
+  const count = startedAt(row);
   const sampled = `${count ? count.toLocaleString("en") : "No"} rollout${count === 1 ? "" : "s"} started here.`;
   if (!isMeasured(row)) return `This part was not measured. ${sampled}`;
   if (!isMeasured(row + 1)) return `The last ${row + 1 < ROWS ? "measured " : ""}position. ${sampled}`;
@@ -107,9 +110,9 @@ function showExamples(row) {
 watch(["selected", "model"], () => {
   const { selected: row, last } = state;
   const text = data.pieces.slice(row, last + 1).join("");
-  const isLong = text.length > LONG_PIECE || last > row;
+  const isLong = text.length > LONG_PIECE || last > row || hasTurns;
   byId("selected").textContent = isLong ? rowName(row, last) : rowTitle(row, Infinity);
-  byId("piece").textContent = isLong ? text.trim() : "";
+  byId("piece").textContent = isLong && !hasTurns ? text.trim() : "";
   byId("verdict").textContent = verdict(row, last);
   byId("importance").textContent = sentenceOf(row)?.told ?? "";
   byId("to-why").hidden = !byId(`why-${edges[selectedFork()?.row]}`);

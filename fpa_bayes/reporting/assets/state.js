@@ -53,7 +53,7 @@ function select(row, { last, byPointer = false } = {}) {
   update({ selected: row, last: last ?? row, byPointer });
 }
 
-const selectSentence = ({ start, end }) => select(rowAt(start), { last: rowAt(end - 1) });
+const selectSentence = ({ start, end }) => select(rowAt(start), { last: rowAt(FIRST ? start : end - 1) });
 
 /** Select the next of `rows` in this direction, going round at the end. */
 function selectNext(rows, direction) {
