@@ -17,7 +17,7 @@ from fpa_bayes.reporting.outcomes import looks
 from fpa_bayes.reporting.scale import Scale
 from fpa_bayes.reporting.text import ColumnWriters, TableRow, counted, percent, quoted, visible
 
-_TURNS_LISTED, _MOST_ROWS = 3, 30
+_TURNS_LISTED, _MOST_ROWS = 4, 30
 
 
 class EpisodeParts:
@@ -90,9 +90,11 @@ class EpisodeParts:
         return self.scale.cell(row, part, f"{part}_low", f"{part}_high", signed=True)
 
     def _instead(self) -> Listing:
-        """The turn that the page opens on, and those of the next largest forks."""
+        """The turn that the page opens on, and then those of the largest forks."""
         found = self.found
-        rows = dict.fromkeys([found.opening_row, *map(found.row, found.true_forks["position"])])
+        spans = found.true_forks[["span_start", "span_end"]].to_numpy()
+        within = (found.row(at) for first, last in spans for at in range(first, last + 1))
+        rows = dict.fromkeys([found.opening_row, *within])
         table = pd.DataFrame(
             each | {"position": found.positions[row]}
             for row in list(rows)[:_TURNS_LISTED]
