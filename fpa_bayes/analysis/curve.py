@@ -278,7 +278,8 @@ class Curve:
 
     def kinds(self, start: np.ndarray, end: np.ndarray) -> list[str]:
         """What changes from each row of `start` to that of `end`, as `forks` names it."""
-        return self.kind.jump_kinds(self.kind.change(self.mean[start], self.mean[end]), start, end)
+        change = self.kind.change(self.mean[start], self.mean[end])
+        return self.kind.jump_kinds(change, start, end, self.min_size)
 
     def chance_to_differ(self, before: np.ndarray, after: np.ndarray, odds: float) -> np.ndarray:
         """That pairs of rows differ at all, which only the raw model's draws leave unasked.

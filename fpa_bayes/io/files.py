@@ -49,6 +49,10 @@ def csv_text(table: pd.DataFrame) -> str:
     """A table as CSV, with an apostrophe before any text that a spreadsheet would evaluate."""
     text = table.select_dtypes(exclude=["number", "bool"]).astype(object).map(_inert)
     safe = table.assign(**{str(name): text[name] for name in text}).rename(columns=_inert)
+    for name, column in table.select_dtypes("float64").items():
+        # Six digits would lose the changes of a number that lies far from 0.
+        if 0 < 100 * (column.max() - column.min()) < column.abs().max() > 1:
+            safe[_inert(name)] = column.map("{:.12g}".format, na_action="ignore")
     return safe.to_csv(index=False, float_format="%.6g", lineterminator="\r\n")
 
 

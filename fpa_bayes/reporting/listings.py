@@ -116,7 +116,7 @@ def edit_listing(found: Findings) -> Listing | None:
         **scale.column("Effect", "effect", "low", "high", signed=True),
         "Untouched": lambda row: scale.value(row["untouched"]),
         "Edited": lambda row: scale.value(row["edited"]),
-        "Rollouts": lambda row: f"{row['rollouts']:,}",
+        "Rollouts": lambda row: f"{row['untouched_rollouts']:,} and {row['rollouts']:,}",
     }
     caption = (
         f"Effect is the change that the edit makes, against the untouched {found.whole} at its "

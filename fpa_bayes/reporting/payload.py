@@ -70,10 +70,10 @@ def payload(analysis: Analysis, episode: EpisodeParts) -> dict[str, Any]:
 def packed(values: Any) -> tuple[float, int, str]:
     """A unit, the code of 0, and each number's code in two bytes. Signs and zeros are kept."""
     values = np.asarray(values, float)
-    low, high = np.nanmin(values, initial=0), np.nanmax(values, initial=np.finfo("f").tiny)
-    unit = (high - low) / _STEPS
+    known = values[~np.isnan(values)] if not np.isnan(values).all() else np.zeros(1)
+    unit = max(np.ptp(known) / _STEPS, 1e-12 * np.abs(known).max(), np.finfo("f").tiny)
     units = np.sign(values) * np.maximum(np.rint(abs(values) / unit), 1)
-    zero = -int(np.nanmin(units, initial=0))
+    zero = -int(np.nan_to_num(np.fmin.reduce(units, axis=None, initial=np.nan)))
     codes = np.nan_to_num(units + zero, nan=_UNKNOWN)
     return float(unit), zero, base64.b64encode(codes.astype("<u2").tobytes()).decode()
 

@@ -45,7 +45,9 @@ def place(found: Findings, fork: TableRow) -> str:
 
 def _stretch(found: Findings, fork: TableRow) -> str:
     first, last = (fork[end] + (found.unit == "turn") for end in ("span_start", "span_end"))
-    return f"{found.unit}{'s' * (first < last)} {span(first, last)}"
+    if found.unit == "character":
+        first, last = found.numbered(first), found.numbered(last)
+    return f"{found.counting}{'s' * (first < last)} {span(first, last)}"
 
 
 def headline(found: Findings) -> str:
@@ -225,9 +227,9 @@ def _largest_fork(found: Findings) -> Iterator[str]:
     fork, scale = _first(found.true_forks), Scale.of(found)
     if context := _context(found, fork):
         yield context if context.endswith((".”", "?”", "!”")) else f"{context}."
-    yield scale.at_fork(fork)
-    ends = scale.interval(fork, "size_low", "size_high")
     is_wide = found.row(fork["span_start"]) < found.row(fork["span_end"])
+    yield f"{f'Over {_stretch(found, fork)}' if is_wide else 'There'} {scale.at_fork(fork)}"
+    ends = scale.interval(fork, "size_low", "size_high")
     yield (
         f"The {'largest single ' * is_wide}jump is {scale.size(fork['size'])}{scale.measure_and}"
         f"{scale.level} credible interval {ends}), and exceeds {found.min_size:g} with "
@@ -306,12 +308,18 @@ def _other_jumps(found: Findings) -> Iterator[str]:
 
 
 def _cost(found: Findings) -> Iterator[str]:
-    sampled, total = int(found.curve["rollouts"].astype(bool).sum()), len(found.positions)
+    sampled, total, rollouts = len(found.sampled), len(found.positions), int(found.counts.sum())
     where, tokens = counted(total, "position"), found.generated_tokens
+    forced = found.coverage.rollouts - rollouts
     yield (
-        f"This rests on {counted(found.coverage.rollouts, 'rollout')} at "
+        f"This rests on {counted(rollouts, 'rollout')} at "
         + (where if sampled == total else f"{sampled:,} of {where}")
-        + (f", which cost {counted(tokens, 'generated token')}." if tokens else ".")
+        + f", beside {forced:,} from forced text" * bool(forced)
+        + (
+            f", which {'all ' * bool(forced)}cost {counted(tokens, 'generated token')}."
+            if tokens
+            else "."
+        )
     )
     if cost := found.data.attrs.get("cost") if "bill" in found.data.attrs else None:
         yield f"The bill of the whole run is {money(cost)}."

@@ -148,7 +148,7 @@ class Shares(Scale):
             f"{self._named(fork[side])} {self.across(fork, fork[side])}"
             for side in ("to_outcome", "from_outcome")
         )
-        return f"There the curve of {gains}, and that of {loses}."
+        return f"the curve of {gains}, and that of {loses}."
 
     def unread(self, label: str, meaning: str, count: int) -> str:
         """What became of the rollouts with a label that is no answer."""
@@ -252,7 +252,7 @@ class Means(Scale):
         return str(row["to_outcome"])
 
     def at_fork(self, fork: TableRow) -> str:
-        return f"There the curve {self.across(fork, self.name)}."
+        return f"the curve {self.across(fork, self.name)}."
 
     def unread(self, label: str, meaning: str, count: int) -> str:
         which = "rollouts without a number" if label == OTHER else meaning

@@ -78,7 +78,7 @@ class Truth:
 
 def assert_rounded(shown, value):
     digits = len(shown.partition(".")[2])
-    assert abs(float(shown.replace("−", "-")) - value) <= 0.501 * 10**-digits
+    assert abs(float(shown.replace("−", "-").replace(",", "")) - value) <= 0.501 * 10**-digits
 
 
 def text_of(page):
@@ -100,7 +100,7 @@ def check_question(folder, level, min_size):
     panel = json.loads(re.search(r'id="payload"[^>]*>(.*?)</script>', page, re.S)[1])["models"][0]
     unit, zero, packed = panel["mean"]
     shown = unit * (np.frombuffer(base64.b64decode(packed), "<u2").astype(int) - zero)
-    np.testing.assert_allclose(shown, truth.mean.ravel(), atol=2 * unit)
+    np.testing.assert_allclose(shown, truth.mean.ravel(), atol=1e-4 * np.ptp(truth.mean), rtol=0)
 
     for row in pd.read_csv(folder / "importance.csv").iloc[:-1].to_dict("records"):
         start, end = np.searchsorted(truth.positions, [row["position"], row["end"]])
@@ -133,7 +133,9 @@ def check_question(folder, level, min_size):
     forks = forks[forks["kind"].isin(["answer", "value"])]
     assert ("No fork was found" in words) == forks.empty
     for fork in forks.head(1).to_dict("records"):
-        ends = re.search(r"There the curve.*? from ([−\d.]+)%? to ([−\d.]+\d)", words).groups()
+        ends = re.search(
+            r"(?:There|Over \S+ \S+) the curve.*? from ([−\d.,]+)%? to ([−\d.,]+\d)", words
+        ).groups()
         for said, row in zip(ends, truth.rows(fork), strict=True):
             assert_rounded(said, truth.mean[row, 0] * (1 if truth.is_number else 100))
         assert_rounded(re.search(r"jump is ([\d.]+\d)", words)[1], fork["size"])
@@ -222,3 +224,13 @@ def test_a_contrast(is_number, is_text, seed):
     row = table[table["position"] == at].iloc[0]
     for shown, column in zip(figures, ("difference", "low", "high"), strict=True):
         assert_rounded(shown, row[column])
+
+
+def test_a_number_far_from_zero_keeps_its_digits(tmp_path):
+    position = np.repeat(np.arange(8), 10)
+    outcome = np.random.default_rng(0).normal(np.where(position < 4, 1000.004, 1000.001), 0.001)
+    data = fpa.load(pd.DataFrame({"position": position, "outcome": outcome}), numeric=True)
+    fpa.analyse(data, tmp_path, draws=50, min_size=0.001)
+    assert len(check_question(tmp_path, 0.9, 0.001)) == 1
+    written = pd.read_csv(tmp_path / "curve.csv")["mean"]
+    np.testing.assert_allclose(written, Truth(tmp_path, 0.9).mean[:, 0], atol=1e-7, rtol=0)

@@ -107,7 +107,7 @@ def alternative_table(curve: Curve) -> pd.DataFrame:
         from_outcome=kind.directions[change.argmin(1)],
         to_outcome=kind.directions[change.argmax(1)],
         change=kind.net(change),
-        kind=kind.jump_kinds(change, row, row),
+        kind=kind.jump_kinds(change, row, row, curve.min_size),
         is_rest=data["is_rest"].to_numpy()[row, slot],
     )
     if curve.worst:

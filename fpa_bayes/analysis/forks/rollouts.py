@@ -38,6 +38,8 @@ def kept_examples(curve: Curve) -> pd.DataFrame:
 
 def same_question(curve: Curve, data: Data) -> xr.Dataset:
     """`data` with the fit's outcomes, if they are rollouts of the fit's own branches."""
+    if isinstance(data, xr.DataTree) and len(data.children) == 1:
+        (data,) = data.children.values()
     data = validate(data.to_dataset() if isinstance(data, xr.DataTree) and data.is_leaf else data)
     if not all(
         np.array_equal(data[name], curve.data[name]) for name in ("position", "branch_token")

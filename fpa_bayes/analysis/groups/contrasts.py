@@ -181,7 +181,10 @@ class Contrast:
     @cached_property
     def parting(self) -> Parting | None:
         sums = np.pad(self.draws, [(0, 0), (1, 0), (0, 0)]).cumsum(1)
-        if (found := _first_stretch(sums, self.curves[0].min_size / 4)) is None:
+        least, is_known = self.curves[0].min_size / 4, ~np.isin(self.outcomes, list(UNKNOWN))
+        # A difference in an answer is the finding, even if one in the unknown outcomes came first.
+        found = _first_stretch(sums * is_known, least) or _first_stretch(sums * ~is_known, least)
+        if found is None:
             return None
         start, stop, k = found
         size = float((sums[:, stop, k] - sums[:, start, k]).mean() / (stop - start))

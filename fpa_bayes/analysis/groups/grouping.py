@@ -1,6 +1,7 @@
 """Sorting fits into the groups that a summary compares."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,7 +14,7 @@ from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.analysis.groups.digests import Digest
 from fpa_bayes.data.facts import question_facts
 from fpa_bayes.data.keys import Key
-from fpa_bayes.errors import FpaError
+from fpa_bayes.errors import FpaError, FpaWarning
 from fpa_bayes.inference.result import fits_of, one_fit
 from fpa_bayes.io.fits import load_fit
 from fpa_bayes.io.results import fit_files
@@ -26,6 +27,10 @@ type Groups = dict[str, dict[Key, "Member"]]
 type By = str | Mapping[str, str] | None
 
 ALL = "all"
+_NO_MIN_SIZE = (
+    "{} does not record the min_size of its reports, so the default is used; if they had another, "
+    "give it again"
+)
 
 
 @dataclass(frozen=True)
@@ -98,6 +103,9 @@ def _members(fits: Any, group: object, min_size: float | None) -> Iterator[Membe
     sources = _sources(fits)
     for name, source in track(sources, f"Reading {group}", len(sources)):
         found = Findings.of(_loaded(source), None, min_size)
+        is_unsaid = min_size is None and "min_size" not in found.fit.attrs
+        if isinstance(source, Path) and is_unsaid and not names:
+            warnings.warn(_NO_MIN_SIZE.format(fits), FpaWarning, stacklevel=2)
         name = name or found.fit.attrs.get("question_name")
         name = str(name) if name and str(name) not in names else f"{group} {len(names)}"
         names.add(name)

@@ -88,15 +88,16 @@ class Labels:
         """The probability that unsampled tokens need, to be named as the cause of a step."""
         return step / 2
 
-    def jump_kinds(self, change: np.ndarray, start: np.ndarray, end: np.ndarray) -> list[str]:
+    def jump_kinds(self, change: np.ndarray, start: Any, end: Any, min_size: float) -> list[str]:
         """Whether each mean change is one of the answer, or only of how often there is none.
 
-        `change` is (change, direction), and each was seen in the rows from `start` to `end`.
+        `change` is (change, direction), and each was seen in the rows from `start` to `end`. It
+        is of the answer if half of it, or more than `min_size`, passes from answer to answer.
         """
         data, is_answer = self.data, ~np.isin(self.outcomes, list(UNKNOWN))
         gained, lost = (np.maximum(sign * change[:, is_answer], 0).sum(1) for sign in (1, -1))
         labels = self.directions[(np.abs(change) * ~is_answer).argmax(1)]
-        labels[np.minimum(gained, lost) >= np.abs(change).sum(1) / 4] = None
+        labels[np.minimum(gained, lost) >= np.minimum(np.abs(change).sum(1) / 4, min_size)] = None
         if "cut_off" in data and OTHER in labels and CUT_OFF_LABEL not in self.outcomes:
             # Data with fixed categories count both under "Other", and the cut-off ones beside it.
             other = data["counts"].sel(outcome=OTHER).to_numpy().sum(1)

@@ -87,7 +87,7 @@ class Number:
     def mass_to_explain(self, step: float) -> float:
         return 0.1
 
-    def jump_kinds(self, change: np.ndarray, start: np.ndarray, end: np.ndarray) -> list[str]:
+    def jump_kinds(self, change: np.ndarray, start: Any, end: Any, min_size: float) -> list[str]:
         return ["value"] * len(change)
 
     def final_answer(self, last: np.ndarray) -> None:

@@ -20,7 +20,7 @@ from fpa_bayes.inference.trees import for_each_question
 _DRAWS = 4000
 _EDIT_COLUMNS = ["kind", "start", "end", "text", "replaced"]
 _EFFECT_COLUMNS = ["outcome_name", "outcome", "effect", "low", "high", "probability"]
-_EFFECT_COLUMNS += ["sign_probability", "edited", "untouched", "rollouts"]
+_EFFECT_COLUMNS += ["sign_probability", "edited", "untouched", "rollouts", "untouched_rollouts"]
 
 
 @for_each_question
@@ -107,8 +107,8 @@ def interventions(
         A row for each edit. `effect`, with `low` and `high`, is the chance of the row's `outcome`
         after the `edited` text less that after the `untouched` text. `probability` is that it
         exceeds `min_size` in its direction, and `sign_probability` that its sign is right.
-        `rollouts` counts those of the edited text. If some outcomes are unknown, `worst_low` and
-        `worst_high` give the interval that holds whatever they were.
+        `rollouts` and `untouched_rollouts` count those of each side. If some outcomes are unknown,
+        `worst_low` and `worst_high` give the interval that holds whatever they were.
 
     Examples
     --------
@@ -126,7 +126,7 @@ def intervention_table(curve: Curve, outcome: str | None = None) -> pd.DataFrame
 
 
 def _edit_row(curve: Curve, edit: Mapping[str, Any], outcome: str | None) -> pd.DataFrame:
-    """It follows from the edit's own two sides, so that no other edit can change it."""
+    """It follows from the edit's own two sides, whatever other edits there are."""
     slots = [edit["branch"], edit["control_branch"]]
     seen = curve.kind.tallies[curve.row(edit["position"]), slots]
     if outcome is None:
@@ -144,6 +144,7 @@ def _edit_row(curve: Curve, edit: Mapping[str, Any], outcome: str | None) -> pd.
         edited=after.mean(0),
         untouched=control.mean(0),
         rollouts=curve.kind.rollouts(sides[0]),
+        untouched_rollouts=curve.kind.rollouts(sides[1]),
     )
     if not _has_worst_case(curve, seen, index):
         return row

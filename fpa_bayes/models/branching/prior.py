@@ -56,6 +56,9 @@ _LEVELS = np.sqrt(1.5) * np.array([[-1.0], [0.0], [1.0]])
 # (hyperparameter, kind, regime, class): what a unit of the first three adds to the log-odds.
 LOADINGS = np.stack(np.broadcast_arrays(_TILT, _JUMP, _LEVELS * _TILT))
 REGIME_TOKENS = 60
+# K stops at the number of outcomes that α was fitted with. With hundreds, every move would pull
+# the curve to even shares, and a real jump would be spread over many positions.
+_MOST_ANSWERS = 5
 # A finished response ends at its own answer. Several rollouts can overrule that.
 _END_WEIGHTS = (1, 1e-40, 1e-40, 1e-40, 1e-40, 1e-40, 1e-20)
 # Where that answer is not known, it is still one outcome, so the end's concentration shrinks.
@@ -101,14 +104,15 @@ def chain_prior(data: xr.Dataset, layout: Layout, log_odds: np.ndarray, tables: 
     gaps = np.diff(token_positions(data)[layout.move_row], prepend=-np.inf)
     kind = np.where(layout.move_slot == END, 2, layout.skipped[layout.move_row] > 0)
     is_over = data["position"].values[-1] == data.sizes.get("turn")
+    # Pooled answers have the share of them all.
+    answers = np.where(data["outcome"] == RARE, data.attrs.get("pooled_outcomes", 1), 1.0)
     return Prior(
         odds=softmax(log_odds, axis=1),
         kind=kind.astype(np.int8),
         switch=-np.expm1(-gaps / REGIME_TOKENS),
         loadings=LOADINGS,
         variances=np.resize(VARIANCES, LANES),
-        # Pooled answers have the concentration of them all.
-        answers=np.where(data["outcome"] == RARE, data.attrs.get("pooled_outcomes", 1), 1.0),
+        answers=answers * min(1, _MOST_ANSWERS / answers.sum()),
         end_factor=_WHEN_FINISHED if ends_on_grid(data) or is_over else 1.0,
         known_end=layout.known_end,
         quantiles=np.array([tables.get(name, np.ones(len(SCORES))) for name in DEFAULT_PRIORS]),

@@ -1,6 +1,7 @@
 """Forks go to the token that caused them, are named for what they are, and are never noise."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -157,3 +158,19 @@ def test_a_size_is_the_tvd_of_few_outcomes_and_never_more(outcomes, seed):
 def test_a_flat_curve_of_many_outcomes_claims_no_movement(quick):
     found = Findings.of(quick(fpa.simulate(positions=400, outcomes=300, forks=0, samples=5)[0]))
     assert (len(found.forks), found.movement, len(found.decisive_alternatives)) == (0, 0, 0)
+
+
+def test_a_shift_between_answers_is_a_fork_beside_a_larger_one_to_no_answer(quick):
+    data = fpa.load([[240, 60, 0]] * 5 + [[45, 150, 105]] * 5, outcomes=["A", "B", "Other"])
+    assert fpa.forks(quick(data))[["position", "kind"]].values.tolist() == [[4, "answer"]]
+
+
+@pytest.mark.parametrize("wrong_answers", [40, 10_000])
+def test_a_jump_out_of_many_answers_keeps_its_place_and_size(quick, wrong_answers):
+    rng, position = np.random.default_rng(0), np.repeat(np.arange(20), 100)
+    is_right = rng.random(2000) < np.where(position < 10, 0.17, 0.65)
+    outcome = np.where(is_right, "right", rng.integers(wrong_answers, size=2000).astype(str))
+    fit = quick(fpa.load(pd.DataFrame({"position": position, "outcome": outcome})))
+    (fork,) = fpa.forks(fit).to_dict("records")
+    assert (fork["position"], fork["kind"], fork["to_outcome"]) == (9, "answer", "right")
+    assert fork["change"] == pytest.approx(0.48, abs=0.06)

@@ -102,3 +102,12 @@ def test_the_first_condition_of_a_table_is_the_baseline(tmp_path):
     data = fpa.load(pd.DataFrame(rows, columns=["condition", "position", "outcome"]))
     fpa.save(data, tmp_path / "data.nc")
     assert list(fpa.load(tmp_path / "data.nc").children) == ["plain", "hint", "avoid"]
+
+
+def test_a_difference_in_an_answer_comes_before_one_in_the_unknown_outcomes():
+    plain = [[200, 200, 0]] * 12
+    hinted = [[190, 190, 20]] * 6 + [[40, 300, 60]] * 6
+    fits = [
+        fpa.fit(fpa.load(each, outcomes=["A", "B", "Other"]), draws=100) for each in (plain, hinted)
+    ]
+    assert Contrast.of(*fits).parting.outcome in "AB"
