@@ -80,7 +80,9 @@ def headlines(results: xr.Dataset) -> list[str]:
         lines += [
             f"  least rmse at S={row['samples']}: {_run(row)}" for row in best.to_dict("records")
         ]
-        for row in rows.dropna(subset="saving").nlargest(1, "saving").to_dict("records"):
+        # A run that beats all of the paper's has no saving, and a worse one must not stand for it.
+        measured = rows[~rows["samples"].isin(best["samples"][best["saving"].isna()])]
+        for row in measured.dropna(subset="saving").nlargest(1, "saving").to_dict("records"):
             lines.append(f"  largest token saving, at S={row['samples']}: {_run(row)}")
         if "noise_slope" in results and results["noise_slope"].sel(group=group).notnull().any():
             slope, low, high = results["noise_slope"].sel(group=group).values

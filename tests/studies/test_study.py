@@ -92,6 +92,9 @@ def test_unknown_lengths_are_not_zero_and_a_bad_file_costs_only_itself(tmp_path)
 def test_the_headline_names_the_best_method_of_the_table(done, best):
     results = done[0].copy(deep=True)
     results["rmse"].loc[{"estimator": best, "samples": 5, "stride": 1}] = 0
+    results["saving"].loc[{"samples": 5}] = 100
+    results["saving"].loc[{"estimator": best, "samples": 5}] = np.nan
+    assert not any("saving, at S=5" in line for line in headlines(results))
     assert any(f"least rmse at S=5: {best}, rmse 0.0000" in line for line in headlines(results))
 
 
