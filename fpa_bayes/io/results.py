@@ -28,6 +28,7 @@ from fpa_bayes.data.named_outcomes import outcome_name
 from fpa_bayes.data.response import pieces
 from fpa_bayes.errors import FpaError, FpaWarning
 from fpa_bayes.io.files import atomic_path
+from fpa_bayes.io.fits import load_fit
 from fpa_bayes.io.netcdf import read_tree
 
 RECORD = ".fpa-results.json"
@@ -113,15 +114,26 @@ def fit_files(folder: Path) -> list[Path]:
     recorded = {name: file for name, file in _recorded(folder).items() if file.command == "fit"}
     newest = next((name for name in reversed(recorded) if name in ("index.html", "fit.nc")), None)
     if newest is None:
-        files = sorted(folder.glob("questions/*/fit.nc")) or [folder / "fit.nc"]
+        # A copy may lack the hidden record, and its index then tells which they are.
+        listed = _linked_pages(folder, ["index.html"] * (folder / "index.html").is_file())
+        files = [(folder / page).with_name("fit.nc") for page in sorted(listed)]
+        files = files or sorted(folder.glob("questions/*/fit.nc")) or [folder / "fit.nc"]
     else:
         fits = {q: name for name, f in recorded.items() if name.endswith("fit.nc") for q in f.about}
         files = [folder / fits[each] for each in recorded[newest].about if each in fits]
     if not (files := list(filter(Path.is_file, files))):
-        raise FpaError(
-            f"{folder} has no fits; write them first, with: fpa fit {folder} --out FOLDER"
-        )
+        raise FpaError(f"{folder} has no fits; give a folder that fpa fit wrote with --out")
     return files
+
+
+def result_fit(file: Path) -> xr.DataTree:
+    """A fit of format 2 lacks what counted as a fork, but the report beside it lists that."""
+    fit, report = load_fit(file), file.with_name("report.html")
+    if "min_size" not in fit.attrs and report.is_file():
+        page = report.read_text("utf-8", "replace")
+        listed = re.findall(r"<dt>(min_size|min_probability)</dt><dd>(\d[\d.e+-]*)</dd>", page)
+        fit.attrs |= {name: float(value) for name, value in listed}
+    return fit
 
 
 def _put_in_place(draft: ResultsDraft, folder: Path, command: str) -> None:

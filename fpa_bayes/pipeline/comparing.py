@@ -14,7 +14,7 @@ from fpa_bayes.analysis.groups.summary import Summary
 from fpa_bayes.data.building import build_tree
 from fpa_bayes.errors import FpaError
 from fpa_bayes.io.fits import load_fit
-from fpa_bayes.io.results import fit_files, identity, writing_results
+from fpa_bayes.io.results import fit_files, identity, result_fit, writing_results
 from fpa_bayes.pipeline.summarising import summarised
 from fpa_bayes.reporting.contrast import CONTRAST_FILES, render_contrast, write_contrast_files
 from fpa_bayes.reporting.summary import SUMMARY_FILES, render_summary, write_summary_files
@@ -117,9 +117,11 @@ def _fits_at(source: Stored) -> xr.DataTree:
     if not isinstance(source, str | os.PathLike):
         return source
     path = Path(source).expanduser()
-    if len(files := fit_files(path) if path.is_dir() else [path]) > 2:
+    if not path.is_dir():
+        return load_fit(path)
+    if len(files := fit_files(path)) > 2:
         raise FpaError(f"a contrast needs two fits, and got {len(files)}; pick two")
-    if len(fits := list(map(load_fit, files))) == 1:
+    if len(fits := list(map(result_fit, files))) == 1:
         return fits[0]
     names = [fit.attrs.get("question_name", str(k)) for k, fit in enumerate(fits)]
     return build_tree({}).assign(dict(zip(names, fits, strict=True)))

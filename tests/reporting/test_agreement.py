@@ -169,7 +169,7 @@ def test_one_question(is_number, is_text, seed, level, share, model):
         assert len(fpa.forks(fpa.load_fit(Path(scratch) / "fit.nc"))) == len(forks)
 
 
-@settings(max_examples=5)
+@settings(max_examples=3)
 @given(**cases)
 @example(is_number=False, is_text=True, seed=0, level=0.9, share=0.1)
 @example(is_number=True, is_text=False, seed=0, level=0.9, share=0.6)
@@ -208,6 +208,15 @@ def test_many_questions(is_number, is_text, seed, level, share):
         fpa.report_summary(folder, folder / "again")
         for name in ("summary.csv", "mean_curve.csv"):
             assert (folder / "again" / name).read_text() == (folder / name).read_text()
+
+        # As `cp results/*` leaves it, and with fits that lack their settings, as format 2 does.
+        (folder / ".fpa-results.json").unlink()
+        for file in folder.glob("questions/*/fit.nc"):
+            fit = fpa.load_fit(file)
+            del fit.attrs["min_size"], fit.attrs["min_probability"]
+            fpa.save_fit(fit, file)
+        again = fpa.summary(folder).set_index("measure").loc["has_fork"]
+        assert again[["mean", "questions"]].tolist() == [forking / 4, 4]
 
 
 @settings(max_examples=8)

@@ -1,7 +1,6 @@
 """Sorting fits into the groups that a summary compares."""
 
 import os
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,10 +13,10 @@ from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.analysis.groups.digests import Digest
 from fpa_bayes.data.facts import question_facts
 from fpa_bayes.data.keys import Key
-from fpa_bayes.errors import FpaError, FpaWarning
+from fpa_bayes.errors import FpaError
 from fpa_bayes.inference.result import fits_of, one_fit
 from fpa_bayes.io.fits import load_fit
-from fpa_bayes.io.results import fit_files
+from fpa_bayes.io.results import fit_files, result_fit
 from fpa_bayes.progress import track
 
 type Stored = xr.DataTree | str | os.PathLike[str]
@@ -27,10 +26,6 @@ type Groups = dict[str, dict[Key, "Member"]]
 type By = str | Mapping[str, str] | None
 
 ALL = "all"
-_NO_MIN_SIZE = (
-    "{} does not record the min_size of its reports, so the default is used; if they had another, "
-    "give it again"
-)
 
 
 @dataclass(frozen=True)
@@ -103,9 +98,6 @@ def _members(fits: Any, group: object, min_size: float | None) -> Iterator[Membe
     sources = _sources(fits)
     for name, source in track(sources, f"Reading {group}", len(sources)):
         found = Findings.of(_loaded(source), None, min_size)
-        is_unsaid = min_size is None and "min_size" not in found.fit.attrs
-        if isinstance(source, Path) and is_unsaid and not names:
-            warnings.warn(_NO_MIN_SIZE.format(fits), FpaWarning, stacklevel=2)
         name = name or found.fit.attrs.get("question_name")
         name = str(name) if name and str(name) not in names else f"{group} {len(names)}"
         names.add(name)
@@ -113,7 +105,7 @@ def _members(fits: Any, group: object, min_size: float | None) -> Iterator[Membe
 
 
 def _loaded(source: xr.DataTree | Path) -> xr.DataTree:
-    return load_fit(source) if isinstance(source, Path) else source
+    return result_fit(source) if isinstance(source, Path) else source
 
 
 def _sources(fits: Any) -> list[tuple[Any, xr.DataTree | Path]]:

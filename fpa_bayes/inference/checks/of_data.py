@@ -85,7 +85,7 @@ def _missing_mass(data: xr.Dataset) -> Check:
         f"Tokens without a branch hold at most {missing.max():.0%} of the probability, at "
         f"position {data['position'].values[missing.argmax()]}.",
         f"They hold over {limit:.0%} at {(missing > limit).sum():,} of {len(missing):,} positions, "
-        "and no rollout starts with them. By default, `collect` samples them too.",
+        "and no rollout starts with them. By default, a run of fpa collect samples them too.",
         warn=missing.max() > limit,
         fail=missing.max() > 0.5,
     )
