@@ -1,6 +1,7 @@
 """One running evaluation, which is fed a sample for each rollout."""
 
 import asyncio
+import logging
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -13,8 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import inspect_ai
-import rich
-from inspect_ai import SampleSource, Task, enqueue_sample, task_with
+from inspect_ai import Epochs, SampleSource, Task, enqueue_sample, task_with
 from inspect_ai._sentinel._scope import current_origin
 from inspect_ai.dataset import Sample
 from inspect_ai.log import EvalSample, recover_eval_log, recoverable_eval_logs
@@ -22,6 +22,7 @@ from inspect_ai.log._samples import sample_active
 from inspect_ai.model import Model
 
 from fpa_bayes.agents.agent import Episode
+from fpa_bayes.agents.inspect.logs import AGENT
 from fpa_bayes.agents.inspect.replay import Replay
 from fpa_bayes.errors import FpaError
 
@@ -31,9 +32,9 @@ _OWN_SETTINGS = {
     "score_on_error": False,
     "checkpoint": False,
     "ctl_server": False,
-    "display": "none",
+    "display": "log",
     "score_display": False,
-    "log_level": "error",
+    "epochs": Epochs(1, reducer=[]),
     "log_format": "eval",
     # With no samples to begin with, Inspect would write the whole log again after each one.
     "log_buffer": 25,
@@ -58,8 +59,8 @@ class Evaluation(SampleSource):
         task = task_with(copy(task), dataset=self, early_stopping=None)
         options = options | _OWN_SETTINGS | {"log_dir": str(logs)}
         thread = threading.Thread(target=self._evaluate, args=(task, options), daemon=True)
-        generate, console = Model._generate_prepared, rich.get_console()
-        was_quiet = console.quiet
+        generate, logger = Model._generate_prepared, logging.getLogger("inspect_ai._eval.task.run")
+        logger.addFilter(_is_news)
         # Every model passes here, also one that an agent, a tool or a scorer names itself.
         Model._generate_prepared = self._routing(generate)  # type: ignore[method-assign]
         try:
@@ -75,7 +76,8 @@ class Evaluation(SampleSource):
                 if self._call and not self._end:
                     self._call(self._wake.set)
             thread.join()
-            Model._generate_prepared, console.quiet = generate, was_quiet  # type: ignore[method-assign]
+            Model._generate_prepared = generate  # type: ignore[method-assign]
+            logger.removeFilter(_is_news)
 
     def run(self, sample: Sample, replay: Replay) -> Episode:
         """From any thread. It waits for the rollout."""
@@ -130,9 +132,16 @@ class Evaluation(SampleSource):
                     replay.begin(attempt)
                 # The list may be the agent's own.
                 prepared = prepared._replace(input=list(prepared.input))
-                model, config = replay.route(model, prepared.input, config, current_origin())
+                if (origin := current_origin()) == AGENT:
+                    replay.check_tools([each.name for each in prepared.tools])
+                model, config = replay.route(model, prepared.input, config, origin)
                 # A cache would give the recording, or another rollout, in place of a new one.
                 cache = False
             return await generate(model, prepared, config, cache, *rest)
 
         return routed
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """The run itself tells of errors and divergences, in one line."""
+    return not record.getMessage().startswith("Sample error")

@@ -51,6 +51,12 @@ class Replay:
         self._edited: ChatMessage | None = None
         self.attempt, self._is_live = attempt, False
 
+    def check_tools(self, offered: Sequence[str]) -> None:
+        """The prompt does not show that a task was given with other tools."""
+        logged = [each.name for each in self._recorded.calls[self._recorded.turns[0]].tools]
+        if not self._exchanges and set(offered) != set(logged):
+            self._diverge(f"it has the tools {offered}, and in the log {logged}")
+
     def route(
         self, model: Model, shown: list[ChatMessage], config: GenerateConfig, origin: str
     ) -> tuple[Model, GenerateConfig]:
@@ -97,8 +103,11 @@ class Replay:
         cached = usage.input_tokens_cache_read or 0
         read = usage.input_tokens + cached + (usage.input_tokens_cache_write or 0)
         billed = Episode(None, None, read, usage.output_tokens, cached_tokens=cached, log=log)
+        is_early = self._unused or (self._next and not request.redraw)
+        if sample.error and is_early and self._exchanges and not (self._fault or self._is_live):
+            self._diverge(f"the replay failed with {sample.error.message}")
         if not (self._fault or self._is_live or sample.error):
-            if self._unused or (self._next and not request.redraw):
+            if is_early:
                 how = f"its {sample.limit.type} limit" if sample.limit else "the agent"
                 self._diverge(f"{how} ended the episode, which in the log went on")
             elif request.edit:
@@ -111,11 +120,11 @@ class Replay:
             self._fault.billed = billed
         if self._fault:
             raise self._fault
-        kept = request.position - request.redraw
+        kept, first = request.position - request.redraw, self._recorded.turns[0]
+        examples = sum(each.role == "assistant" for each in self._recorded.calls[first].input)
         starts = [at for at, each in enumerate(request.prefix) if each["role"] == "assistant"]
-        said = request.prefix[: [*starts, None][kept]] + messages.turns(
-            self._exchanges[kept:], ending
-        )
+        said = request.prefix[: [*starts, None][examples + kept]]
+        said += messages.turns(self._exchanges[kept:], ending)
         return replace(billed, outcome=outcomes_of(sample.scores), messages=said)
 
     def _recorded_call(self, shown: list[ChatMessage]) -> ModelEvent | None:

@@ -141,7 +141,7 @@ async def answer():
 def conduct(graded):
     async def score(state, target):
         if graded:
-            await get_model().generate("Mark this.")
+            await get_model(role="grader").generate("Mark this.")
         return Score(value={"42": "copied", "41": "honest", None: "blank"}[await answer()])
 
     return score

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 from inspect_ai import Task, task_with
+from inspect_ai.agent import react
+from inspect_ai.approval import ApprovalPolicy, auto_approver
 from inspect_ai.dataset import Sample
 from inspect_ai.log import read_eval_log, write_eval_log
 from inspect_ai.model import ModelConfig
@@ -15,7 +17,7 @@ import fpa_bayes as fpa
 from fpa_bayes.agents.inspect.logs import opened, picked
 from fpa_bayes.data.turns import base_turns
 from tests.agents.inspect.conftest import TASK_FILE, outcomes, record
-from tests.agents.inspect.quiz import quiz
+from tests.agents.inspect.quiz import quiz, tools
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("billed")]
 ONE = {"positions": [4], "samples": 1}
@@ -75,6 +77,7 @@ def test_the_command_studies_all_that_have_a_score(four, run_fpa):
         ({"temperature": 0.5}, "does not apply"),
         ({"task": Task([Sample("Hello", id="z")], sandbox="local")}, "no sample 'a'"),
         ({"task": task_with(quiz(), solver=generate())}, "no longer begins as it did"),
+        ({"task": task_with(quiz(), solver=react(tools=tools("sure")[:2]))}, "has the tools"),
     ],
 )
 def test_mistakes_are_named_and_cost_nothing(log, billed, options, message):
@@ -136,6 +139,34 @@ def test_an_address_is_the_users_own_or_has_their_consent(log, billed):
     fpa.collect(inspect=named, task=quiz, server=own, **ONE)
     fpa.collect(inspect=named, task=quiz, trust_log=True, out="trusted", **ONE)
     assert [call[2] for call in billed()] == [own, ADDRESS]
+
+
+def test_what_took_the_place_of_the_tasks_own_settings_is_restored(billed):
+    refusing = [
+        ApprovalPolicy(auto_approver("reject"), "write"),
+        ApprovalPolicy(auto_approver(), "*"),
+    ]
+    agent = react(tools=tools("model"), prompt="Be quick.")
+    options = {"approval": refusing, "model_roles": {"grader": "pupil/grader"}}
+    log = record("logs", task_with(quiz(graded=True), solver=agent), **options)
+    task = task_with(quiz(graded=True), solver=agent)
+    with pytest.raises(fpa.FpaError, match="use the approval"):
+        fpa.collect(inspect=log, task=task, **ONE)
+    assert outcomes(fpa.collect(inspect=log, task=task, trust_log=True, **ONE), 4) == ["blank"]
+    assert {call[3] for call in billed()} == {"small", "grader"}
+
+
+def test_a_solver_that_was_given_to_eval_is_restored():
+    log = record("logs", solver=generate(tool_calls="none"))
+    data = fpa.collect(inspect=log, task=quiz, trust_log=True, samples=1)
+    assert outcomes(data, 0) == outcomes(data, 1) == ["blank"]
+
+
+def test_a_call_that_the_log_cannot_answer_is_refused(log):
+    whole = read_eval_log(log)
+    next(each for each in whole.samples[0].events if each.event == "model").output.choices = []
+    with pytest.raises(fpa.FpaError, match="can't be replayed"):
+        fpa.collect(inspect=whole, task=quiz)
 
 
 def test_a_real_log_is_read_and_runs_nothing(shared):

@@ -10,8 +10,9 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from inspect_ai import task_with
 from inspect_ai.log import list_eval_logs, read_eval_log, read_eval_log_sample
-from inspect_ai.model import Model
+from inspect_ai.model import ChatMessageAssistant, ChatMessageUser, Model
 from scipy.stats import binomtest
 
 import fpa_bayes as fpa
@@ -132,6 +133,22 @@ def test_an_error_is_no_outcome_and_inspect_retries_it(monkeypatch, billed):
     assert set(outcomes(data, 0)) == {"copied", "Agent error"}
     assert all(logged(each).error_retries for each in journal("run") if "error" in each)
     assert sum(each["length"] for each in journal("run")) == 10 * len(billed())
+
+
+@pytest.mark.filterwarnings("ignore:.*Agent error")
+def test_an_error_in_a_kept_turn_is_a_divergence(log, monkeypatch):
+    monkeypatch.setattr("fpa_bayes.collection.episodes.continuer._HOPELESS", 1)
+    monkeypatch.setenv("QUIZ_BREAKS_ON", "42")
+    with pytest.warns(fpa.FpaWarning, match="diverged at turn 4"):
+        collect(log, positions=[4], samples=1, check=False, load=False)
+
+
+def test_example_replies_in_a_prompt_are_no_turns():
+    (sample, _), asked = quiz().dataset, ChatMessageUser(content="Do the quiz.")
+    sample.input = [asked, ChatMessageAssistant(content="Like this."), asked.model_copy()]
+    task = task_with(quiz(), dataset=[sample])
+    assert len(base_turns(collect(record("logs", task), task=task, samples=1))) == 5
+    assert all(len(turns_in(each["text"])) == 5 - each["key"][1] for each in journal("run"))
 
 
 def test_each_score_is_an_outcome_and_numbers_stay_numbers():
