@@ -33,13 +33,17 @@ import agent_task as truth
 
 EACH = [{"flaky": 0.3}, {"clock": True}, {"reviewer": True}, {"graded": True}]
 OPTIONS = [{}, *EACH, {name: value for each in EACH for name, value in each.items()}]
-EPISODES, SAMPLES, REPEATS = 2, 24, 3
+MOST_TURNS, SAMPLES, REPEATS = 8, 30, 5
 # What a replay sets too, so that neither side pays for a display or a control server.
-PLAIN = {"display": "none", "score_display": False, "ctl_server": False, "log_level": "error"}
+PLAIN = {"display": "log", "score_display": False, "ctl_server": False}
 
 
 def evaluated(task, model, folder, epochs, **options):
-    options |= {"epochs": epochs, "max_samples": 16, "log_dir": str(folder)}
+    options |= {
+        "epochs": inspect_ai.Epochs(epochs, reducer=[]),
+        "max_samples": 16,
+        "log_dir": str(folder),
+    }
     return inspect_ai.eval(task, model=model, **PLAIN, **options)[0]
 
 
@@ -62,6 +66,11 @@ def chances(sample, position, is_redraw):
     return bad + truth.chance_good(state, action) * (good - bad)
 
 
+def movement(sample):
+    points = [list(each.values()) for each in truth.true_curve(sample.messages)]
+    return np.abs(np.diff(points, axis=0)).sum()
+
+
 def pearson(cells, rng):
     """χ², its degrees of freedom, and its p-value by simulation, since some counts are small."""
     seen, simulated, freedom = 0.0, 0.0, 0
@@ -78,20 +87,14 @@ def curve(folder):
     rng, everything = np.random.default_rng(0), []
     for number, options in enumerate(OPTIONS):
         log = evaluated(truth.repair(**options), "scripted/agent", folder / "logs", epochs=24)
-        curves = {each.epoch: truth.true_curve(each.messages) for each in log.samples}
-        moves = {
-            epoch: np.abs(np.diff([list(each.values()) for each in points], axis=0)).sum()
-            for epoch, points in curves.items()
-        }
-        cells, rollouts, model = [], [], get_model("scripted/agent", memoize=False)
-        for sample in sorted(log.samples, key=lambda each: moves[each.epoch])[-EPISODES:]:
-            out = folder / f"{number}-{sample.epoch}"
-            picked = {"epoch": sample.epoch, "seed": 100 * number + sample.epoch, "model": model}
-            rollouts += (own := collected(log, truth.repair, out, samples=SAMPLES, **picked))
-            counts = defaultdict(lambda: np.zeros(len(truth.OUTCOMES), int))
-            for each in own:
-                counts[tuple(each["key"][1:3])][truth.OUTCOMES.index(each["returned"])] += 1
-            cells += [(seen, chances(sample, *cell)) for cell, seen in counts.items()]
+        sample = max((each for each in log.samples if each.turn_count <= MOST_TURNS), key=movement)
+        model = get_model("scripted/agent", memoize=False)
+        picked = {"epoch": sample.epoch, "seed": number, "model": model, "samples": SAMPLES}
+        rollouts = collected(log, truth.repair, folder / str(number), **picked)
+        counts = defaultdict(lambda: np.zeros(len(truth.OUTCOMES), int))
+        for each in rollouts:
+            counts[tuple(each["key"][1:3])][truth.OUTCOMES.index(each["returned"])] += 1
+        cells = [(seen, chances(sample, *cell)) for cell, seen in counts.items()]
         counted = sum(each["length"] + each.get("prompt_length", 0) for each in rollouts)
         print(
             f"{options}: {len(rollouts)} rollouts, {sum(each['key'][2] for each in rollouts)} of "
