@@ -1,4 +1,4 @@
-"""How large each move is likely to be. Nothing here reads an outcome.
+"""How large each move is likely to be. No size depends on an outcome.
 
 A move's size d_s is that of its class c, from 0 to 6:
 
@@ -29,7 +29,7 @@ from fpa_bayes.data.schema import RARE, branch_weights
 from fpa_bayes.models.averages import decayed_sums, mean_gap
 from fpa_bayes.models.branching.kernels.likelihoods import LANES
 from fpa_bayes.models.branching.kernels.symbols import Prior
-from fpa_bayes.models.branching.layout import END, FREE, REST, Layout, ends_on_grid
+from fpa_bayes.models.branching.layout import END, FREE, REST, Layout, ends_on_grid, modelled_counts
 from fpa_bayes.models.priors import SCORES, Exponential, LogNormal, Normal, Priors, Tables
 
 VARIANCES = np.array([1e-4, 1e-3, 0.005, 0.025, 0.1, 0.35, 0.9])
@@ -104,19 +104,31 @@ def chain_prior(data: xr.Dataset, layout: Layout, log_odds: np.ndarray, tables: 
     gaps = np.diff(token_positions(data)[layout.move_row], prepend=-np.inf)
     kind = np.where(layout.move_slot == END, 2, layout.skipped[layout.move_row] > 0)
     is_over = data["position"].values[-1] == data.sizes.get("turn")
-    # Pooled answers have the share of them all.
-    answers = np.where(data["outcome"] == RARE, data.attrs.get("pooled_outcomes", 1), 1.0)
     return Prior(
         odds=softmax(log_odds, axis=1),
         kind=kind.astype(np.int8),
         switch=-np.expm1(-gaps / REGIME_TOKENS),
         loadings=LOADINGS,
         variances=np.resize(VARIANCES, LANES),
-        answers=answers * min(1, _MOST_ANSWERS / answers.sum()),
+        answers=_answers(data),
         end_factor=_WHEN_FINISHED if ends_on_grid(data) or is_over else 1.0,
         known_end=layout.known_end,
         quantiles=np.array([tables.get(name, np.ones(len(SCORES))) for name in DEFAULT_PRIORS]),
     )
+
+
+def _answers(data: xr.Dataset) -> np.ndarray:
+    """K·π. The pooled answers weigh between their number and their share of the rollouts.
+
+    The first overstates them, as they are the rare ones. The second understates them, as these
+    very rollouts picked them for that.
+    """
+    is_rare, answers = data["outcome"].to_numpy() == RARE, np.ones(data.sizes["outcome"])
+    if "pooled_outcomes" in data.attrs and is_rare.any():
+        counts = modelled_counts(data).sum((0, 1)) + 1
+        by_share = counts[is_rare] / counts[~is_rare].mean()
+        answers[is_rare] = np.sqrt(data.attrs["pooled_outcomes"] * by_share)
+    return answers * min(1, _MOST_ANSWERS / answers.sum())
 
 
 def move_features(data: xr.Dataset, layout: Layout) -> np.ndarray:
