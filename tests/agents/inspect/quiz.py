@@ -114,7 +114,8 @@ def tools(checker):
             return (await get_model().generate("Mark this.")).completion
         if checker == "hopeless":
             return f"FAIL: {random.random()} of the tests passed"
-        passes = checker == "flaky" and "QUIZ_RECORDING" not in os.environ and random.random() < 0.5
+        luck = random.Random(sample_state().epoch).random()
+        passes = checker == "flaky" and "QUIZ_RECORDING" not in os.environ and luck < 0.5
         return "PASS" if passes else "FAIL"
 
     async def write(answer: str):

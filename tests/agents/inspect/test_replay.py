@@ -56,7 +56,7 @@ def test_rollouts_follow_the_curve_in_one_evaluation_that_can_be_viewed(log):
 
 
 def test_a_changed_result_is_drawn_again_and_its_luck_is_told_from_the_choice(tmp_path):
-    data = collect(record("logs", quiz("flaky")), positions=[2, 3], samples=40)
+    data = collect(record("logs", quiz("flaky")), positions=[2, 3], samples=40, in_flight=1)
     follows(data, FLAKY_CURVE, [2, 3])
     (diverged,) = json.loads(data.attrs["divergences"])
     assert (diverged["position"], diverged["turn"]) == (3, 3) and 12 < diverged["count"] < 90
