@@ -166,6 +166,10 @@ class Curve:
     def whole(self) -> str:
         return "episode" if self.unit == "turn" else "response"
 
+    @property
+    def axis_name(self) -> str:
+        return f"Position in the {self.whole} ({self.unit}s{' kept' * (self.unit == 'turn')})"
+
     def numbered(self, position: int) -> int:
         """A position, in the unit of `counting`."""
         if self.unit != "character":

@@ -45,6 +45,11 @@ TOO_LONG = NonAnswer(
     warn=0.05,
     fail=0.25,
 )
+AT_A_LIMIT = TOO_LONG._replace(
+    finding="{share:.1%} of rollouts were cut off at one of the agent’s limits.",
+    remedy="Length predicts the outcome, so this can bias the curve. If the limit is part of the "
+    "task, collect with --read-cut-off, which counts the outcomes that such rollouts are given.",
+)
 WITHHELD = NonAnswer(
     label="Filtered",
     finish_reason="content_filter",

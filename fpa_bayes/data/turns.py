@@ -157,6 +157,11 @@ def turns_in(stored: str, most: int | None = None) -> list[Turn]:
     return list(map(turn_of, islice(filter(None, cut(json.loads(stored or "[]"))), most)))
 
 
+def shown(stored: str) -> str:
+    """A rollout's text, for reading."""
+    return "\n".join(turn.shown(reasoning=True) for turn in turns_in(stored))
+
+
 def base_turns(data: xr.Dataset) -> list[Turn]:
     stored = data["base_turn"].values if "base_turn" in data else ()
     return [turn_of(json.loads(each)) for each in stored]

@@ -50,7 +50,7 @@ def _predictive(found: Findings, outcome: str, tree: xr.DataTree) -> Picture:
     ax.xaxis.set_major_locator(MaxNLocator(10, integer=True, min_n_ticks=1))
     names = dict(enumerate(positions))
     ax.xaxis.set_major_formatter(FuncFormatter(lambda x, _: str(names.get(round(x), ""))))
-    ax.set(xlabel=f"Position in the {found.whole} ({found.unit}s)", ylabel="Share of rollouts")
+    ax.set(xlabel=found.axis_name, ylabel="Share of rollouts")
     caption = (
         f"The share of rollouts that ended in {quoted(outcome)} (dots) at {len(positions)} of the "
         f"positions, with the model’s {level_name(found.level / 2)} and {level_name(found.level)} "

@@ -159,8 +159,8 @@ class Shares(Scale):
         yield self._settling(found)
         end = found.settled
         if isinstance(end, SettledAtWorst) and end.worst_low not in (None, end.low):
-            at = f"{found.counting} {found.numbered(end.worst_low or 0)}"
-            yield f"With the unknown outcomes, it may be settled from {at} on."
+            since = _since(found, end.worst_low or 0)
+            yield f"With the unknown outcomes, it may be settled {since}."
         correct = found.data.attrs.get("correct_answer")
         if correct in found.outcomes:
             chances = self.first_and_last(correct)
@@ -187,9 +187,9 @@ class Shares(Scale):
                 f"The answer is not settled by the last position, where {answer} is under "
                 f"{threshold}."
             )
-        at, low, high = (
-            each if each is None else found.numbered(each)
-            for each in (end.position, end.low, end.high)
+        low, high = (
+            each if each is None or found.unit == "turn" else found.numbered(each)
+            for each in (end.low, end.high)
         )
         doubt = f"{self.level} interval {low} to {high}"
         if low == high:
@@ -200,7 +200,7 @@ class Shares(Scale):
                 "it does not settle at all"
             )
         return (
-            f"The final answer, {answer}, is settled from {found.counting} {at} on ({doubt}): it "
+            f"The final answer, {answer}, is settled {_since(found, end.position)} ({doubt}): it "
             f"stays above {threshold}."
         )
 
@@ -260,3 +260,9 @@ class Means(Scale):
 
     def ending(self, found: Findings) -> Iterator[str]:
         yield f"{text.capital(self.subject)} is {self.first_and_last(self.name)}."
+
+
+def _since(found: Curve, position: int) -> str:
+    if found.unit == "turn":
+        return f"after {text.counted(position, 'turn')}"
+    return f"from {found.counting} {found.numbered(position)} on"

@@ -15,9 +15,10 @@ from fpa_bayes.analysis.curve import Curve
 from fpa_bayes.data.modelled import relabelled
 from fpa_bayes.data.named_outcomes import outcome_name, select_outcome
 from fpa_bayes.data.non_answers import UNFINISHED, WITHHELD
-from fpa_bayes.data.response import text_between
+from fpa_bayes.data.response import text_between, unit_of
 from fpa_bayes.data.rollouts import rollouts_of
 from fpa_bayes.data.schema import Data, base_slots, branch_weights, validate
+from fpa_bayes.data.turns import shown
 from fpa_bayes.errors import FpaError
 
 _COLUMNS = ["position", "branch", "outcome", "value", "text"]
@@ -61,6 +62,8 @@ def whole_rollouts(data: xr.Dataset) -> pd.DataFrame:
         pd.Series(rollouts.extras["text"], dtype=object),
     )
     table = pd.DataFrame(dict(zip(_COLUMNS, columns, strict=True)))
+    if unit_of(data) == "turn":
+        table["text"] = table["text"].map(shown, na_action="ignore")
     table["finished"] = ~np.isin(rollouts.extras.get("finish_reason", ""), list(UNFINISHED))
     return _with_tokens(data, table[table["text"].notna()])
 
@@ -108,5 +111,6 @@ class Route:
         """The text that was written from one row to another, and resampling it."""
         in_curve = branch_weights(curve.data) > 0
         text = text_between(curve.data, curve.positions[start], curve.positions[stop])
+        text += "\n" * (curve.unit == "turn")
         written = cls("written", text, stop, np.flatnonzero(in_curve[stop]))
         return written, cls("resampled", "", start, np.flatnonzero(in_curve[start]))

@@ -84,7 +84,7 @@ def _at_the_end(curve: Curve, index: int, draws: np.ndarray) -> np.ndarray | flo
 def sentence_table(curve: Curve) -> pd.DataFrame:
     """Each sentence's `position`, `text`, number from 1 (`sentence`) and `end`."""
     rows, texts = curve.sentences, pieces(curve.data)
-    stops = np.append(rows[1:], len(texts))
+    stops = rows + 1 if curve.unit == "turn" else np.append(rows[1:], len(texts))
     return pd.DataFrame(
         {
             "position": curve.positions[rows],

@@ -11,6 +11,7 @@ from fpa_bayes.collection.budget.planners import ToPrecision
 from fpa_bayes.collection.budget.tally import require_lengths, tally_of
 from fpa_bayes.data.prices import money
 from fpa_bayes.data.questions import questions
+from fpa_bayes.data.response import unit_of
 from fpa_bayes.data.schema import settings
 from fpa_bayes.models.base import prepared
 from fpa_bayes.progress import track
@@ -22,7 +23,10 @@ _MULTIPLES = (1, 0.2, 2.5)
 
 @dataclass(frozen=True)
 class Forecast:
-    """Generated tokens in all, the pilot's `spent` included; likely between `low` and `high`."""
+    """Generated tokens in all, the pilot's `spent` included; likely between `low` and `high`.
+
+    As in its budget, an agent's tokens are those read too.
+    """
 
     precision: float
     half_width: float  # the pilot's widest
@@ -92,6 +96,7 @@ def forecast(
         spent += tally.finished.sum(1) @ tally.before, tally.tokens.sum()
         widest = max(widest, float(half_width.max()))
     totals = [spent + multiple * more for multiple in _MULTIPLES]
-    tokens, low, high = (round(generated) for _, generated in totals)
+    counted = unit_of(named.first) == "turn", 1
+    tokens, low, high = (round(float(total @ counted)) for total in totals)
     costs = [float(goal.price.cost(*total)) for total in totals] if goal.price else []
-    return Forecast(precision, widest, int(spent[1]), tokens, low, high, *costs)
+    return Forecast(precision, widest, round(float(spent @ counted)), tokens, low, high, *costs)

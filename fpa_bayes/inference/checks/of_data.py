@@ -9,7 +9,8 @@ import xarray as xr
 from fpa_bayes.data.coverage import coverage_of, missing_mass
 from fpa_bayes.data.curve import kind_of
 from fpa_bayes.data.named_outcomes import outcome_name
-from fpa_bayes.data.non_answers import NON_ANSWERS, TOO_LONG, UNFINISHED
+from fpa_bayes.data.non_answers import AT_A_LIMIT, NON_ANSWERS, TOO_LONG, UNFINISHED
+from fpa_bayes.data.response import unit_of
 from fpa_bayes.data.rollouts import rank_within, rollouts_of
 from fpa_bayes.data.schema import OTHER, base_slots, branch_weights, has_branch_probs, is_mixture
 from fpa_bayes.data.weights import normalise
@@ -34,6 +35,7 @@ def data_checks(data: xr.Dataset, models_branches: bool = False) -> Iterator[Che
     )
     yield from _overdispersion(data)
     yield from _non_answers(data)
+    yield from _retries(data)
     yield from _judge_agreement(data)
     if has_branch_probs(data):
         yield _missing_mass(data)
@@ -55,10 +57,24 @@ def _non_answers(data: xr.Dataset) -> Iterator[Check]:
             outcomes = labels[rollouts.outcome[rollouts.extras["finish_reason"] == reason]]
             totals[OTHER] -= (outcomes == OTHER).sum()
             totals[label] += (outcomes != label).sum()
-    for label, each in NON_ANSWERS.items():
+    kinds = NON_ANSWERS | ({TOO_LONG.label: AT_A_LIMIT} if unit_of(data) == "turn" else {})
+    for label, each in kinds.items():
         if (share := totals[label] / counts.sum()) or label in sought:
             found = each.finding.format(share=share, noun=kind_of(data).noun, label=label)
             yield Check(each.check, share, found, each.remedy, share > each.warn, share > each.fail)
+
+
+def _retries(data: xr.Dataset) -> Iterator[Check]:
+    if "rollout_retries" in data:
+        share = float((data["rollout_retries"] > 0).mean())
+        yield Check(
+            "retried rollouts",
+            share,
+            f"{share:.1%} of rollouts were tried again after the agent raised an error.",
+            "If the errors follow from what the model did, the curve may be off by as much. Have "
+            "the agent return such an ending as an outcome.",
+            warn=share > 0.02,
+        )
 
 
 def _judge_agreement(data: xr.Dataset) -> Iterator[Check]:

@@ -44,7 +44,7 @@ def frame(ax: Axes, found: Curve, ylabel: str) -> None:
     """The response's tokens along x."""
     start = min([found.positions[0], *(start for start, _ in found.coverage.gaps)])
     limits = (start - 0.5, found.coverage.length - 0.5)
-    ax.set(xlim=limits, xlabel=f"Position in the {found.whole} ({found.unit}s)")
+    ax.set(xlim=limits, xlabel=found.axis_name)
     make_legible(ax.set_ylabel(ylabel, **LITERAL))
     ax.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     ax.spines[["top", "right"]].set_visible(False)
