@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from fpa_bayes.data.coverage import kept_mass
-from fpa_bayes.data.response import token_positions
+from fpa_bayes.data.response import token_positions, unit_of
 from fpa_bayes.data.schema import branch_weights, has_branch_probs
 from fpa_bayes.models.branches import Kept, kept_branches
 from fpa_bayes.models.numeric.gaussian_path import GaussianPath
@@ -24,6 +24,9 @@ IS_JUMP = np.array([False, False, False, True, True])
 _VARIANCES, _WEIGHTS = np.array([0.1, 1, 8, 0.2, 4]), np.array([0.55, 0.35, 0.1, 0.7, 0.3])
 _FORCED_VARIANCE = 9.0
 _LEAST_REST = 0.02
+# A turn moves the mean more than its tokens would. This was chosen on the tuning agents of
+# `benchmarks/scripted_agents.py`.
+_FOR_A_TURN = 5
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,7 @@ class Moves:
         is_free, is_forced = slot == width + 1, of_moves(forced)
         # Where no token is skipped the mean still creeps, as when a limit cuts off fewer rollouts.
         tokens = np.where(is_free, np.maximum(skipped[row], 1), ~is_forced)
+        tokens = tokens * (_FOR_A_TURN if unit_of(data) == "turn" else 1)
         scaled = np.outer(values.local_variance[row - is_free] * tokens, _VARIANCES * ~IS_JUMP)
         fixed = np.where(is_forced[:, None], _FORCED_VARIANCE, _VARIANCES * IS_JUMP)
         can_jump = ~is_free | (skipped[row] > 0)

@@ -8,6 +8,7 @@ import xarray as xr
 from scipy.ndimage import gaussian_filter1d, median_filter
 
 from fpa_bayes.data.named_outcomes import outcome_info
+from fpa_bayes.data.response import unit_of
 from fpa_bayes.data.rollouts import rollouts_of
 from fpa_bayes.data.schema import base_slots, branch_weights, has_branch_probs
 from fpa_bayes.errors import FpaError
@@ -64,6 +65,8 @@ class Values:
         bounds = (-np.inf if low is None else low, np.inf if high is None else high)
         value = (value - centre) / spread
         local, reach = _local_variance(row[counted], slot[counted], value[counted], len(in_curve))
+        if unit_of(data) == "turn":
+            local = np.maximum(local, _own_variance(row[counted], value[counted], len(local)))
         is_base = slot == base_slot[row]
         if is_base.any():
             base, at, share = value[is_base], row[is_base], 1 / counted.sum()
@@ -141,6 +144,13 @@ def _unseen(
     if len(scale):
         far = np.where(usual < scale.mean(), scale[1], scale[0]) - usual
     return (third + share * far**3) / (second + share * far**2 + 1e-12), share * far**2
+
+
+def _own_variance(row: np.ndarray, value: np.ndarray, rows: int) -> np.ndarray:
+    """One turn can end all doubt, so the turns after it say little of the scatter before it."""
+    count = np.bincount(row, minlength=rows)
+    mean = np.bincount(row, value, rows) / np.maximum(count, 1)
+    return (np.bincount(row, (value - mean[row]) ** 2, rows) + _TRUST) / (count - 1 + _TRUST)
 
 
 def _with_outliers_spread(value: np.ndarray, variance: np.ndarray, reach: float) -> np.ndarray:
