@@ -83,5 +83,5 @@ def collect(**given: Any) -> None:
         api.collect(**parsed(given), load=False)
     if not given["dry_run"]:
         print(f"The rollouts are in {out}. Next: fpa fit {shlex.quote(str(out))} --out results")
-        if given["budget"] is not None and given["precision"] is None:
+        if given["budget"] is not None and given["precision"] is None and not given["agent"]:
             print(f"What a precision would cost: fpa forecast {shlex.quote(str(out))}")

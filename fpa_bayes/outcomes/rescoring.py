@@ -29,7 +29,7 @@ from fpa_bayes.io.runs.scores import BASE, Reply, Scores
 from fpa_bayes.io.runs.writing import ShardWriter
 from fpa_bayes.outcomes.judges.joining import UNKNOWN_SERVER, joined, judges_in, priced
 from fpa_bayes.outcomes.named import Outcome, Outcomes, by_name
-from fpa_bayes.outcomes.scorer import Subject
+from fpa_bayes.outcomes.scorer import NO_MESSAGES, Subject
 
 _TRIED_FIRST = 8
 
@@ -103,6 +103,9 @@ def add_outcomes(
         subjects = {each: [*map(Subject.of, each.questions.values())] for each in shards}
         # An edit that shows in one shard sets aside the readings of all, before any is read.
         for shard in shards:
+            of_agent = shard.replies() if "agent" in run.manifest.settings else ()
+            if outcomes.reads_text and not all(each.text or each.unseen for each in of_agent):
+                raise FpaError(NO_MESSAGES)
             outcomes.review(shard.scores, subjects[shard], shard.replies)
         for shard, cap in zip(shards, caps, strict=True):
             shard.set_terms(budget=cap, prices=priced(shard.bill.terms.prices, judges_in(outcome)))

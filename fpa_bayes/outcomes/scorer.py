@@ -13,6 +13,11 @@ from fpa_bayes.io.runs.records import PreparedEpisode, PreparedQuestion
 from fpa_bayes.io.runs.scores import BASE, FORCED, Reply, Value, digest_of
 from fpa_bayes.outcomes.rules.reasoning import reasoning_in, visible_answer
 
+NO_MESSAGES = (
+    "this outcome is read from each episode's messages, and the agent gave none; have it return "
+    "fpa.Episode(outcome, messages)"
+)
+
 
 @dataclass(frozen=True)
 class Subject:
@@ -59,8 +64,12 @@ class Subject:
         if not self.turns:
             whole = self.whole(reply)
             return visible_answer(whole), reasoning_in(whole) if with_reasoning else ""
-        turns = [*self.turns[: reply.position], *turns_in(reply.text)] if reply.text else []
-        turns = list(self.turns) if reply.position == BASE else turns
+        if reply.position == BASE:
+            turns = self.turns
+        elif reply.text:
+            turns = [*self.turns[: reply.position], *turns_in(reply.text)]
+        else:
+            raise FpaError(NO_MESSAGES)
         thoughts = (f"turn {n}: {t.reasoning}" for n, t in enumerate(turns, 1) if t.reasoning)
         return "\n\n".join(map(Turn.shown, turns)), "\n".join(thoughts) if with_reasoning else ""
 

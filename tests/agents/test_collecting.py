@@ -131,6 +131,27 @@ def test_a_judge_and_a_function_see_every_call(collect, tmp_path):
         assert each["rollout_value"].equals(expected)
 
 
+def test_episodes_without_messages_are_not_judged_as_empty(collect, tmp_path):
+    data = collect(vault.bare, samples=2)
+    for read, source in [(fpa.judge, tmp_path / "run"), (fpa.reextract, data)]:
+        with pytest.raises(fpa.FpaError, match="the agent gave none"):
+            read(source, {"long": lambda response: len(response) > 9})
+    assert fpa.load(tmp_path / "run").identical(data)
+
+
+@pytest.mark.slow
+def test_numbers_of_many_episodes_share_a_budget_in_shards(collect, tmp_path):
+    def finish(prefix, seed):
+        return float(vault.bare(prefix, seed) == "forced")
+
+    for shard in ("1/2", "2/2"):
+        collect(finish, [vault.TRANSCRIPT] * 20, budget=1000, shard=shard)
+    named = fpa.load(tmp_path / "run").children.values()
+    assert len(named) == 20 and 950 <= sum(each.sizes["rollout"] for each in named) <= 1000
+    means = [fpa.curve_summary(fpa.fit(each.dataset))["mean"].values.ravel() for each in named]
+    assert np.mean(means, axis=0) == pytest.approx(vault.true_curve("forced"), abs=0.12)
+
+
 def test_a_passing_error_is_tried_again_with_the_same_seed(collect):
     tries = Counter()
 
@@ -244,6 +265,7 @@ def test_episodes_share_a_budget_by_their_doubt(collect):
         ({"agent": lambda prefix: 1}, r"a function of \(prefix, seed\)"),
         ({"agent": lambda prefix, seed, world: 1}, "requires 'world'"),
         ({"agent": lambda prefix, seed: prefix}, "must return a label, a number"),
+        ({"budget": 0}, "buys no rollout"),
         ({"temperature": 0.5}, "temperature does not apply"),
         ({"agent": vault.bare, "outcome": len}, "the agent gave none"),
         ({"agent": vault.bare, "budget": 100_000}, "looks like tokens"),

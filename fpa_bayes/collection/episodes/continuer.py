@@ -27,6 +27,7 @@ from fpa_bayes.io.runs.records import PreparedEpisode, PreparedQuestion
 from fpa_bayes.io.runs.writing import ShardWriter
 from fpa_bayes.outcomes.calls import FAULTS
 from fpa_bayes.outcomes.returned import values_of
+from fpa_bayes.outcomes.scorer import NO_MESSAGES
 
 # After so many divergences a branch that was never reached gets one try for each rollout. One that
 # has been reached gets the second number in a row.
@@ -142,10 +143,7 @@ class AgentContinuer:
         """The messages from the rollout's position on, and so with those of its branch."""
         if episode.messages is None:
             if self._setup.outcomes.reads_text:
-                raise FpaError(
-                    "the outcome is read from each episode's messages, and the agent gave none; "
-                    "have it return fpa.Episode(outcome, messages)"
-                )
+                raise FpaError(NO_MESSAGES)
             return ""
         try:
             check_messages(messages := json.loads(as_json(episode.messages)))

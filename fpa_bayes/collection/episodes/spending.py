@@ -56,19 +56,20 @@ class Spending:
         """If there is none, and nothing is under way, the till is empty."""
         if self.limit is None and not self.is_money:
             return True
+        left = self._till.left if self.is_money else (self.limit or 0) - self.spent
         if not self._has_finished:
-            return not under_way
-        if self.is_money and not self.counts_tokens:
+            # Until one has shown what a rollout costs, they go one at a time.
+            fits = left > 0 and not under_way
+        elif self.is_money and not self.counts_tokens:
             raise FpaError(
                 "a budget in money needs to know each rollout's tokens; have the agent return "
                 "fpa.Episode(outcome, input_tokens=…, output_tokens=…)"
             )
-        if self.is_money:
-            left, most = self._till.left, _MARGIN * self._most_money
         else:
-            left, most = (self.limit or 0) - self.spent, self._most_tokens or 1
-        self._till.is_empty |= left < most and not under_way
-        return left >= most * (under_way + 1)
+            most = _MARGIN * self._most_money if self.is_money else self._most_tokens or 1
+            fits = left >= most * (under_way + 1)
+        self._till.is_empty |= not (fits or under_way)
+        return fits
 
 
 def _tokens(rollout: Rollout) -> int:

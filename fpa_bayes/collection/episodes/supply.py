@@ -1,5 +1,6 @@
 """The budget policy, run on an agent. It plans in tokens, so every cost is scaled to look so."""
 
+import sys
 from dataclasses import replace
 from functools import cached_property
 
@@ -54,6 +55,9 @@ class EpisodeSupply(LiveSupply):
         spending.limit = None if spending.is_money else goal.budget
 
     def preflight(self) -> Estimate:
+        if self._goal.budget == 0:
+            raise FpaError("a budget of 0 buys no rollout")
+        print("This estimate is for a pilot, which shows what a rollout costs.", file=sys.stderr)
         return self._collector.preflight(self._trial, check=self._check)
 
     def used(self) -> tuple[int, int]:
@@ -64,18 +68,16 @@ class EpisodeSupply(LiveSupply):
 
     def tallies(self) -> list[Tally]:
         shard, tallies = self._collector.shard, []
-        costs = {q.name: np.zeros((len(q.grid), 2)) for q in self._questions}
+        spent, lost = ({q.name: np.zeros(len(q.grid)) for q in self._questions} for _ in range(2))
         for each in shard.ledger.bought():
-            if not each.key.branch:
-                is_lost = each.finish_reason == DIVERGED
-                costs[each.key.question][each.key.position] += (
-                    self._cost(each) * ~np.bool(is_lost),
-                    is_lost,
-                )
+            name, position, slot, _ = each.key
+            if each.finish_reason == DIVERGED:
+                lost[name][position] += not slot
+            elif not slot:
+                spent[name][position] += self._cost(each)
         for name, data in datasets(shard).items():
-            spent, lost = costs[name].T
-            tallies.append(tally := _tally(data, spent))
-            tally.room[(lost > 0) & (tally.finished[:, 0] == 0)] = 0
+            tallies.append(tally := _tally(data, spent[name]))
+            tally.room[(lost[name] > 0) & (tally.finished[:, 0] == 0)] = 0
         return tallies
 
     def arrived(self, rollout: Rollout, outcome: Value) -> None:

@@ -42,7 +42,8 @@ def tell_of_tries(rollouts: Sequence[Rollout]) -> None:
     notes, ended = [], Counter(each.finish_reason for each in rollouts)
     if places := [(r.key.question, *each) for r in rollouts for each in r.divergences or ()]:
         [(place, count)] = Counter(each[:2] for each in places).most_common(1)
-        where = " of ".join([f"turn {place[1] or '?'}", *{place[0]} - {ALONE}])
+        turn = f"turn {place[1]}" if place[1] else "some turn"
+        where = " of ".join([turn, *{place[0]} - {ALONE}])
         reason = next(each[2] for each in places if each[:2] == place)
         said = (
             f"{len(places):,} of {len(places) + len(rollouts) - ended[DIVERGED]:,} replays "
