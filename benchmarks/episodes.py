@@ -7,33 +7,46 @@
 Coverage is of the true values between .05 and .95 and, in brackets, of all values to within .005.
 """
 
-import io
+import random
 import sys
 import tempfile
-from contextlib import redirect_stderr
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
+import pandas as pd
 from scripted_agents import HELD_OUT, TUNING
 
 import fpa_bayes as fpa
+from fpa_bayes.data.building import build_dataset
+from fpa_bayes.data.named_outcomes import OutcomeInfo, with_outcome
+from fpa_bayes.data.turns import as_json, cut
 
-EPISODES, FOR_COST = 60, 30
+EPISODES, FOR_COST = 100, 30
 
 
-def run(agent, transcripts, finish=None, **plan):
-    """Each episode's rollouts, and its true curve, mean, low and high as (position, outcome)."""
-    with tempfile.TemporaryDirectory() as out, redirect_stderr(io.StringIO()):
-        finish = finish or agent.finish
-        tree = fpa.collect(transcript=transcripts, agent=finish, out=out, in_flight=4, **plan)
-        for data, transcript in zip(tree.children.values(), transcripts, strict=True):
-            summary, truth = fpa.curve_summary(fpa.fit(data.dataset)), agent.true_curve(transcript)
-            if "value_sum" in data:
-                truth = truth[:, :1]
-            else:
-                summary = summary.reindex(outcome=list(agent.outcomes), fill_value=0)
-            parts = (summary[name].values.reshape(truth.shape) for name in ("mean", "low", "high"))
-            yield data, np.array([truth, *parts])
+def evenly(agent, transcript, samples, seed, as_number=False):
+    """The dataset of an even run and its tokens, without the work of storing each rollout."""
+    turns, rng = len(transcript) // 2, random.Random(seed)
+    positions = np.repeat(np.arange(turns + 1), samples)
+    ends = [agent.finish(transcript[: 1 + 2 * k], rng.random()) for k in positions]
+    rollouts = pd.DataFrame({"branch": positions, "outcome": [each.outcome for each in ends]})
+    grid = pd.DataFrame({"position": range(turns + 1)})
+    data = build_dataset(grid, rollouts, design="mixture", position_unit="turn")
+    data["base_turn"] = "turn", np.array(list(map(as_json, cut(transcript)[1:])), object)
+    if as_number:
+        rewards = rollouts["outcome"] == agent.outcomes[0]
+        data = with_outcome(data, "answer", rewards, OutcomeInfo(kind="number"))
+    return data, sum(each.input_tokens + each.output_tokens for each in ends)
+
+
+def fitted(agent, transcript, data):
+    """The true curve, and the fit's mean, low and high, each as (position, outcome)."""
+    summary, truth = fpa.curve_summary(fpa.fit(data)), agent.true_curve(transcript)
+    if "value_sum" in data:
+        truth = truth[:, :1]
+    else:
+        summary = summary.reindex(outcome=list(agent.outcomes), fill_value=0)
+    return [truth, *(summary[name].values.reshape(truth.shape) for name in ("mean", "low", "high"))]
 
 
 def coverage(curves):
@@ -47,40 +60,38 @@ def rmse(errors):
     return np.sqrt(np.mean(np.concatenate(errors) ** 2))
 
 
-def covering(agent, finish=None):
-    transcripts = [agent.transcript(seed) for seed in range(EPISODES)]
+def covering(agent, as_number=False):
     for samples in (5, 20):
-        curves = [
-            each for _, each in run(agent, transcripts, finish, samples=samples, seed=samples)
-        ]
+        curves = []
+        for seed in range(EPISODES):
+            transcript = agent.transcript(seed)
+            data, _ = evenly(agent, transcript, samples, f"{samples} {seed}", as_number)
+            curves.append(fitted(agent, transcript, data))
         yield f"S={samples}: {coverage(curves)}"
-
-
-def of_numbers(agent):
-    def finish(prefix, seed):
-        episode = agent.finish(prefix, seed)
-        return replace(episode, outcome=float(episode.outcome == agent.outcomes[0]))
-
-    return covering(agent, finish)
 
 
 def costing(agent):
     """The error of plain shares falls as 1/√cost, so a ratio of squared errors is one of costs."""
     transcripts = [agent.transcript(seed) for seed in range(FOR_COST)]
     for samples in (5, 20):
-        datasets, even = zip(*run(agent, transcripts, samples=samples, seed=samples), strict=True)
-        cost = sum(int((d["rollout_length"] + d["rollout_prompt_length"]).sum()) for d in datasets)
-        adaptive = [each for _, each in run(agent, transcripts, budget=cost, seed=samples)]
-        # What plain shares' squared error is on average, which needs no sample.
-        plain = rmse([np.sqrt((each[0] * (1 - each[0])).clip(0) / samples) for each in even])
+        runs = [evenly(agent, t, samples, f"{samples} {n}") for n, t in enumerate(transcripts)]
+        even, cost = [data for data, _ in runs], sum(tokens for _, tokens in runs)
+        with tempfile.TemporaryDirectory() as out:
+            tree = fpa.collect(transcript=transcripts, agent=agent.finish, budget=cost, out=out)
+        adaptive = [each.to_dataset() for each in tree.children.values()]
+        # Plain shares' squared error is known on average, and needs no sample.
+        truths = map(agent.true_curve, transcripts)
+        plain = rmse([np.sqrt((each * (1 - each)).clip(0) / samples) for each in truths])
         yield f"\n  S={samples}, {cost // FOR_COST:,} tokens an episode: plain {plain:.3f}"
-        for name, curves in {"even": even, "adaptive": adaptive}.items():
-            error = rmse([each[1] - each[0] for each in curves])
+        for name, datasets in {"even": even, "adaptive": adaptive}.items():
+            curves = list(map(partial(fitted, agent), transcripts, datasets))
+            error = rmse([mean - truth for truth, mean, _, _ in curves])
             yield f"{name} {error:.3f} (cost {(error / plain) ** 2:.2f})"
-        yield f"adaptive coverage {coverage(adaptive)}"
+        yield f"adaptive coverage {coverage(curves)}"
 
 
 if __name__ == "__main__":
+    of_numbers = partial(covering, as_number=True)
     measure = {"coverage": covering, "numbers": of_numbers, "cost": costing}[sys.argv[1]]
     agents = TUNING | HELD_OUT
     for name in sys.argv[2:] or agents:
