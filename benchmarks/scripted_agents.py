@@ -134,18 +134,23 @@ class Research(Scripted):
 class Booking(Scripted):
     """Eight steps for a customer. Each can go wrong, and a slip is mended only if seen at once."""
 
-    start, outcomes = (0, "fine"), ("booked", "botched")
+    start, outcomes = (0, "fine", False), ("booked", "botched")
     slips = (0.02, 0.15, 0.03, 0.3, 0.05, 0.02, 0.25, 0.05)
 
     def moves(self, state):
-        step, kind = state
+        step, kind, has_asked = state
         if kind == "slipped":
-            return [(0.35, "mend", "ok", (step, "fine")), (0.65, "go on", "ok", (step, "lost"))]
+            ends = {"mend": (0.35, "fine"), "go on": (0.65, "lost")}
+            return [(p, action, "ok", (step, end, False)) for action, (p, end) in ends.items()]
         if step == len(self.slips):
             return []
-        slip = self.slips[step] * (kind == "fine")
-        moves = [(0.3, "ask", "yes", state), (0.7 * (1 - slip), "do", "ok", (step + 1, kind))]
-        return moves + [(0.7 * slip, "slip", "ok", (step + 1, "slipped"))] * (slip > 0)
+        slip, ask = self.slips[step] * (kind == "fine"), 0.3 * (not has_asked)
+        moves = [
+            (ask, "ask", "yes", (step, kind, True)),
+            ((1 - ask) * (1 - slip), "do", "ok", (step + 1, kind, False)),
+            ((1 - ask) * slip, "slip", "ok", (step + 1, "slipped", False)),
+        ]
+        return [move for move in moves if move[0]]
 
     def outcome(self, state):
         return "booked" if state[1] == "fine" else "botched"
@@ -161,7 +166,7 @@ class Maze(Scripted):
         if state is None:
             return [(1.0, "enter", "ok", (0, 0))]
         turn, room = state
-        rng = np.random.default_rng([7, turn, room])
+        rng = np.random.default_rng([7, turn, room + 4])
         doors = enumerate(rng.dirichlet([0.6] * 3))
         after = [(turn + 1, int(np.clip(room + step, -4, 3))) for step in rng.permutation(5) - 2]
         return [(p, f"door {i}", "ok", after[i]) for i, p in doors] * (turn < 11)

@@ -167,6 +167,10 @@ class Curve:
         return "episode" if self.unit == "turn" else "response"
 
     @property
+    def result(self) -> str:
+        return "outcome" if self.unit == "turn" else "answer"
+
+    @property
     def axis_name(self) -> str:
         return f"Position in the {self.whole} ({self.unit}s{' kept' * (self.unit == 'turn')})"
 

@@ -120,7 +120,8 @@ class Shares(Scale):
     @property
     def subject(self) -> str:
         """What the curve is of."""
-        return "the answer" if self.name == ANSWER else f"the outcome {text.quoted(self.name)}"
+        is_usual = self.name == ANSWER
+        return f"the {self.curve.result}" if is_usual else f"the outcome {text.quoted(self.name)}"
 
     def _named(self, outcome: str) -> str:
         if len(outcome) == 1 and outcome.isalpha():
@@ -178,13 +179,13 @@ class Shares(Scale):
             return "No rollout gave an answer that could be read."
         if not end.measured:
             return (
-                f"The end of the {found.whole} was not measured, so where the answer settles is "
-                "unknown."
+                f"The end of the {found.whole} was not measured, so where the {found.result} "
+                "settles is unknown."
             )
         answer, threshold = self._named(end.outcome), level_name(end.threshold)
         if end.position is None:
             return (
-                f"The answer is not settled by the last position, where {answer} is under "
+                f"The {found.result} is not settled by the last position, where {answer} is under "
                 f"{threshold}."
             )
         low, high = (
@@ -200,8 +201,8 @@ class Shares(Scale):
                 "it does not settle at all"
             )
         return (
-            f"The final answer, {answer}, is settled {_since(found, end.position)} ({doubt}): it "
-            f"stays above {threshold}."
+            f"The final {found.result}, {answer}, is settled {_since(found, end.position)} "
+            f"({doubt}): it stays above {threshold}."
         )
 
 

@@ -371,7 +371,7 @@ def test_a_step_is_split_into_choice_and_luck(collect, monkeypatch, can_redraw):
 @pytest.mark.slow
 def test_the_terminal_and_the_methods_speak_of_turns(collect, run_fpa):
     data = collect(replaying)
-    assert "forks at turn 3, “shed()”" in " ".join(run_fpa("fit", "run").out.split())
+    assert "The outcome forks at turn 3, “shed()”" in " ".join(run_fpa("fit", "run").out.split())
     fit = fpa.fit(data)
     assert fpa.importance(fit)["sentence"].tolist() == [1, 2, 3, 4]
     text = methods(Findings.of(fit))
