@@ -10,6 +10,7 @@ import fpa_bayes as fpa
 from fpa_bayes.analysis.comparison import Analysis
 from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.reporting import prose
+from fpa_bayes.reporting.episode import EpisodeParts
 from fpa_bayes.reporting.payload import payload
 from fpa_bayes.reporting.text import decimal, percent, percent_between, quoted, told_apart, visible
 from tests.analysis.support import mixed, one_choice
@@ -157,6 +158,7 @@ def test_an_example_of_a_number_is_labelled_with_it():
     table = pd.DataFrame(
         {"position": [0, 0, 1, 1], "outcome": [-1.5, 2, 3, 1200], "text": list("abcd")}
     )
-    shown = payload(Analysis(Findings.of(quick_fit(fpa.load(table, numeric=True)))))["examples"]
+    found = Findings.of(quick_fit(fpa.load(table, numeric=True)))
+    shown = payload(Analysis(found), EpisodeParts(found))["examples"]
     labels = {text: label for each in shown.values() for _, label, text in each}
     assert labels == {"a": "−1.5", "b": "2", "c": "3", "d": "1,200"}
