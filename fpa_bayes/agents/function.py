@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import os
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import ExitStack, suppress
@@ -14,6 +15,10 @@ from fpa_bayes.agents.agent import Episode, Request
 from fpa_bayes.errors import FpaError, require_whole
 
 _SLOTS = 8
+_ONE_AT_A_TIME = (
+    "The agent finishes one episode at a time. If each call has an environment of its own, "
+    "--in-flight 8 (in_flight=8) runs eight at once."
+)
 _OF_A_REQUEST = ("episode", "position", "edit", "columns")
 _starting = threading.Lock()
 
@@ -26,9 +31,13 @@ class FunctionAgent:
     def __init__(
         self, function: Callable[..., Any], columns: Collection[str], in_flight: int | None
     ) -> None:
-        self._function, self.slots = function, _SLOTS if in_flight is None else in_flight
-        require_whole("in_flight", self.slots)
         named = function.func if isinstance(function, partial) else function
+        is_async = any(map(inspect.iscoroutinefunction, (named, type(named).__call__)))
+        # A plain function may restore one folder or seed one generator, which calls can't share.
+        self._is_held_back = in_flight is None and not is_async
+        usual = _SLOTS if is_async else 1
+        self._function, self.slots = function, usual if in_flight is None else in_flight
+        require_whole("in_flight", self.slots)
         self.described = f"function {getattr(named, '__name__', type(named).__name__)}"
         self._asked: list[str] = []
         try:
@@ -48,7 +57,8 @@ class FunctionAgent:
             )
 
     def start(self, folder: Path, resources: ExitStack) -> None:
-        pass
+        if self._is_held_back:
+            print(_ONE_AT_A_TIME, file=sys.stderr)
 
     def finish(self, request: Request) -> Episode:
         known = dict(request.columns) | {name: getattr(request, name) for name in _OF_A_REQUEST}

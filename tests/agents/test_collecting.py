@@ -6,6 +6,7 @@ import random
 import subprocess
 import sys
 import threading
+import time
 from collections import Counter
 from dataclasses import replace
 
@@ -377,3 +378,14 @@ def test_the_terminal_and_the_methods_speak_of_turns(collect, run_fpa):
     text = methods(Findings.of(fit))
     assert "that diverged from the recording at turn 2" in text
     assert "token" not in text and "response" not in text
+
+
+def test_a_plain_function_with_one_environment_has_it_to_itself(collect):
+    environment = {}
+
+    def finish(prefix, seed):
+        environment["seed"] = seed
+        time.sleep(0.002)
+        return "own" if environment["seed"] == seed else "another's"
+
+    assert collect(finish, samples=4)["outcome"].values.tolist() == ["own"]
