@@ -51,7 +51,7 @@ def summary_of(curve: Curve) -> xr.Dataset:
     step_is_known = measured & np.append(measured[1:], False)
     by_position = {
         "base_text": curve.base_texts,
-        "rollouts": data["counts"].to_numpy().sum((1, 2)),
+        "rollouts": curve.counts.sum(1),
         "generated_tokens": data["generated_tokens"].to_numpy().sum(1),
         "measured": measured,
     } | {k: np.where(step_is_known, np.append(v, 0), np.nan) for k, v in by_step.items()}

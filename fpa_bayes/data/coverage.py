@@ -1,5 +1,6 @@
 """Which part of the response was measured, and which tokens' outcomes were never sampled."""
 
+import json
 from dataclasses import dataclass
 
 import numpy as np
@@ -104,6 +105,8 @@ def coverage_of(data: xr.Dataset) -> Coverage:
     elif data.attrs["design"] == "adaptive":
         # It looked along the whole grid, and left these out as not worth their cost.
         is_gap[1:-1] = False
+    diverged = [each["position"] for each in json.loads(data.attrs.get("divergences", "[]"))]
+    is_gap[np.searchsorted(seen, np.setdiff1d(diverged, seen))] = True
     measured = ~is_gap[np.searchsorted(seen, positions)]
     measured[rows] = True
     gaps = list(zip(starts[is_gap].tolist(), stops[is_gap].tolist(), strict=True))

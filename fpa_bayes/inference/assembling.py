@@ -95,6 +95,8 @@ def data_groups(data: xr.Dataset) -> Groups:
             constant["value_square_sum"] = summed(np.nan_to_num(value) ** 2)
             in_curve = branch_weights(data)[rollouts.row, rollouts.slot] > 0
             constant = constant.assign_attrs(value_sd=float(np.nanstd(value[in_curve])))
+    if "base_turn" in data and "rollout_prompt_length" in data:
+        constant = constant.assign_attrs(read_tokens=int(data["rollout_prompt_length"].sum()))
     if "base_turn" in data and "rollout_text" in data:
         constant["same_action"] = ("position", "result", "tally"), same_action(data)
     return {"observed_data": _label(observed, data), "constant_data": constant}

@@ -51,7 +51,7 @@ def fork_listing(found: Findings) -> Listing:
     scale, forks = Scale.of(found), found.forks
     columns: ColumnWriters = {
         "Token": lambda fork: span(fork["span_start"], fork["span_end"]),
-        found.part.capitalize(): lambda fork: fork["sentence"],
+        found.part.capitalize(): lambda fork: span(*prose.parts_of(found, fork)),
         "Text": lambda fork: quoted(fork["text"], _LONGEST_TEXT),
         **scale.column("Size", "size", "size_low", "size_high"),
         "Probability": lambda fork: percent(fork["probability"]),
@@ -109,8 +109,13 @@ def edit_listing(found: Findings) -> Listing | None:
         texts = {name: quoted(str(row[name]), None) for name in ("text", "replaced")}
         return _EDITS[row["kind"]].format(**texts)
 
+    def place(row: TableRow) -> object:
+        if found.unit == "turn" and row["kind"] == "insert":
+            return f"after {row['end']}" if row["end"] else "before 1"
+        return found.numbered(row["start"])
+
     columns: ColumnWriters = {
-        found.counting.capitalize(): lambda row: found.numbered(row["start"]),
+        found.counting.capitalize(): place,
         "Edit": edit,
         "Effect on": lambda row: scale.followed(row["outcome"]),
         **scale.column("Effect", "effect", "low", "high", signed=True),
@@ -122,7 +127,11 @@ def edit_listing(found: Findings) -> Listing | None:
         f"Effect is the change that the edit makes, against the untouched {found.whole} at its "
         "place."
     )
-    table = table.assign(position=table["start"])
+    table = table.assign(
+        position=[each["position"] for each in found.edits]
+        if found.unit == "turn"
+        else table["start"]
+    )
     return Listing("Interventions", caption, table, columns, _MOST_ROWS, "interventions.csv")
 
 

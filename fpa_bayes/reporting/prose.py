@@ -43,10 +43,15 @@ def place(found: Findings, fork: TableRow) -> str:
     return _stretch(found, fork)
 
 
+def parts_of(found: Findings, fork: TableRow) -> tuple[int, int]:
+    """The numbers of its first and last sentence or turn. A few tokens go by their likeliest."""
+    if found.unit == "token":
+        return fork["sentence"], fork["sentence"]
+    return found.numbered(fork["span_start"]), found.numbered(fork["span_end"])
+
+
 def _stretch(found: Findings, fork: TableRow) -> str:
-    first, last = (fork[end] + (found.unit == "turn") for end in ("span_start", "span_end"))
-    if found.unit == "character":
-        first, last = found.numbered(first), found.numbered(last)
+    first, last = (found.numbered(fork[end]) for end in ("span_start", "span_end"))
     return f"{found.counting}{'s' * (first < last)} {span(first, last)}"
 
 
@@ -237,7 +242,7 @@ def _largest_fork(found: Findings) -> Iterator[str]:
     )
     for row in found.luck[found.luck["position"] == fork["position"]].to_dict("records"):
         choice, luck = (
-            f"{row[part]:+.2f} ({scale.interval(row, f'{part}_low', f'{part}_high')})"
+            scale.cell(row, part, f"{part}_low", f"{part}_high", signed=True)
             for part in ("choice", "luck")
         )
         yield (
@@ -321,6 +326,8 @@ def _cost(found: Findings) -> Iterator[str]:
             else "."
         )
     )
+    if read := found.data.attrs.get("read_tokens"):
+        yield f"They also read {counted(read, 'token')}."
     if cost := found.data.attrs.get("cost") if "bill" in found.data.attrs else None:
         yield f"The bill of the whole run is {money(cost)}."
     if (reason := found.data.attrs.get("stopped_by")) in _STOPS:

@@ -69,7 +69,7 @@ def _listing(
         value, measure = row[column], row["measure"]
         if math.isinf(value):
             return "unknown" if signed else "after the end"
-        if measure in ("largest_step", "median_settled_token"):
+        if measure == "largest_step" or measure.startswith("median"):
             return decimal(value, 2 if measure == "largest_step" else 0, signed)
         return decimal(100 * value, 0, signed) + "%" * (not math.isnan(value))
 
@@ -80,7 +80,7 @@ def _listing(
         return low if low == high else f"{low} to {high}"
 
     def interval(row: TableRow) -> str:
-        digits = 0 if row["measure"] == "median_settled_token" else 2
+        digits = 0 if row["measure"].startswith("median") else 2
         own = between(row, "low", "high")
         return own + WORST_CASE + between(row, *WORST) if table_widens(row, digits) else own
 

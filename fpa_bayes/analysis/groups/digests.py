@@ -27,6 +27,7 @@ class Digest:
     design: str
     is_whole: bool
     left_out: float = 0.0  # the share of rollouts without a number, where that has no worst case
+    unit: str = "token"  # of `settled_token`
     # The same where the unknown outcomes make each chance and step least, and most.
     extremes: tuple["Digest", ...] = ()
 
@@ -42,6 +43,7 @@ class Digest:
     @classmethod
     def of(cls, found: Findings) -> "Digest":
         progress, tokens = found.positions / found.coverage.length, token_positions(found.data)
+        unit, counted = ("turn", found.positions) if found.unit == "turn" else ("token", tokens)
         # A position's value holds until the next one.
         along = np.maximum(np.searchsorted(progress, PROGRESS, side="right") - 1, 0)
         labels = found.kind.summarised(found.final_answer)
@@ -55,7 +57,7 @@ class Digest:
             measures |= found.kind.settling(rows, progress)
             return cls(
                 {name: each.astype(float) for name, each in measures.items()},
-                np.append(tokens, tokens[-1])[rows],
+                np.append(counted, counted[-1])[rows],
                 {name: _along(each) for name, each in curves.items()},
                 float(found.counts[found.sampled].sum() / len(found.sampled)),
                 float(np.ptp(tokens[found.sampled]) / max(len(found.sampled) - 1, 1)),
@@ -63,6 +65,7 @@ class Digest:
                 # A long stretch between two measured positions is only a long step.
                 bool(found.measured.all()) and found.coverage.reaches_end,
                 found.left_out,
+                unit,
             )
 
         draws, rows, has_fork = (

@@ -23,6 +23,7 @@ MEASURES = {
     "settles": "Share of questions whose answer settles",
     "settled_at": "Share of the response before the answer settles",
     "median_settled_token": "Token by which half of the answers have settled",
+    "median_settled_turn": "Turn by which half of the outcomes have settled",
 }
 # Groups whose rollouts or grids differ by more than this factor are not alike.
 ALIKE = 1.5
@@ -133,8 +134,8 @@ class Bootstrap:
                 unweighted = survival_median(tokens, values > 0, np.ones_like(weight))
                 median = np.quantile(unweighted, 0.5, method="inverted_cdf")
                 medians = survival_median(tokens, values > 0, weight)
-        if "settles" in found:
-            found["median_settled_token"] = median, medians
+        if "settles" in found and len(units := {each.unit for each in members.values()}) == 1:
+            found[f"median_settled_{units.pop()}"] = median, medians
         return found
 
     def interval(self, estimate: float, replicates: np.ndarray, questions: int) -> list[float]:

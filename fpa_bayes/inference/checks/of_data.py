@@ -8,8 +8,8 @@ import xarray as xr
 
 from fpa_bayes.data.coverage import coverage_of, missing_mass
 from fpa_bayes.data.curve import kind_of
-from fpa_bayes.data.named_outcomes import outcome_name
-from fpa_bayes.data.non_answers import AT_A_LIMIT, NON_ANSWERS, TOO_LONG, UNFINISHED
+from fpa_bayes.data.named_outcomes import is_numeric, outcome_name
+from fpa_bayes.data.non_answers import AT_A_LIMIT, NON_ANSWERS, TOO_LONG, UNFINISHED, UNKNOWN
 from fpa_bayes.data.response import unit_of
 from fpa_bayes.data.rollouts import rank_within, rollouts_of
 from fpa_bayes.data.schema import OTHER, base_slots, branch_weights, has_branch_probs, is_mixture
@@ -36,6 +36,7 @@ def data_checks(data: xr.Dataset, models_branches: bool = False) -> Iterator[Che
     yield from _overdispersion(data)
     yield from _non_answers(data)
     yield from _retries(data)
+    yield from _ending(data)
     yield from _judge_agreement(data)
     if has_branch_probs(data):
         yield _missing_mass(data)
@@ -74,6 +75,24 @@ def _retries(data: xr.Dataset) -> Iterator[Check]:
             "If the errors follow from what the model did, the curve may be off by as much. Have "
             "the agent return such an ending as an outcome.",
             warn=share > 0.02,
+        )
+
+
+def _ending(data: xr.Dataset) -> Iterator[Check]:
+    """With all its turns kept, an episode has nothing left to do but to be scored."""
+    own, labels = data.attrs.get("base_answer"), data["outcome"].to_numpy()
+    if data["position"].values[-1] != data.sizes.get("turn") or own in (None, *NON_ANSWERS):
+        return
+    counts = data["counts"].to_numpy()[-1, branch_weights(data)[-1] > 0].sum(0)
+    if (known := counts[~np.isin(labels, list(UNKNOWN))].sum()) and not is_numeric(data):
+        share = float(1 - counts[labels == own].sum() / known)
+        yield Check(
+            "recorded outcome",
+            share,
+            f"Of the rollouts that keep every turn, {share:.0%} end otherwise than the recording.",
+            "The environment or the scorer is not as it was, or the scorer is noisy.",
+            warn=share > 0.1,
+            fail=share > 0.5 and known >= 3,
         )
 
 

@@ -81,7 +81,9 @@ watch(["selected"], () => {
   if (state.byPointer) return;
   const [{ offsetTop }, last] = [pieces[state.selected], pieces[state.last]];
   const height = last.offsetTop + last.offsetHeight - offsetTop;
-  const [top, room] = [offsetTop - response.scrollTop, Math.max(response.clientHeight - height, 0)];
+  // An episode's box is tall, and its foot may lie below the window.
+  const inWindow = hasTurns ? innerHeight - response.getBoundingClientRect().top : Infinity;
+  const [top, room] = [offsetTop - response.scrollTop, Math.max(Math.min(response.clientHeight, inWindow) - height, 0)];
   if (top < 0 || top > room) response.scrollTop += top - Math.min(room / 2, 120);
 });
 
