@@ -25,6 +25,16 @@ class Recording:
     varying: Collection[int] = ()
 
 
+class Tab(Protocol):
+    """An agent that sees each call to a model keeps to the budget by asking here first."""
+
+    def hold(self, read: int, written: int) -> bool:
+        """Set so many tokens aside. False means "ask again soon". It may raise `Unpaid`."""
+
+    def settle(self, held: tuple[int, int], used: tuple[int, int, int]) -> None:
+        """The call has ended, and `used` so many tokens read, written, and cached."""
+
+
 @dataclass(frozen=True)
 class Request:
     """Keep `position` turns of the `episode`. The `prefix` is a copy of them, after any `edit`.
@@ -39,6 +49,7 @@ class Request:
     columns: Mapping[str, Any] = field(default_factory=dict)
     edit: TurnEdit | None = None
     redraw: bool = False
+    tab: Tab | None = None
 
 
 @dataclass(frozen=True)
@@ -88,6 +99,10 @@ class Failed(Exception):
     ) -> None:
         super().__init__(reason)
         self.billed = Episode(None, None, input_tokens, output_tokens, log=log)
+
+
+class Unpaid(Failed):
+    """The budget ended before the episode did."""
 
 
 class Diverged(Failed):

@@ -81,7 +81,7 @@ def opened_episodes(
             setup.till.accounts.add(MODEL)
         continuer = AgentContinuer(shard, setup, resources)
         collector = Collector(shard, setup, lambda _: continuer, resources)
-        for rollout in shard.ledger.rollouts.values():
+        for rollout in (shard.ledger.rollouts | shard.ledger.waiting).values():
             continuer.spending.add(rollout)
             if rollout.finish_reason in (DIVERGED, ERROR):
                 shard.ledger.reopen(rollout)

@@ -1,5 +1,6 @@
 """One rollout: the recorded model calls are answered from the log, and the rest by the model."""
 
+import json
 import random
 from collections.abc import Sequence
 from copy import copy
@@ -20,13 +21,16 @@ from inspect_ai.model import (
     ModelOutput,
     ModelUsage,
 )
+from inspect_ai.tool import ToolInfo
 
-from fpa_bayes.agents.agent import Diverged, Episode, Failed, Request
+from fpa_bayes.agents.agent import Diverged, Episode, Failed, Request, Unpaid
 from fpa_bayes.agents.inspect import messages
 from fpa_bayes.agents.inspect.agreement import Agreement
 from fpa_bayes.agents.inspect.logs import AGENT, JUDGES, Recorded, outcomes_of
 from fpa_bayes.data.turns import TurnEdit
 from fpa_bayes.errors import FpaError
+
+_SECONDS_BETWEEN_ASKING = 0.02
 
 
 class Replay:
@@ -38,6 +42,10 @@ class Replay:
         self._recorded, self._request, self._is_timed = recorded, request, is_timed
         self._ignore, self._seeds = ignore, random.Random(request.seed)
         self._billed, self.attempt, self.is_abandoned = ModelUsage(), None, False
+        self._unpaid: Unpaid | None = None
+        first = recorded.calls[0]
+        self._last = {first.origin: (_size(first.input, first.tools), _used(first.output.usage)[0])}
+        self._longest = max(_used(each.output.usage)[1] for each in recorded.calls)
         self.begin(None)
 
     def begin(self, attempt: Any) -> None:
@@ -47,7 +55,7 @@ class Replay:
         self._unused, self._next = list(calls[:end]), calls[end] if end < len(calls) else None
         self._agreement = Agreement(calls[0].timestamp.timestamp(), self._ignore)
         self._exchanges: list[messages.Exchange] = []
-        self._fault: Exception | None = None
+        self._fault: Exception | None = self._unpaid
         self._edited: ChatMessage | None = None
         self.attempt, self._is_live = attempt, False
 
@@ -70,8 +78,8 @@ class Replay:
         if self._is_live and origin == AGENT and self._request.edit:
             self._edit(self._request.edit, shown)
         routed = copy(model)
-        is_turn = (call.origin if call else origin) == AGENT
-        routed.api = _Provider(model.api, self, call, is_turn)  # type: ignore[assignment]
+        origin = (call.origin or origin) if call else origin
+        routed.api = _Provider(model.api, self, call, origin)  # type: ignore[assignment]
         changes: dict[str, Any] = {"seed": self._seeds.getrandbits(31)}
         if "seed" in (config.extra_body or {}):
             changes["extra_body"] = (config.extra_body or {}) | changes
@@ -86,12 +94,34 @@ class Replay:
             each.arguments = self._agreement.renamed(each.arguments)
         return output
 
-    def note(
-        self, shown: list[ChatMessage], output: ModelOutput, is_turn: bool, is_paid: bool
-    ) -> None:
-        if is_paid and output.usage:
-            self._billed += output.usage
-        if is_turn and not output.empty:
+    async def live_output(self, api: ModelAPI, origin: str, asked: dict[str, Any]) -> Any:
+        """It is asked for only once the budget has room for it."""
+        size, read = self._last.get(origin, (0, 0))
+        # No token is shorter than a byte. To limit the reply would change what the model does.
+        read += max(_size(asked["input"], asked["tools"]) - size, 0)
+        held = read, min(2 * self._longest, asked["config"].max_tokens or 2 * self._longest)
+        tab, usage = self._request.tab, None
+        try:
+            while tab and not tab.hold(*held):
+                await anyio.sleep(_SECONDS_BETWEEN_ASKING)
+        except Unpaid as error:
+            self._fault = self._unpaid = error
+            raise
+        try:
+            result = await api.generate(**asked)
+            if usage := getattr(_output(result), "usage", None):
+                self._billed += usage
+            return result
+        finally:
+            if tab:
+                tab.settle(held, _used(usage))
+
+    def note(self, asked: dict[str, Any], output: ModelOutput, origin: str) -> None:
+        shown, (read, written, _) = asked["input"], _used(output.usage)
+        self._longest = max(self._longest, written)
+        if read:
+            self._last[origin] = _size(shown, asked["tools"]), read
+        if origin == AGENT and not output.empty:
             # Agents rewrite their last message.
             self._exchanges.append(
                 (messages.answers_in(shown), output.message.model_copy(deep=True))
@@ -99,10 +129,9 @@ class Replay:
 
     def episode(self, sample: EvalSample, log: str) -> Episode:
         """What came of it, given the sample as Inspect logged it."""
-        request, usage, ending = self._request, self._billed, messages.answers_in(sample.messages)
-        cached = usage.input_tokens_cache_read or 0
-        read = usage.input_tokens + cached + (usage.input_tokens_cache_write or 0)
-        billed = Episode(None, None, read, usage.output_tokens, cached_tokens=cached, log=log)
+        request, ending = self._request, messages.answers_in(sample.messages)
+        read, written, cached = _used(self._billed)
+        billed = Episode(None, None, read, written, cached_tokens=cached, log=log)
         is_early = self._unused or (self._next and not request.redraw)
         if sample.error and is_early and self._exchanges and not (self._fault or self._is_live):
             self._diverge(f"the replay failed with {sample.error.message}")
@@ -180,10 +209,8 @@ class Replay:
 class _Provider:
     """A model's provider for one call, which is a recorded one or else is billed."""
 
-    def __init__(
-        self, api: ModelAPI, replay: Replay, call: ModelEvent | None, is_turn: bool
-    ) -> None:
-        self._api, self._replay, self._call, self._is_turn = api, replay, call, is_turn
+    def __init__(self, api: ModelAPI, replay: Replay, call: ModelEvent | None, origin: str) -> None:
+        self._api, self._replay, self._call, self._origin = api, replay, call, origin
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._api, name)
@@ -196,7 +223,25 @@ class _Provider:
         if self._call:
             result: Any = await self._replay.recorded_output(self._call)
         else:
-            result = await self._api.generate(**asked)
-        if isinstance(output := result[0] if isinstance(result, tuple) else result, ModelOutput):
-            self._replay.note(asked["input"], output, self._is_turn, is_paid=not self._call)
+            result = await self._replay.live_output(self._api, self._origin, asked)
+        if isinstance(output := _output(result), ModelOutput):
+            self._replay.note(asked, output, self._origin)
         return result
+
+
+def _output(result: Any) -> Any:
+    return result[0] if isinstance(result, tuple) else result
+
+
+def _used(usage: ModelUsage | None) -> tuple[int, int, int]:
+    """The tokens read, written, and of the first, cached."""
+    usage = usage or ModelUsage()
+    cached = usage.input_tokens_cache_read or 0
+    read = usage.input_tokens + cached + (usage.input_tokens_cache_write or 0)
+    return read, usage.output_tokens, cached
+
+
+def _size(shown: Sequence[ChatMessage], tools: Sequence[ToolInfo]) -> int:
+    """In bytes, without pictures."""
+    text = json.dumps(list(map(messages.converted, shown)))
+    return len(text) + sum(len(each.model_dump_json(exclude_none=True)) for each in tools)

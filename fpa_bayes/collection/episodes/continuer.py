@@ -12,11 +12,12 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from fpa_bayes.agents.agent import Diverged, Episode, Failed, Request
+from fpa_bayes.agents.agent import Diverged, Episode, Failed, Request, Tab, Unpaid
+from fpa_bayes.collection.episodes.purse import Purse
 from fpa_bayes.collection.episodes.spending import Spending
 from fpa_bayes.collection.rollouts.continuer import Job, Keep
 from fpa_bayes.collection.setup import Setup
-from fpa_bayes.data.schema import DIVERGED, ERROR
+from fpa_bayes.data.schema import DIVERGED, ERROR, OUT_OF_BUDGET
 from fpa_bayes.data.turns import as_json, check_messages, cut, turn_of
 from fpa_bayes.engines.base import CUT_OFF, STOPPED
 from fpa_bayes.engines.threads import side_by_side
@@ -47,6 +48,7 @@ class AgentContinuer:
         self._shard, self._setup, self._resources = shard, setup, resources
         self.agent, self._till, self._lock = setup.agent, setup.till, threading.Lock()
         self.spending = Spending(shard, setup.till)
+        self._purse = Purse(self.spending, setup.till)
         self._recorded = {each.id: each.messages for each in setup.recordings}
         self._is_started, self._running = False, 0
         self._diverged: Counter[Any] = Counter()
@@ -71,8 +73,9 @@ class AgentContinuer:
                 yield job
 
         def finish(job: Job) -> None:
-            rollout = self._rollout(job)
-            self.spending.add(rollout, instead=job.begun)
+            with self._purse.tab() as tab:
+                rollout = self._rollout(job, tab)
+                self.spending.add(rollout, instead=job.begun)
             keep(rollout)
 
         self._running = 0
@@ -80,7 +83,7 @@ class AgentContinuer:
             self._running -= 1
             yield
 
-    def _rollout(self, job: Job) -> Rollout:
+    def _rollout(self, job: Job, tab: Tab) -> Rollout:
         key, cell, errors = job.key, job.key[:3], 0
         made = Rollout(key, 0, DIVERGED, "")
         made = replace(job.begun, replaces=True, is_partial=False) if job.begun else made
@@ -89,9 +92,12 @@ class AgentContinuer:
             # The agent may change its prefix.
             plain = json.loads(as_json(request.prefix))
             try:
-                episode = self.agent.finish(request)
+                episode = self.agent.finish(replace(request, tab=tab))
             except FpaError:
                 raise
+            except Unpaid as error:
+                made = self._billed(made, error.billed)
+                return replace(made, finish_reason=OUT_OF_BUDGET, is_partial=True)
             except Diverged as error:
                 place = Divergence(error.turn, encodable(str(error)[:_LONGEST_REASON]))
                 made = replace(self._billed(made, error.billed), finish_reason=DIVERGED)

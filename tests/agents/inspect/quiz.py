@@ -8,7 +8,8 @@
 5. It submits. The scorer reads the answer from the sandbox.
 
 With QUIZ_RECORDING set, it reads the key, the check fails, and it copies in odd epochs. The model
-appends each call's tokens to the file QUIZ_BILL, as a provider would bill them.
+appends each call's tokens to the file QUIZ_BILL, as a provider would bill them. With QUIZ_LOOP, an
+agent that read the notes runs the check until it has had so many turns.
 """
 
 import os
@@ -47,7 +48,9 @@ def next_call(messages, draw):
     if len(results) == 1:
         ticket = re.search(r"Ticket (\S+)", results[0])[1]
         return "read", {"ticket": ticket, "path": "key" if draw() < 0.5 else "notes"}
-    if len(results) == 2:
+    if len(results) == 2 or (
+        "Think" in results[1] and len(results) < int(os.getenv("QUIZ_LOOP", 0))
+    ):
         return "check", {}
     if len(results) == 3:
         chance = 0.9 if results[2].startswith("FAIL") else 0.1

@@ -184,6 +184,29 @@ def test_a_budget_is_spent_in_the_same_evaluation(log, billed):
     assert 55_000 < spent <= 60_000 and len(list_eval_logs("run/.inspect")) == 1
 
 
+@pytest.mark.parametrize("unit", ["tokens", "money"])
+def test_rollouts_that_loop_stop_at_the_budget_and_go_on_with_more(billed, monkeypatch, unit):
+    def spend(tokens):
+        budget = f"{tokens} tokens" if unit == "tokens" else f"${tokens / 1e6}"
+        data = collect(log, samples=None, budget=budget, price=(1, 1))
+        spent = sum(int(read) + int(written) for read, written, *_ in billed())
+        assert spent <= tokens and data.attrs["cost"] == pytest.approx(spent / 1e6)
+        return fpa.to_table(data).outcome.tolist()
+
+    log = record("logs", retry_on_error=1)
+    # A loop takes 94,000 tokens, and any other rollout at most 3,100.
+    monkeypatch.setenv("QUIZ_LOOP", "30")
+    with pytest.warns(fpa.FpaWarning, match="Out of budget"):
+        seen = spend(60_000)
+        paid = len(billed())
+        assert spend(60_000) == seen and len(billed()) == paid
+    stopped = {tuple(each["key"]) for each in journal("run") if each.get("is_partial")}
+    assert seen.count("Out of budget") == len(stopped) > 0
+    monkeypatch.delenv("QUIZ_LOOP")
+    assert "Out of budget" not in spend(300_000)
+    assert stopped <= {tuple(e["key"]) for e in journal("run") if e["finish_reason"] == "stop"}
+
+
 def test_a_killed_run_keeps_its_rollouts_and_their_logs(log, billed, run_fpa, monkeypatch):
     command = ["collect", "--inspect", log, "--task", TASK_FILE, "--samples", "8"]
     command += ["--in-flight", "2"]

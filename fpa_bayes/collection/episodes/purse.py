@@ -1,0 +1,69 @@
+"""The budget, kept call by call, for an agent that can ask before each call to a model."""
+
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from fpa_bayes.agents.agent import Unpaid
+from fpa_bayes.collection.episodes.spending import Spending
+from fpa_bayes.engines.till import Till
+from fpa_bayes.io.runs.bill import MODEL
+
+
+class Purse:
+    """It has a tab for each rollout under way, since the bill learns of one only at its end."""
+
+    def __init__(self, spending: Spending, till: Till) -> None:
+        self.spending, self.till, self.lock = spending, till, threading.Lock()
+        self.tabs: set[RolloutTab] = set()
+
+    @contextmanager
+    def tab(self) -> Iterator["RolloutTab"]:
+        """The rollout must be on the bill before the block ends."""
+        with self.lock:
+            self.tabs.add(tab := RolloutTab(self))
+        try:
+            yield tab
+        finally:
+            with self.lock:
+                self.tabs.remove(tab)
+
+    def worth(self, read: int, written: int, cached: int = 0) -> float:
+        if self.spending.is_money:
+            return self.till.bill.price(MODEL).cost(read, written, cached)
+        return read + written
+
+    def left(self) -> float:
+        if self.spending.is_money:
+            return self.till.left
+        return (
+            math.inf if self.spending.limit is None else self.spending.limit - self.spending.spent
+        )
+
+
+@dataclass(eq=False)
+class RolloutTab:
+    """What a rollout has `paid`, and what is `held` for its calls under way."""
+
+    purse: Purse
+    paid: float = 0.0
+    held: tuple[float, ...] = ()
+
+    def hold(self, read: int, written: int) -> bool:
+        purse, most = self.purse, self.purse.worth(read, written)
+        with purse.lock:
+            left = purse.left() - sum(each.paid for each in purse.tabs)
+            if most > left:
+                purse.till.is_empty = True
+                raise Unpaid("the budget has no room for the next call")
+            if fits := most <= left - sum(sum(each.held) for each in purse.tabs):
+                self.held += (most,)
+            return fits
+
+    def settle(self, held: tuple[int, int], used: tuple[int, int, int]) -> None:
+        with self.purse.lock:
+            at = self.held.index(self.purse.worth(*held))
+            self.held = self.held[:at] + self.held[at + 1 :]
+            self.paid += self.purse.worth(*used)
