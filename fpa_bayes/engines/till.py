@@ -61,6 +61,8 @@ class Till(Halt):
         self._waiting: list[tuple[bool, int, Charge]] = []
         self.bill, self.is_empty = Bill(), False
         self.accounts: set[str] = set()
+        # The questions and positions that are too dear for what is left, while others may not be.
+        self.passed_over: set[tuple[str, int]] = set()
         # For each request under way, what is set aside and what it is likely to cost.
         self._held: dict[int, tuple[float, float]] = {}
 

@@ -1,6 +1,7 @@
 """Rollouts from an agent. One may take several tries, all of which are paid for."""
 
 import json
+import math
 import threading
 import traceback
 from collections import Counter
@@ -16,10 +17,11 @@ from fpa_bayes.agents.agent import Diverged, Episode, Failed, Request, Tab, Unpa
 from fpa_bayes.collection.episodes.purse import Purse
 from fpa_bayes.collection.episodes.spending import Spending
 from fpa_bayes.collection.rollouts.continuer import Job, Keep
+from fpa_bayes.collection.rollouts.preflight import PREFLIGHT_ROLLOUTS
 from fpa_bayes.collection.setup import Setup
 from fpa_bayes.data.schema import DIVERGED, ERROR, OUT_OF_BUDGET
 from fpa_bayes.data.turns import as_json, check_messages, cut, turn_of
-from fpa_bayes.engines.base import CUT_OFF, STOPPED
+from fpa_bayes.engines.base import CUT_OFF, STOPPED, ready
 from fpa_bayes.engines.threads import side_by_side
 from fpa_bayes.errors import FpaError, encodable, require_whole
 from fpa_bayes.io.runs.bill import EDIT, MODEL, ROLLOUT
@@ -50,7 +52,7 @@ class AgentContinuer:
         self.spending = Spending(shard, setup.till)
         self._purse = Purse(self.spending, setup.till)
         self._recorded = {each.id: each.messages for each in setup.recordings}
-        self._is_started, self._running = False, 0
+        self._is_started = False
         self._diverged: Counter[Any] = Counter()
         self._reached: set[Any] = set()
         self._errors_in_a_row: list[RolloutId] = []
@@ -63,25 +65,41 @@ class AgentContinuer:
         return False
 
     def work(self, jobs: Iterator[Job | None], keep: Keep) -> Generator[None]:
-        def affordable() -> Iterator[Job | None]:
-            while True:
-                job = next(jobs, None) if self.spending.has_room(self._running) else None
-                if job and not self._is_started:
-                    self.agent.start(self._shard.home, self._resources)
-                    self._is_started = True
-                self._running += job is not None
-                yield job
-
-        def finish(job: Job) -> None:
+        def finish(job: Job) -> RolloutId:
             with self._purse.tab() as tab:
                 rollout = self._rollout(job, tab)
                 self.spending.add(rollout, instead=job.begun)
             keep(rollout)
+            return job.key
 
-        self._running = 0
-        for _ in side_by_side(finish, affordable(), self.slots):
-            self._running -= 1
+        running: set[RolloutId] = set()
+        for key in side_by_side(finish, self._affordable(jobs, running), self.slots):
+            running.remove(key)
             yield
+
+    def _affordable(
+        self, jobs: Iterator[Job | None], running: set[RolloutId]
+    ) -> Iterator[Job | None]:
+        """A job without room waits for those `running`, and is passed over if it then has none."""
+        spending, held = self.spending, []
+        if spending.is_blind:
+            # The first goes without any estimate, so it is the smallest that has something to do.
+            held = list(ready(jobs, PREFLIGHT_ROLLOUTS))
+            held.sort(key=lambda job: spending.size(*job.key[:2]) or math.inf)
+        while True:
+            held = held or list(ready(jobs, 1))
+            if not held or self._till.cause or self._till.is_empty:
+                yield None
+            elif spending.has_room(held[0].key, running):
+                if not self._is_started:
+                    self.agent.start(self._shard.home, self._resources)
+                    self._is_started = True
+                running.add(held[0].key)
+                yield held.pop(0)
+            elif running:
+                yield None
+            else:
+                spending.pass_over(held.pop(0).key)
 
     def _rollout(self, job: Job, tab: Tab) -> Rollout:
         key, cell, errors = job.key, job.key[:3], 0
@@ -175,12 +193,15 @@ class AgentContinuer:
         for count in tokens:
             require_whole("a count of the agent's tokens", count, least=0)
         read, written, cached = map(int, tokens)
+        # More cached tokens than read ones were counted apart, as Anthropic does.
+        read += cached * (cached > read)
         if episode.outcome is None and episode.messages is None and not read + written:
             return replace(rollout, log=log)
         if self._till.bill.is_priced(MODEL):
             branch = self._episode(rollout.key).branches[rollout.key.position][rollout.key.branch]
-            self._till.charge(EDIT if branch.is_edit else ROLLOUT, read, written, min(cached, read))
+            self._till.charge(EDIT if branch.is_edit else ROLLOUT, read, written, cached)
         read += rollout.prompt_length or 0
+        rollout = replace(rollout, cached=(rollout.cached or 0) + cached or None)
         return replace(rollout, length=rollout.length + written, prompt_length=read, log=log)
 
     def _failed(self, rollout: Rollout, error: BaseException) -> None:

@@ -1,16 +1,33 @@
 """What an agent's rollouts cost: money, tokens read and written, or else one each."""
 
 import threading
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
 
 from fpa_bayes.data.schema import DIVERGED, ERROR
 from fpa_bayes.engines.till import Till
 from fpa_bayes.errors import FpaError
 from fpa_bayes.io.runs.bill import MODEL
-from fpa_bayes.io.runs.journal import Rollout
+from fpa_bayes.io.runs.journal import Rollout, RolloutId
 from fpa_bayes.io.runs.writing import ShardWriter
 
-# Under a cap in money, this multiple of the dearest rollout so far is set aside for each new one.
+# Under a cap in money, at least this multiple of a dear rollout's cost is set aside.
 _MARGIN = 2
+# Beside other calls, so many dear rollouts more are, divided by those that the episode has shown.
+_DOUBT = 16
+# Until an episode has shown so many, it may be as dear for its size as any other that is
+# at most so many times smaller.
+_FEW, _ALIKE = 4, 4
+
+
+@dataclass
+class _Shown:
+    """An episode's whole rollouts, its dearest try, and the largest size that they were of."""
+
+    count: int = 0
+    dearest: float = 0.0
+    size: float = 0.0
 
 
 class Spending:
@@ -22,12 +39,18 @@ class Spending:
     def __init__(self, shard: ShardWriter, till: Till) -> None:
         self._shard, self._till, self._lock = shard, till, threading.Lock()
         self.limit: float | None = None
-        self.rollouts = self.tokens = self._most_tokens = 0
-        self._most_money, self._has_finished, self.counts_tokens = 0.0, False, False
+        self.rollouts = self.tokens = 0
+        self.counts_tokens = self._has_finished = False
+        self._shown: defaultdict[str, _Shown] = defaultdict(_Shown)
 
     @property
     def is_money(self) -> bool:
         return self._till.bill.terms.budget is not None
+
+    @property
+    def is_blind(self) -> bool:
+        """There is a budget, and no rollout has shown what one costs."""
+        return (self.is_money or self.limit is not None) and not self._has_finished
 
     @property
     def spent(self) -> float:
@@ -36,40 +59,73 @@ class Spending:
         return self.tokens if self.counts_tokens else self.rollouts
 
     def cost(self, rollout: Rollout) -> float:
-        if self.is_money:
-            return self._till.bill.price(MODEL).cost(rollout.prompt_length or 0, rollout.length)
-        return _tokens(rollout) if self.counts_tokens else 1
+        if not (self.is_money or self.counts_tokens):
+            return 1
+        return self._worth(rollout.prompt_length or 0, rollout.length, rollout.cached or 0)
+
+    def size(self, name: str, position: int) -> float:
+        """What the recording's own rest would cost. At its end that is nothing."""
+        episode = self._shard.questions[name]
+        return self._worth(episode.tokens_before(position), episode.tokens_after(position))
 
     def add(self, rollout: Rollout, instead: Rollout | None = None) -> None:
+        name, size = rollout.key.question, self.size(*rollout.key[:2])
+        # The cache may miss, so the margin must cover the full price.
+        uncached = self._worth(rollout.prompt_length or 0, rollout.length)
         with self._lock:
             self.rollouts += instead is None
             self.tokens += _tokens(rollout) - (_tokens(instead) if instead else 0)
             self.counts_tokens |= rollout.prompt_length is not None
-            self._most_tokens = max(self._most_tokens, _tokens(rollout))
-            self._most_money = max(self._most_money, self.cost(rollout) * self.is_money)
-            # At the end of an episode nothing is left to do, which says nothing of the cost.
-            last = self._shard.questions[rollout.key.question].grid[-1].position
-            is_whole = rollout.finish_reason not in (DIVERGED, ERROR)
-            self._has_finished |= is_whole and rollout.key.position < last
+            shown = self._shown[name]
+            shown.dearest = max(shown.dearest, self.cost(rollout), uncached / _MARGIN)
+            if size and rollout.finish_reason not in (DIVERGED, ERROR):
+                shown.count, shown.size = shown.count + 1, max(shown.size, size)
+                self._has_finished = True
 
-    def has_room(self, under_way: int) -> bool:
-        """If there is none, and nothing is under way, the till is empty."""
+    def has_shown(self, name: str) -> bool:
+        return self._shown[name].count > 0
+
+    def has_room(self, key: RolloutId, under_way: Collection[RolloutId]) -> bool:
         if self.limit is None and not self.is_money:
             return True
-        left = self._till.left if self.is_money else (self.limit or 0) - self.spent
-        if not self._has_finished:
-            # Until one has shown what a rollout costs, they go one at a time.
-            fits = left > 0 and not under_way
-        elif self.is_money and not self.counts_tokens:
+        if self.is_blind:
+            return self._left > 0 and not under_way
+        if self.is_money and not self.counts_tokens:
             raise FpaError(
                 "a budget in money needs to know each rollout's tokens; have the agent return "
                 "fpa.Episode(outcome, input_tokens=…, output_tokens=…)"
             )
-        else:
-            most = _MARGIN * self._most_money if self.is_money else self._most_tokens or 1
-            fits = left >= most * (under_way + 1)
-        self._till.is_empty |= not (fits or under_way)
-        return fits
+        doubt = _DOUBT if under_way else 1
+        return sum(self._aside(*each[:2], doubt) for each in (key, *under_way)) <= self._left
+
+    def pass_over(self, key: RolloutId) -> None:
+        """It has no room even alone. The till is empty once no turn of any episode has."""
+        (passed := self._till.passed_over).add(key[:2])
+        places = ((n, at.position) for n, q in self._shard.questions.items() for at in q.grid[:-1])
+        fits = (self._aside(*each, 1) <= self._left for each in places if each not in passed)
+        self._till.is_empty |= self.is_blind or not any(fits)
+
+    @property
+    def _left(self) -> float:
+        return self._till.left if self.is_money else (self.limit or 0) - self.spent
+
+    def _aside(self, name: str, position: int, doubt: float) -> float:
+        if not self.counts_tokens:
+            return 1
+        size = self.size(name, position)
+        with self._lock:
+            shown = self._shown[name]
+            like = [shown] if shown.count >= _FEW else list(self._shown.values())
+            # What no transcript shows, such as the tools' definitions, inflates small ones' ratios.
+            least = min(size, max(each.size for each in like)) / _ALIKE
+            ratio = max(each.dearest / each.size for each in like if each.size > least)
+        margin = max(1 + doubt / (shown.count + 1), _MARGIN * self.is_money)
+        return margin * max(shown.dearest, ratio * size)
+
+    def _worth(self, read: int, written: int, cached: int = 0) -> float:
+        if self.is_money:
+            return self._till.bill.price(MODEL).cost(read, written, cached)
+        return read + written
 
 
 def _tokens(rollout: Rollout) -> int:

@@ -1,6 +1,7 @@
 """The budget policy, run on an agent. It plans in tokens, so every cost is scaled to look so."""
 
 import sys
+import warnings
 from dataclasses import replace
 from functools import cached_property
 
@@ -14,13 +15,14 @@ from fpa_bayes.collection.budget.policy import CAP_SAMPLES, spend
 from fpa_bayes.collection.budget.tally import Tally, tally_of
 from fpa_bayes.collection.episodes.spending import Spending
 from fpa_bayes.collection.episodes.tries import redraws, varying
+from fpa_bayes.collection.paths.base_paths import some
 from fpa_bayes.collection.rollouts.collector import Collector
 from fpa_bayes.collection.rollouts.designs import DEFAULT_SAMPLES
 from fpa_bayes.collection.rollouts.preflight import Estimate
 from fpa_bayes.collection.setup import Setup
 from fpa_bayes.data.prices import amount_of
 from fpa_bayes.data.schema import BRANCH_DIMS, DIVERGED
-from fpa_bayes.errors import FpaError
+from fpa_bayes.errors import FpaError, FpaWarning
 from fpa_bayes.io.runs.datasets import datasets
 from fpa_bayes.io.runs.journal import Lot, Rollout
 from fpa_bayes.io.runs.scores import Value
@@ -78,7 +80,17 @@ class EpisodeSupply(LiveSupply):
         for name, data in datasets(shard).items():
             tallies.append(tally := _tally(data, spent[name]))
             tally.room[(lost[name] > 0) & (tally.finished[:, 0] == 0)] = 0
+            for row in (row for own, row in self._till.passed_over if own == name):
+                _close(tally, row)
         return tallies
+
+    def more(self, free_slots: int) -> list[Lot]:
+        for key in [key for key in self._sent if key[:2] in self._till.passed_over]:
+            purchase = self._sent.pop(key)
+            tally = self._policy.planners[purchase.question].tally
+            _close(tally, purchase.row)
+            self._policy.arrived(purchase, None, 0)
+        return super().more(free_slots)
 
     def arrived(self, rollout: Rollout, outcome: Value) -> None:
         if purchase := self._sent.pop(rollout.key, None):
@@ -105,6 +117,11 @@ class EpisodeSupply(LiveSupply):
                 samples = min(samples, int(_FOR_LUCK * budget * self._scale / _USUAL / turns))
             collector.order(redraws(collector.shard, self._setup, samples))
         stop = replace(up_to(1), cost=self._till.spent or None)
+        if self._till.passed_over and stop.reason == "rollouts":
+            stop = replace(stop, reason="budget")
+        if dear := {name for name, _ in self._till.passed_over if not spending.has_shown(name)}:
+            note = f"the budget had no room for a rollout of {some(sorted(dear))}"
+            warnings.warn(f"{note}. Run this again with a higher one", FpaWarning, stacklevel=2)
         if spending.counts_tokens:
             return replace(stop, tokens=spending.tokens)
         return replace(stop, tokens=spending.rollouts, unit="rollouts")
@@ -125,7 +142,9 @@ class EpisodeSupply(LiveSupply):
     def _most(self) -> Estimate:
         times = CAP_SAMPLES * sum(len(each.grid) for each in self._questions)
         read, written = (times * n // self._spending.rollouts for n in super().used())
-        return Estimate(times, written, prompt_tokens=read)
+        cached = times * sum(each.cached or 0 for each in self._collector.ledger.bought())
+        cached //= self._spending.rollouts
+        return Estimate(times, written, prompt_tokens=read, cached_tokens=cached)
 
     def _progress(self) -> tuple[float | None, str]:
         return None, "rollouts"
@@ -149,6 +168,11 @@ class EpisodeSupply(LiveSupply):
             return lots
         cells = [(q.name, at.position, 0) for q in self._questions for at in q.grid[:-1]]
         return lots_of(cells[:: -(-len(cells) // _PILOT)])
+
+
+def _close(tally: Tally, row: int) -> None:
+    """The episode's end goes with it, since rollouts that cost nothing would never end a run."""
+    tally.room[[row, -1]] = 0
 
 
 def _tally(data: xr.Dataset, spent: np.ndarray) -> Tally:

@@ -11,7 +11,13 @@ from typing import Any, Protocol
 
 from fpa_bayes.collection.rollouts.continuer import Continuer, Job
 from fpa_bayes.collection.rollouts.dispatcher import Dispatcher
-from fpa_bayes.collection.rollouts.preflight import Estimate, check_usable, estimate, spread_sample
+from fpa_bayes.collection.rollouts.preflight import (
+    PREFLIGHT_ROLLOUTS,
+    Estimate,
+    check_usable,
+    estimate,
+    spread_sample,
+)
 from fpa_bayes.collection.setup import Setup
 from fpa_bayes.data.schema import OUT_OF_BUDGET, UNSEEN_LABELS
 from fpa_bayes.engines.consent import approve
@@ -26,6 +32,7 @@ from fpa_bayes.progress import Meter
 
 # A tenth of the texts get a second opinion.
 _JUDGEMENTS = 1.1
+_FIRST_TRIALS = 4
 
 type Scored = tuple[Rollout, str | float]
 
@@ -134,12 +141,8 @@ class Collector:
         self._take(self._scoring.finish())
         tried, seconds = [] if budget is None else list(self._tried.values()), 0.0
         if missing := self._missing(wanted := ledger.ordered + Counter(cells_of(lots))):
-            counts = spread_sample(missing, self._setup.settings.seed).items()
-            keys = [k for c, n in counts for k in islice(ledger.unfinished(c, wanted[c]), n)]
-            keys = self._affordable(keys)
-            self.shard.announce(keys)
-            tried, seconds = self._try(keys)
-        if self._till.is_empty and not tried:
+            tried, seconds = self._try_some(missing, wanted)
+        if (self._till.is_empty or self._till.passed_over) and not tried:
             raise self._till.shortage("any rollout")
         left = (budget or 0) - ledger.used()[1]
         is_capped = bool(budget) and self._till.bill.terms.budget is not None
@@ -158,8 +161,10 @@ class Collector:
     def approve(self, expected: Estimate, work: str = "these {:,} rollouts") -> None:
         """Stop unless the budget has room for them, or they are cheap, or the user agrees."""
         bill, rollouts = self.shard.bill, expected.rollouts
-        judged = [bill.scaled(rollouts, JUDGEMENT, each.account) for each in self._setup.judges]
-        own = MODEL, expected.prompt_tokens, expected.tokens
+        judged: list[Any] = [
+            bill.scaled(rollouts, JUDGEMENT, each.account) for each in self._setup.judges
+        ]
+        own = MODEL, expected.prompt_tokens, expected.tokens, expected.cached_tokens
         if MODEL in self._till.accounts or bill.terms.budget is not None:
             judged.append(own)
         approve(self._till, work.format(rollouts), *judged)
@@ -201,6 +206,28 @@ class Collector:
         if ledger.missing(ledger.ordered) and not ledger.missing(self._doubtful):
             self.shard.pause()
 
+    def _try_some(
+        self, missing: Mapping[Cell, int], wanted: Counter[Cell]
+    ) -> tuple[list[Scored], float]:
+        """On a run under a cap a few go first, and no more if they show that all would not fit."""
+
+        def sample(most: int) -> list[RolloutId]:
+            counts = spread_sample(missing, self._setup.settings.seed, most).items()
+            return [k for c, n in counts for k in islice(self.ledger.unfinished(c, wanted[c]), n)]
+
+        bill, stages = self.shard.bill, [self._affordable(sample(PREFLIGHT_ROLLOUTS))]
+        if self.shard.is_begun and bill.terms.budget is not None:
+            stages.insert(0, sample(_FIRST_TRIALS))
+        tried: list[Scored] = []
+        seconds, left, total = 0.0, self._till.left, sum(missing.values())
+        for keys in stages:
+            if (estimate(tried, total, 0, bill.price(MODEL), self.judging()).cost or 0) > left:
+                break
+            self.shard.announce(keys)
+            more, taken = self._try(keys)
+            tried, seconds = tried + more, seconds + taken
+        return tried, seconds
+
     def _affordable(self, keys: list[RolloutId]) -> list[RolloutId]:
         """Of a dear model, fewer are tried before anyone has been asked."""
         till, asked = self._till, [(self.shard.questions[k.question], k.position) for k in keys]
@@ -212,7 +239,8 @@ class Collector:
     def _try(self, keys: Sequence[RolloutId]) -> tuple[list[Scored], float]:
         """These rollouts with their outcomes, and the seconds that getting them took."""
         tried, seconds = [], 0.0
-        while keys := [key for key in keys if not self.ledger.is_finished(key)]:
+        passed = self._till.passed_over
+        while keys := [k for k in keys if not (self.ledger.is_finished(k) or k[:2] in passed)]:
             if self._till.is_empty:
                 break
             dispatcher = Dispatcher(self._till, self.shard.store, self._enter)
@@ -246,7 +274,8 @@ class Collector:
     def _missing(self, counts: Counter[Cell]) -> dict[Cell, int]:
         """By question and position, so that each prefix extends one that the engine has cached."""
         rank = {name: number for number, name in enumerate(self.shard.questions)}
-        missing = self.ledger.missing(counts)
+        passed = self._till.passed_over
+        missing = {c: n for c, n in self.ledger.missing(counts).items() if c[:2] not in passed}
         return {cell: missing[cell] for cell in sorted(missing, key=lambda c: (rank[c[0]], *c[1:]))}
 
     def _dispatcher(self, meter: Meter, buyer: Buyer | None = None) -> Dispatcher:

@@ -40,13 +40,13 @@ class Estimate:
     prompt_tokens: int = 0
     cost: float | None = None
     filtered: float = 0.0
+    cached_tokens: int = 0
 
     def scaled(self, times: float) -> "Estimate":
         """Of so many times as many rollouts, and of no fewer."""
         times = max(times, 1)
-        counts = {
-            n: round(times * getattr(self, n)) for n in ("rollouts", "tokens", "prompt_tokens")
-        }
+        names = ("rollouts", "tokens", "prompt_tokens", "cached_tokens")
+        counts = {name: round(times * getattr(self, name)) for name in names}
         cost = None if self.cost is None else times * self.cost
         return replace(self, seconds=times * self.seconds, cost=cost, **counts)
 
@@ -65,11 +65,13 @@ class Estimate:
         )
 
 
-def spread_sample(missing: Mapping[Cell, int], seed: int) -> Counter[Cell]:
+def spread_sample(
+    missing: Mapping[Cell, int], seed: int, most: int = PREFLIGHT_ROLLOUTS
+) -> Counter[Cell]:
     """One rollout from each of a few equal stretches, since late positions have short ones."""
     cells, ends = list(missing), list(accumulate(missing.values()))
     rng, total = random.Random(seed), ends[-1]
-    count = min(PREFLIGHT_ROLLOUTS, total)
+    count = min(most, total)
     picks = (rng.randrange(i * total // count, (i + 1) * total // count) for i in range(count))
     return Counter(cells[bisect_right(ends, pick)] for pick in picks)
 
@@ -82,7 +84,8 @@ def estimate(
         return Estimate()
     read = sum(rollout.prompt_length or 0 for rollout, _ in tried)
     generated = sum(rollout.length for rollout, _ in tried)
-    cost = (price.cost(read, generated) if price else 0) + judging * len(tried)
+    cached = sum(rollout.cached or 0 for rollout, _ in tried)
+    cost = (price.cost(read, generated, cached) if price else 0) + judging * len(tried)
     scale = max(total / len(tried), 1)
     return Estimate(
         rollouts=round(scale * len(tried)),
@@ -93,6 +96,7 @@ def estimate(
         filtered=sum(each.finish_reason == FILTERED for each, _ in tried) / len(tried),
         cut_off=sum(rollout.is_cut_off for rollout, _ in tried) / len(tried),
         prompt_tokens=round(scale * read),
+        cached_tokens=round(scale * cached),
         cost=scale * cost if price or judging else None,
     )
 

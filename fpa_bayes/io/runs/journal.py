@@ -70,7 +70,8 @@ class Rollout:
     `outcome` here.
 
     An agent's `text` is its messages as JSON, and it has `returned` an outcome. Earlier tries ended
-    in `divergences`, or in so many `errors`, the last of them `error`. Its tokens include theirs.
+    in `divergences`, or in so many `errors`, the last of them `error`. Its tokens include theirs,
+    and so many of those that it read were `cached`.
     """
 
     key: RolloutId
@@ -88,6 +89,7 @@ class Rollout:
     errors: int | None = None
     error: str | None = None
     log: str | None = None
+    cached: int | None = None
     is_partial: bool = False
     replaces: bool = False
     kind: Literal["rollout"] = "rollout"

@@ -159,7 +159,9 @@ class ShardWriter(Shard):
         _, *billed = self.bill.total(ROLLOUT, EDIT, ANSWER)
         read = max(sum(each.prompt_length or 0 for each in stored) - billed[0], 0)
         if (written := sum(each.length for each in stored) - billed[1]) > 0:
-            self.bill.note(ROLLOUT, read, written)
+            cached = sum(each.cached or 0 for each in stored)
+            cached -= sum(row["cached"] for row in self.bill.rows() if row["account"] == MODEL)
+            self.bill.note(ROLLOUT, read, written, min(max(cached, 0), read))
 
     def pause(self) -> None:
         """Write down that every rollout that was begun is stored."""
