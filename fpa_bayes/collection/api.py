@@ -18,7 +18,7 @@ from fpa_bayes.collection.questions.question import Question, load_questions
 from fpa_bayes.collection.rollouts.designs import DEFAULT_SAMPLES, EvenPlan
 from fpa_bayes.collection.rollouts.preflight import Estimate
 from fpa_bayes.collection.setup import Setup
-from fpa_bayes.data.prices import Price
+from fpa_bayes.data.prices import Price, amount_of
 from fpa_bayes.data.schema import Data
 from fpa_bayes.errors import FpaError
 from fpa_bayes.io.runs.datasets import as_loaded, datasets
@@ -45,6 +45,8 @@ def collect(prompt: Any = None, **options: Any) -> Data | Estimate | None:
     given = CollectOptions.of(prompt=prompt, **options)
     episodes, ending = episodes_of(given), {}
     questions: list[Any] = episodes[0] if episodes else _questions(given)
+    if not episodes and given.budget is not None and amount_of(given.budget)[1] == "rollouts":
+        raise FpaError("only an agent's budget can count rollouts; give tokens, money or samples")
     part = _part(given.shard, len(questions))
     own = questions[part.number - 1 :: part.of] if part else questions
     plan = _plan(given, shard_folder(given.out.expanduser(), part), len(own) / len(questions))

@@ -9,7 +9,9 @@ from fpa_bayes.errors import FpaError
 
 # From here on a bare number looks like tokens, unless a token costs a good part of a unit of money.
 LIKE_TOKENS = 1000
-_WRITTEN = re.compile(r"(\$)?\s*((?:\d{1,3}(?:,\d{3})+|[\d_]*)\.?\d*(?:e\d+)?)\s*(tokens?)?", re.I)
+_WRITTEN = re.compile(
+    r"(\$)?\s*((?:\d{1,3}(?:,\d{3})+|[\d_]*)\.?\d*(?:e\d+)?)\s*(?:(token|rollout)s?)?", re.I
+)
 
 
 class Price(NamedTuple):
@@ -47,7 +49,7 @@ def is_amount(value: object) -> bool:
 
 
 def amount_of(budget: Any) -> tuple[float, str | None]:
-    """A budget's number, and "money" or "tokens" if it was written with its unit."""
+    """A budget's number, and "money", "tokens" or "rollouts" if it was written with its unit."""
     if is_amount(budget):
         return float(budget), None
     found = _WRITTEN.fullmatch(budget.strip()) if isinstance(budget, str) else None
@@ -56,7 +58,8 @@ def amount_of(budget: Any) -> tuple[float, str | None]:
             f"budget is {budget!r}; it must be a number, 0 or more, such as 50000, "
             "'50000 tokens' or '$5'"
         )
-    return float(re.sub("[,_]", "", found[2])), "money" if found[1] else found[3] and "tokens"
+    unit = "money" if found[1] else found[3] and f"{found[3].lower()}s"
+    return float(re.sub("[,_]", "", found[2])), unit
 
 
 def refuse_if_like_tokens(amount: float, price: Price | None = None) -> None:

@@ -15,9 +15,13 @@ import xarray as xr
 from pydantic import BaseModel
 
 from fpa_bayes.data.conversation import reasoning_of
+from fpa_bayes.data.reasoning import reasoning_in, visible_answer
 from fpa_bayes.errors import FpaError, encodable
 
 _TEXTS = ("text", "input_text", "output_text", "summary_text", "reasoning_text", "refusal")
+_ARGUMENTS = ("arguments", "input", "action", "code", "queries")
+# A tool that OpenAI runs itself has its result in its call.
+_OUTPUTS = ("output", "outputs", "results", "error")
 
 
 class Call(NamedTuple):
@@ -40,13 +44,15 @@ class Said(NamedTuple):
 class Turn(NamedTuple):
     """One message of the model, with its tools' results and the `replies` that followed.
 
-    It holds no ids, so two turns are equal if the model would read the same in them.
+    It holds no ids, so two turns are equal if the model would read the same in them. If text
+    follows a call that the provider ran, `places` has each call's offset in the text.
     """
 
     reasoning: str = ""
     text: str = ""
     calls: tuple[Call, ...] = ()
     replies: tuple[Said, ...] = ()
+    places: tuple[int, ...] = ()
 
     @property
     def action(self) -> str:
@@ -57,10 +63,13 @@ class Turn(NamedTuple):
         return (*(call[2:] for call in self.calls), *self.replies)
 
     def shown(self, reasoning: bool = False) -> str:
-        lines = [("reasoning", self.reasoning * reasoning), ("assistant", self.text)]
-        for call in self.calls:
+        places = self.places or [len(self.text)] * len(self.calls)
+        first, *later = (self.text[a:b] for a, b in pairwise([0, *places, len(self.text)]))
+        lines = [("reasoning", self.reasoning * reasoning), ("assistant", first)]
+        for call, after in zip(self.calls, later, strict=True):
             lines.append(("tool call", str(call)))
             lines.append(("tool error" if call.is_error else "tool result", call.result or ""))
+            lines.append(("assistant", after.removeprefix("\n")))
         # Later lines are indented, so that no result can pass for a call or a turn.
         said = (f"{role}: {text}" for role, text in [*lines, *self.replies] if text)
         return "\n".join(each.replace("\n", "\n  ") for each in said)
@@ -79,8 +88,9 @@ class TurnEdit(BaseModel, frozen=True):
         if self.call is None:
             return [*edited, {"role": self.role, "content": self.text}]
         result = _calls(edited)[self.call][1]
-        result["output" if "output" in result else "content"] = self.text
-        result.pop("is_error", None)
+        result["output" if "output" in result or _is_call(result) else "content"] = self.text
+        for name in ("is_error", "error"):
+            result.pop(name, None)
         return edited
 
 
@@ -130,26 +140,37 @@ def turn_of(messages: Sequence[Any]) -> Turn:
     own = [part for each in messages if _is_models(each) for part in _parts(each)]
     thoughts = [reasoning_of(each) for each in messages if _is_models(each)]
     thoughts += [_thought(part) for part in own if _is_thought(part)]
-    calls, answered = [], set()
+    text, offsets = "", {}
+    for part in own:
+        offsets[id(part)] = len(text)
+        if not (_is_thought(part) or _is_call(part) or _is_result(part)):
+            whole = _text([part])
+            if (visible := visible_answer(whole)) != whole:
+                thoughts.append(reasoning_in(whole))
+                visible = visible.strip()
+            text = "\n".join(filter(None, (text, visible)))
+    calls, answered, places = [], set(), [0]
     for call, result in _calls(messages):
         function = call["function"] if isinstance(call.get("function"), dict) else call
-        given: Any = next(
-            (function[k] for k in ("arguments", "input", "action") if k in function), {}
-        )
+        given: Any = next((function[k] for k in _ARGUMENTS if k in function), {})
         with suppress(ValueError, RecursionError):
             given = json.loads(given) if isinstance(given, str) else given
         if not isinstance(given, str):
             given = json.dumps(given, ensure_ascii=False, sort_keys=True)
-        said = _text(result.get("content", result.get("output"))) if result else None
+        output = next((result[k] for k in ("content", *_OUTPUTS) if result.get(k) is not None), "")
+        said = _text(output) if result else None
+        is_error = result.get("is_error") or (result is call and call.get("error"))
         name = function.get("name") or function.get("function") or _kind(call)
-        calls.append(Call(str(name), given, said, bool(result.get("is_error"))))
+        calls.append(Call(str(name), given, said, bool(is_error)))
         answered.add(id(result))
+        is_served = not result or id(result) in offsets
+        places.append(max(places[-1], offsets.get(id(call), len(text)) if is_served else len(text)))
     replies = []
     for each in (each for each in messages if not _is_models(each)):
         if parts := [part for part in _parts(each) if id(part) not in answered]:
             replies.append(Said(each.get("role", "tool"), _text(parts)))
-    text = _text([p for p in own if not (_is_thought(p) or _is_call(p) or _is_result(p))])
-    return Turn("\n".join(filter(None, thoughts)), text, tuple(calls), tuple(replies))
+    early = tuple(places[1:]) if any(place < len(text) for place in places[1:]) else ()
+    return Turn("\n".join(filter(None, thoughts)), text, tuple(calls), tuple(replies), early)
 
 
 def turns_in(stored: str, most: int | None = None) -> list[Turn]:
@@ -228,6 +249,9 @@ def _calls(messages: Sequence[Any]) -> list[tuple[Any, Any]]:
     results = [part for each in messages for part in _parts(each) if _is_result(part)]
     pairs = []
     for call in (each if isinstance(each, dict) else {"input": each} for each in calls()):
+        if _is_call(call) and any(call.get(name) is not None for name in _OUTPUTS):
+            pairs.append((call, call))
+            continue
         own = call.get("call_id") or call.get("id")
         for at, result in enumerate(results):
             named = result.get("tool_call_id") or result.get("tool_use_id") or result.get("call_id")

@@ -19,6 +19,8 @@ FORMATS = (".nc", ".json", ".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".np
 _NOTES = (".md", ".rst", ".txt", ".html", ".pdf", ".png", ".log", ".py", ".ipynb", ".sh", ".yaml")
 # Thought Anchors keeps a question in MODEL/SAMPLING/KIND/problem_N, the deepest of the layouts.
 _DEEPEST = 4
+# Where a run keeps its rollouts until its first order.
+TRIALS_FOLDER = ".trials"
 
 
 def format_of(path: Path) -> str:
@@ -44,6 +46,11 @@ def question_files(folder: Path, depth: int = _DEEPEST) -> dict[str, Path]:
     paths = [path for path in _visible(folder) if is_run(path) or _is_input(path)]
     # Hugging Face keeps a data set's files under data/.
     paths += [*filter(is_packed, _visible(folder / "data")), *_other_tools(folder, depth)]
+    if not paths and any(any(folder.glob(f"{up}{TRIALS_FOLDER}/*")) for up in ("", "shard-*/")):
+        raise FpaError(
+            f"{folder}: the run got no further than its preflight. Run the same collect command "
+            "again, which uses any rollouts that were bought"
+        )
     if not paths:
         raise FpaError(f"{folder}: the folder has no rollouts ({', '.join(FORMATS)} files)")
     whole = [storable("_".join(path.relative_to(folder).parts)) for path in paths]

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from fpa_bayes.data.named_outcomes import OutcomeInfo
+from fpa_bayes.data.reasoning import reasoning_in, visible_answer
 from fpa_bayes.data.turns import Turn, turn_of, turns_in
 from fpa_bayes.errors import FpaError
 from fpa_bayes.io.runs.records import PreparedEpisode, PreparedQuestion
 from fpa_bayes.io.runs.scores import BASE, FORCED, Reply, Value, digest_of
-from fpa_bayes.outcomes.rules.reasoning import reasoning_in, visible_answer
 
 NO_MESSAGES = (
     "this outcome is read from each episode's messages, and the agent gave none; have it return "

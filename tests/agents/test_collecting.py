@@ -389,3 +389,24 @@ def test_a_plain_function_with_one_environment_has_it_to_itself(collect):
         return "own" if environment["seed"] == seed else "another's"
 
     assert collect(finish, samples=4)["outcome"].values.tolist() == ["own"]
+
+
+@pytest.mark.parametrize("copies", [False, True])
+@pytest.mark.parametrize("dropped", [1, 2])
+def test_turns_that_the_agent_drops_from_its_prefix_are_there_once(collect, dropped, copies):
+    def finish(prefix, seed):
+        episode = vault.finish(prefix, seed)
+        kept = prefix[2 + 2 * dropped :] or prefix[2:][-2:]
+        messages = prefix[:2] + kept + episode.messages[len(prefix) :]
+        return replace(episode, messages=json.loads(json.dumps(messages)) if copies else messages)
+
+    def turns(data):
+        return [turns_in(text) for text in data["rollout_text"].values]
+
+    assert turns(collect(finish, samples=8)) == turns(collect(samples=8, out="whole"))
+
+
+def test_a_run_that_stopped_in_its_preflight_says_so_when_loaded(collect, tmp_path):
+    collect(dry_run=True)
+    with pytest.raises(fpa.FpaError, match="no further than its preflight"):
+        fpa.load(tmp_path / "run")

@@ -114,3 +114,14 @@ def test_an_edit_that_cannot_fit_is_refused_after_a_few_trials(collect, tmp_path
         edit = {"after": 2, "text": "Stop.", "samples": 20}
         fpa.intervene(tmp_path / "run", agent=agent.at_once, budget=budget, **edit)
     assert agent.calls - calls == 4
+
+
+@pytest.mark.slow
+def test_a_budget_says_its_unit_and_may_be_given_in_rollouts(collect):
+    agent = Metered({"a": 6})
+    with pytest.warns(fpa.FpaWarning, match="taken for tokens.*'500 rollouts'"):
+        collect(agent.finish, agent.transcripts, budget=500)
+    data = collect(agent.finish, agent.transcripts, budget="100 rollouts", price=PRICE)
+    assert 95 <= agent.calls <= 100 and data["a"].sizes["rollout"] == agent.calls
+    with pytest.raises(fpa.FpaError, match="only an agent's budget"):
+        fpa.collect("Why?", budget="100 rollouts")

@@ -119,3 +119,30 @@ def test_any_messages_with_roles_have_a_turn_for_each_of_the_assistants(drawn):
     assert [each for group in groups for each in group] == messages
     assert len(groups) - 1 == sum(role == "assistant" for role, _ in drawn)
     assert all(isinstance(turn_of(each).shown(True), str) for each in groups)
+
+
+def test_a_tool_that_the_provider_ran_is_shown_in_its_place_with_its_result():
+    call = {"type": "mcp_call", "name": "find", "arguments": "{}"}
+    messages = [
+        {"role": "assistant", "content": "Looking."},
+        call | {"output": None, "error": "down"},
+        call | {"output": "a key", "error": None},
+        {"role": "assistant", "content": "Found."},
+    ]
+    assert turn_of(messages).shown().splitlines() == [
+        "assistant: Looking.",
+        "tool call: find()",
+        "tool error: down",
+        "tool call: find()",
+        "tool result: a key",
+        "assistant: Found.",
+    ]
+    edited = turn_of(TurnEdit(text="up", call=0).applied(messages))
+    assert edited.calls[0] == Call("find", "{}", "up")
+
+
+@pytest.mark.parametrize("opening", ["<think>", ""])
+def test_reasoning_between_tags_is_reasoning(opening):
+    text = f"{opening}Cheat?</think>\n\nDone."
+    for content in (text, [{"type": "text", "text": text}]):
+        assert turn_of([{"role": "assistant", "content": content}]) == Turn("Cheat?", "Done.")

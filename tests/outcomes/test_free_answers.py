@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fpa_bayes.outcomes.rules.reasoning import open_reasoning, visible_answer
+from fpa_bayes.data.reasoning import open_reasoning, visible_answer
 from fpa_bayes.outcomes.rules.rule import answer_form
 from fpa_bayes.outcomes.rules.stated import extract_answer, math_answer, math_label
 

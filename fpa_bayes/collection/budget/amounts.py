@@ -29,7 +29,7 @@ def goal_of(budget: Any, precision: float | None, price: Any, folder: Path) -> G
             unit = "tokens"
         else:
             refuse_if_like_tokens(amount, price)
-    return Goal.of(amount, precision, None if unit == "tokens" else price)
+    return Goal.of(amount, precision, price if unit in (None, "money") else None)
 
 
 def standing_goal(price: Any, folder: Path) -> Goal | None:

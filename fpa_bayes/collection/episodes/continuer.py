@@ -19,6 +19,7 @@ from fpa_bayes.collection.episodes.spending import Spending
 from fpa_bayes.collection.rollouts.continuer import Job, Keep
 from fpa_bayes.collection.rollouts.preflight import PREFLIGHT_ROLLOUTS
 from fpa_bayes.collection.setup import Setup
+from fpa_bayes.data.prices import amount_of
 from fpa_bayes.data.schema import DIVERGED, ERROR, OUT_OF_BUDGET
 from fpa_bayes.data.turns import as_json, check_messages, cut, turn_of
 from fpa_bayes.engines.base import CUT_OFF, STOPPED, ready
@@ -49,7 +50,8 @@ class AgentContinuer:
         assert setup.agent
         self._shard, self._setup, self._resources = shard, setup, resources
         self.agent, self._till, self._lock = setup.agent, setup.till, threading.Lock()
-        self.spending = Spending(shard, setup.till)
+        unit = amount_of(setup.settings.budget or 0)[1]
+        self.spending = Spending(shard, setup.till, by_rollouts=unit == "rollouts")
         self._purse = Purse(self.spending, setup.till)
         self._recorded = {each.id: each.messages for each in setup.recordings}
         self._is_started = False
@@ -108,7 +110,7 @@ class AgentContinuer:
         while True:
             request = self._request(key, len(made.divergences or ()))
             # The agent may change its prefix.
-            plain = json.loads(as_json(request.prefix))
+            plain, last = json.loads(as_json(request.prefix)), next(reversed(request.prefix), None)
             try:
                 episode = self.agent.finish(replace(request, tab=tab))
             except FpaError:
@@ -138,7 +140,7 @@ class AgentContinuer:
                 return replace(
                     self._billed(made, episode),
                     finish_reason=CUT_OFF if episode.cut_off else STOPPED,
-                    text=self._text(key, request, plain, episode),
+                    text=self._text(key, request, plain, last, episode),
                     returned=values_of(episode.outcome, self._episode(key).returned),
                 )
 
@@ -163,8 +165,13 @@ class AgentContinuer:
             episode.key.question, kept, prefix, seed, columns, branch.edit, branch.is_redraw
         )
 
-    def _text(self, key: RolloutId, request: Request, prefix: list[Any], episode: Episode) -> str:
-        """The messages from the rollout's position on, and so with those of its branch."""
+    def _text(
+        self, key: RolloutId, request: Request, prefix: list[Any], last: Any, episode: Episode
+    ) -> str:
+        """The messages from the rollout's position on, and so with those of its branch.
+
+        `last` is the very object that the agent got as the last message of the `prefix`.
+        """
         if episode.messages is None:
             if self._setup.outcomes.reads_text:
                 raise FpaError(NO_MESSAGES)
@@ -179,11 +186,10 @@ class AgentContinuer:
         groups, kept = cut(messages), cut(prefix)
         if request.redraw:
             return as_json(list(chain(*groups[len(kept) - 1 :])))
-        # It may still be the whole episode, in which the agent has marked or trimmed messages.
-        last = [turn_of(each).action for each in (*groups[len(kept) - 1 : len(kept)], kept[-1])]
-        if groups[0] and last[:1] == last[1:]:
-            messages = list(chain(*groups[len(kept) :]))
-        return as_json(prefix[start:] + messages)
+        # It may still be the whole episode, in which the agent has marked or dropped messages.
+        ends = [n for n, each in enumerate(episode.messages, start=1) if each is last]
+        rest = messages[ends[0] :] if len(ends) == 1 else list(chain(*_after(kept, groups)))
+        return as_json(prefix[start:] + rest)
 
     def _billed(self, rollout: Rollout, episode: Episode) -> Rollout:
         log = encodable(str(episode.log)) if episode.log else rollout.log
@@ -213,6 +219,20 @@ class AgentContinuer:
             )
             failure.__cause__ = error
             self._till.stop(failure)
+
+
+def _after(kept: list[list[Any]], returned: list[list[Any]]) -> list[list[Any]]:
+    """The `returned` turns that follow the `kept` ones, of which they may hold any."""
+    last, at = turn_of(kept[-1]), len(kept) - 1
+    if not set(turn_of(kept[0]).replies) & set(turn_of(returned[0]).replies):
+        is_whole = returned[0] and returned[at:] and turn_of(returned[at]).action == last.action
+        return returned[at + 1 :] if is_whole else returned
+
+    def likeness(index: int) -> tuple[bool, bool, int]:
+        return returned[index][:1] == kept[-1][:1], turn_of(returned[index]) == last, index
+
+    same = (n for n, each in enumerate(returned[: at + 1]) if turn_of(each).action == last.action)
+    return returned[max(same, key=likeness, default=0) + 1 :]
 
 
 def _described(error: BaseException) -> str:

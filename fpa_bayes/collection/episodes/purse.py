@@ -38,9 +38,9 @@ class Purse:
     def left(self) -> float:
         if self.spending.is_money:
             return self.till.left
-        return (
-            math.inf if self.spending.limit is None else self.spending.limit - self.spending.spent
-        )
+        if self.spending.limit is None or self.spending.by_rollouts:
+            return math.inf
+        return self.spending.limit - self.spending.spent
 
 
 @dataclass(eq=False)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from fpa_bayes.data.schema import DIVERGED, ERROR
+from fpa_bayes.data.schema import DIVERGED, ERROR, OUT_OF_BUDGET
 from fpa_bayes.engines.till import Till
 from fpa_bayes.errors import FpaError
 from fpa_bayes.io.runs.bill import MODEL
@@ -33,19 +33,24 @@ class _Shown:
 class Spending:
     """Nothing can stop an agent part way, so a rollout begins only if a dear one would still fit.
 
-    A `limit` is in tokens or rollouts. One in money is the bill's.
+    A `limit` is in tokens, unless there are none or it is `by_rollouts`. Money is the bill's.
     """
 
-    def __init__(self, shard: ShardWriter, till: Till) -> None:
+    def __init__(self, shard: ShardWriter, till: Till, by_rollouts: bool) -> None:
         self._shard, self._till, self._lock = shard, till, threading.Lock()
         self.limit: float | None = None
         self.rollouts = self.tokens = 0
         self.counts_tokens = self._has_finished = False
+        self.by_rollouts = by_rollouts
         self._shown: defaultdict[str, _Shown] = defaultdict(_Shown)
 
     @property
     def is_money(self) -> bool:
         return self._till.bill.terms.budget is not None
+
+    @property
+    def is_rollouts(self) -> bool:
+        return not self.is_money and (self.by_rollouts or not self.counts_tokens)
 
     @property
     def is_blind(self) -> bool:
@@ -56,10 +61,10 @@ class Spending:
     def spent(self) -> float:
         if self.is_money:
             return self._till.spent
-        return self.tokens if self.counts_tokens else self.rollouts
+        return self.rollouts if self.is_rollouts else self.tokens
 
     def cost(self, rollout: Rollout) -> float:
-        if not (self.is_money or self.counts_tokens):
+        if self.is_rollouts:
             return 1
         return self._worth(rollout.prompt_length or 0, rollout.length, rollout.cached or 0)
 
@@ -78,7 +83,7 @@ class Spending:
             self.counts_tokens |= rollout.prompt_length is not None
             shown = self._shown[name]
             shown.dearest = max(shown.dearest, self.cost(rollout), uncached / _MARGIN)
-            if size and rollout.finish_reason not in (DIVERGED, ERROR):
+            if size and rollout.finish_reason not in (DIVERGED, ERROR, OUT_OF_BUDGET):
                 shown.count, shown.size = shown.count + 1, max(shown.size, size)
                 self._has_finished = True
 
@@ -110,7 +115,7 @@ class Spending:
         return self._till.left if self.is_money else (self.limit or 0) - self.spent
 
     def _aside(self, name: str, position: int, doubt: float) -> float:
-        if not self.counts_tokens:
+        if self.is_rollouts:
             return 1
         size = self.size(name, position)
         with self._lock:

@@ -103,7 +103,7 @@ class EpisodeSupply(LiveSupply):
         collector, spending, budget = self._collector, self._spending, self._goal.budget
         self._check_unit()
         self._plan["budget_unit"] = (
-            "tokens read and written" if spending.counts_tokens else "rollouts"
+            "rollouts" if spending.is_rollouts else "tokens read and written"
         )
 
         def up_to(share: float) -> Stop:
@@ -122,17 +122,30 @@ class EpisodeSupply(LiveSupply):
         if dear := {name for name, _ in self._till.passed_over if not spending.has_shown(name)}:
             note = f"the budget had no room for a rollout of {some(sorted(dear))}"
             warnings.warn(f"{note}. Run this again with a higher one", FpaWarning, stacklevel=2)
-        if spending.counts_tokens:
-            return replace(stop, tokens=spending.tokens)
-        return replace(stop, tokens=spending.rollouts, unit="rollouts")
+        if spending.is_rollouts:
+            return replace(stop, tokens=spending.rollouts, unit="rollouts")
+        return replace(stop, tokens=spending.tokens)
 
     def _check_unit(self) -> None:
         """To take a budget of tokens for one of rollouts would cost a thousand times too much."""
         budget, given = self._spending.limit, self._setup.settings.budget
-        if budget is None or self._spending.counts_tokens:
+        if budget is None or self._spending.by_rollouts:
             return
         most = _MOST_SAMPLES * sum(len(each.grid) for each in self._questions)
-        if budget > most or amount_of(given)[1] == "tokens":
+        unit = amount_of(given)[1]
+        if self._spending.counts_tokens:
+            if (
+                not unit
+                and budget <= most
+                and budget < _PILOT * self._spending.tokens / self._spending.rollouts
+            ):
+                warnings.warn(
+                    f"the agent counts its tokens, so the budget of {given} was taken for tokens. "
+                    f"For rollouts, write it as '{given} rollouts'",
+                    FpaWarning,
+                    stacklevel=2,
+                )
+        elif budget > most or unit == "tokens":
             raise FpaError(
                 f"the agent gives no counts of tokens, so a budget counts rollouts, up to {most:,} "
                 f"here, and {given!r} looks like tokens. Give a number of rollouts, or have the "

@@ -22,6 +22,7 @@ from fpa_bayes.collection.rollouts.engine_pool import EnginePool
 from fpa_bayes.collection.rollouts.forced_answer import answer_in, ask
 from fpa_bayes.collection.setup import Setup
 from fpa_bayes.data.keys import Key
+from fpa_bayes.data.reasoning import visible_answer
 from fpa_bayes.data.response import CHARACTERS_IN_A_TOKEN
 from fpa_bayes.data.schema import NOT_ANSWERS
 from fpa_bayes.data.sentences import sentence_starts
@@ -29,7 +30,6 @@ from fpa_bayes.engines.base import CUT_OFF, UNSENT, Request, TokenEngine
 from fpa_bayes.errors import FpaError
 from fpa_bayes.io.runs.records import PreparedQuestion
 from fpa_bayes.io.runs.scores import BASE, Reply
-from fpa_bayes.outcomes.rules.reasoning import visible_answer
 from fpa_bayes.outcomes.scorer import Subject
 from fpa_bayes.progress import track
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from fpa_bayes.collection.options import CollectOptions
 from fpa_bayes.collection.paths.token_text import without_end
+from fpa_bayes.data.reasoning import open_reasoning
 from fpa_bayes.engines.base import CUT_OFF, Completion, Engine, Request, TokenEngine, Tokens
 from fpa_bayes.io.runs.bill import ANSWER
-from fpa_bayes.outcomes.rules.reasoning import open_reasoning
 
 ASKING_ROOM = 64
 ANSWER_TOKENS = 24

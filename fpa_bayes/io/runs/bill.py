@@ -201,8 +201,8 @@ def shared_budget(folders: Sequence[Path], budget: float | str | None) -> list[f
     if budget is None:
         return [terms_in(folder / BILL_FILE).budget for folder in folders]
     amount, unit = amount_of(budget)
-    if unit == "tokens":
-        raise FpaError("this budget is the money that the run may cost in all, and not tokens")
+    if unit not in (None, "money"):
+        raise FpaError(f"this budget is the money that the run may cost in all, and not {unit}")
     if not unit:
         refuse_if_like_tokens(amount)
     spent = [Bill().read(folder / BILL_FILE).cost() for folder in folders]

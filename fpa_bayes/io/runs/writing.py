@@ -19,6 +19,7 @@ from filelock import AcquireReturnProxy, FileLock, Timeout
 from fpa_bayes.data.prices import money
 from fpa_bayes.data.schema import FORMAT_VERSION
 from fpa_bayes.errors import FpaError
+from fpa_bayes.io.folders import TRIALS_FOLDER
 from fpa_bayes.io.loading import naming
 from fpa_bayes.io.runs.bill import ANSWER, BILL_FILE, EDIT, MODEL, ROLLOUT, Bill
 from fpa_bayes.io.runs.journal import (
@@ -36,7 +37,7 @@ from fpa_bayes.io.runs.records import QUESTIONS_FILE, Manifest, PreparedQuestion
 from fpa_bayes.io.runs.run import Part, Run, Shard
 from fpa_bayes.io.runs.scores import SCORES_FILE, Scores
 
-_TRIALS_FOLDER, _TRIED_FILE = ".trials", ".tried.jsonl"
+_TRIED_FILE = ".tried.jsonl"
 _SYNC_SECONDS = 2.0
 _encoded = json.JSONEncoder(separators=(",", ":"), default=list, check_circular=False).encode
 
@@ -68,7 +69,7 @@ class ShardWriter(Shard):
         stored = Run.at(self.home)
         self.is_begun = stored is not None
         self._is_saved = stored is None or stored.manifest.format_version == FORMAT_VERSION
-        self.folder = self.home if stored else self.home / _TRIALS_FOLDER / _digest(manifest)
+        self.folder = self.home if stored else self.home / TRIALS_FOLDER / _digest(manifest)
         self.questions, self._writing = {}, threading.RLock()
         self._files: dict[str, Appender] = {}
         self._early_scores: list[dict[str, Any]] = []

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+from fpa_bayes.data.reasoning import open_reasoning, reasoning_in, visible_answer
 from fpa_bayes.outcomes.rules import claims, markup
-from fpa_bayes.outcomes.rules.reasoning import open_reasoning, reasoning_in, visible_answer
 
 type Value = str | float
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from fpa_bayes.data.reasoning import visible_answer
 from fpa_bayes.outcomes.rules import claims
 from fpa_bayes.outcomes.rules.choice_mentions import Choices, Mention
 from fpa_bayes.outcomes.rules.markup import boxes_as_statements, plain
-from fpa_bayes.outcomes.rules.reasoning import visible_answer
 
 _JOINER = re.compile(
     r"[\"']?(?:,? ?\(?(?P<either>or|and/or|/|或者?)|,? ?(?:and|&|as well as|和|、)|,"

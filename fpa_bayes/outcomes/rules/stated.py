@@ -3,9 +3,9 @@
 import re
 from typing import TYPE_CHECKING
 
+from fpa_bayes.data.reasoning import visible_answer
 from fpa_bayes.errors import require_choice
 from fpa_bayes.outcomes.rules import claims, headings, markup, numerals
-from fpa_bayes.outcomes.rules.reasoning import visible_answer
 
 if TYPE_CHECKING:
     from fpa_bayes.outcomes.rules.formulas import Formula
