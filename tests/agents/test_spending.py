@@ -106,14 +106,18 @@ def test_cached_tokens_that_were_counted_apart_are_billed_too(collect):
     assert data.attrs["cost"] == pytest.approx(10 * (3 * 10 + 15 * 5 + 0.3 * 9000) / 1e6)
 
 
+@pytest.mark.slow
 def test_an_edit_that_cannot_fit_is_refused_after_a_few_trials(collect, tmp_path):
     agent = Metered({"a": 6})
     collect(agent.at_once, recording(6), samples=2, price=PRICE)
     calls, budget = agent.calls, f"${agent.money + 0.6}"
-    with pytest.raises(fpa.FpaError, match="too little for these 40 rollouts"):
-        edit = {"after": 2, "text": "Stop.", "samples": 20}
+    edit = {"after": 2, "text": "Stop.", "samples": 20}
+    with pytest.raises(fpa.FpaError, match="too little for these 36 rollouts"):
         fpa.intervene(tmp_path / "run", agent=agent.at_once, budget=budget, **edit)
     assert agent.calls - calls == 4
+    # The other 36 cost $0.65.
+    fpa.intervene(tmp_path / "run", agent=agent.at_once, budget=f"${agent.money + 0.75}", **edit)
+    assert agent.calls - calls == 40
 
 
 @pytest.mark.slow

@@ -160,13 +160,16 @@ class Collector:
 
     def approve(self, expected: Estimate, work: str = "these {:,} rollouts") -> None:
         """Stop unless the budget has room for them, or they are cheap, or the user agrees."""
-        bill, rollouts = self.shard.bill, expected.rollouts
+        bill = self.shard.bill
+        # What the trials cost has left the budget already.
+        rollouts = expected.rollouts - expected.tried * (bill.terms.budget is not None)
+        share = rollouts / (expected.rollouts or 1)
         judged: list[Any] = [
             bill.scaled(rollouts, JUDGEMENT, each.account) for each in self._setup.judges
         ]
-        own = MODEL, expected.prompt_tokens, expected.tokens, expected.cached_tokens
+        own = expected.prompt_tokens, expected.tokens, expected.cached_tokens
         if MODEL in self._till.accounts or bill.terms.budget is not None:
-            judged.append(own)
+            judged.append((MODEL, *(share * each for each in own)))
         approve(self._till, work.format(rollouts), *judged)
 
     def lengthening(self) -> Estimate:
