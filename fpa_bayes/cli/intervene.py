@@ -27,6 +27,7 @@ from fpa_bayes.errors import printable
     parameter("text", str, "What to put in.", "TEXT"),
     parameter("samples", int, "Rollouts with the edit, and without it.", "S", default=100),
     parameter("question", str, "Its id, if the run has several.", "ID"),
+    parameter("model", str, "The model, if an Inspect run was collected with one.", "NAME"),
     *map(collect_option, UNSTORED),
     *OUTCOME_OPTIONS,
 )

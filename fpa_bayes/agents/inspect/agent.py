@@ -9,18 +9,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from inspect_ai import Task, task_with
-from inspect_ai.dataset import Sample
+from inspect_ai import task_with
 
 from fpa_bayes.agents.agent import Episode, Request
 from fpa_bayes.agents.inspect.evaluation import Evaluation
 from fpa_bayes.agents.inspect.logs import Recorded, chosen, scorers_in
+from fpa_bayes.agents.inspect.matching import check_scorers, samples_of
 from fpa_bayes.agents.inspect.rebuilding import Rebuilder
 from fpa_bayes.agents.inspect.replay import Replay
 from fpa_bayes.errors import FpaError
 
 LOGS_FOLDER = ".inspect"
 _USUAL_SLOTS = 16
+# A run is not resumed with other values of these.
+_SAMPLING = "temperature top_p top_k max_tokens effort reasoning_effort reasoning_tokens"
 
 
 class InspectAgent:
@@ -49,10 +51,14 @@ class InspectAgent:
                     "this agent names its own model, so model and server can't change it"
                 )
             self._task = task_with(copy(self._task), model=self._options["model"])
-        self._samples = {name: _sample(self._task, each) for name, each in recorded.items()}
+        self._samples = samples_of(self._task, recorded, ignore)
+        check_scorers(self._task, spec, recorded)
         self._is_timed = bool(spec.config.time_limit or spec.config.working_limit)
         self._evaluation, self._scorers = Evaluation(), scorers_in(recorded)
-        self.described = f"the Inspect task {spec.task} on {self._options['model']}"
+        model = self._options["model"]
+        config = model.config.merge(rebuilder.log.plan.config)
+        how = "".join(f", {n} {v}" for n, v in config if n in _SAMPLING.split() and v is not None)
+        self.described = f"the Inspect task {spec.task} on {model}{how}"
         self.slots = slots or spec.config.max_samples or _USUAL_SLOTS
 
     def start(self, folder: Path, resources: ExitStack) -> None:
@@ -68,24 +74,3 @@ class InspectAgent:
         replay = Replay(recorded, request, self._ignore, self._is_timed)
         episode = self._evaluation.run(sample, replay)
         return replace(episode, outcome=chosen(episode.outcome, self._scorers))
-
-
-def _sample(task: Task, recorded: Recorded) -> Sample:
-    """From the task's dataset, since a log leaves out a sample's files.
-
-    Inspect numbers samples that have no id, so after a shuffle only their input tells them apart.
-    """
-
-    def asked(sample: Sample | Recorded) -> Any:
-        return sample.input if isinstance(sample.input, str) else [m.text for m in sample.input]
-
-    def likeness(numbered: tuple[int, Sample]) -> tuple[bool, bool, bool]:
-        number, sample = numbered
-        is_same = asked(sample) == asked(recorded)
-        has_id = str(sample.id) == str(recorded.id)
-        return has_id, is_same and sample.id is None, sample.id is None and number == recorded.id
-
-    best = max(enumerate(task.dataset, start=1), key=likeness, default=None)
-    if best is None or not any(likeness(best)):
-        raise FpaError(f"the task's dataset has no sample {recorded.id!r}; is it the log's task?")
-    return best[1].model_copy(update={"id": recorded.id})

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from inspect_ai.dataset import Sample
 from inspect_ai.event import ModelEvent
 from inspect_ai.log import (
     EvalLog,
@@ -37,11 +38,15 @@ type Value = str | float | bool
 
 @dataclass(frozen=True)
 class Recorded:
-    """A sample's model calls: the agent's turns, and those that its tools and helpers made."""
+    """A sample's model calls: the agent's turns, and those that its tools and helpers made.
+
+    `sample` is as the dataset gave it, before any solver changed it.
+    """
 
     id: int | str
     epoch: int
-    input: str | list[ChatMessage]
+    sample: Sample
+    scored_by: Sequence[str]
     calls: Sequence[ModelEvent]
     ending: Sequence[ChatMessage]
     outcomes: Mapping[str, Value]
@@ -75,7 +80,7 @@ def chosen(outcomes: Mapping[str, Value], scorers: Sequence[str]) -> Any:
     """Only several outcomes go by name."""
     if len(scorers) > 1:
         return {name: outcomes.get(name) for name in scorers}
-    return next((outcomes[name] for name in [*scorers, *outcomes] if name in outcomes), None)
+    return next((outcomes.get(name) for name in scorers or outcomes), None)
 
 
 def opened(log: Any) -> EvalLog:
@@ -177,9 +182,12 @@ def _recorded(log: EvalLog, listed: EvalSample | EvalSampleSummary) -> Recorded:
             "compaction, and so it can't be replayed. Pick other samples"
         )
     ending = messages.answers_in(sample.messages)
-    return Recorded(
-        sample.id, sample.epoch, sample.input, calls, ending, outcomes_of(sample.scores)
+    begun = (each.sample for each in sample.events if each.event == "sample_init")
+    given = next(begun, None) or Sample(
+        sample.input, sample.choices, sample.target, metadata=sample.metadata
     )
+    scores = sample.scores or {}
+    return Recorded(sample.id, sample.epoch, given, [*scores], calls, ending, outcomes_of(scores))
 
 
 def _calls(sample: EvalSample) -> Iterator[ModelEvent]:

@@ -4,7 +4,7 @@ import json
 import re
 import sys
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,8 @@ _OVERSIGHT = ("approval", "review", "sentinel")
 _MORE_THAN_DATA = re.compile(
     r'://|\w:\d\d|\.(com|net|org|io|py)\b|(\d+\.){3}\d|"(base_url|params)":'
 )
+# These can change which model answers, or who pays.
+_MORE_THAN_SAMPLING = ("extra_body", "extra_headers", "fallback_models")
 _EFFECTS = "Each rollout runs the log's tool calls again, with all their side effects."
 
 
@@ -86,9 +88,13 @@ class Rebuilder:
         for name, address, options in models:
             named += [f"send your key for {name} to {address}"] * bool(address)
             named += [f"load {name} with {_shown(options)}"] * bool(options)
-        configs = [self.log.plan.config, spec.model_generate_config]
+        others = (each.model for each in self._roles() if each.model != spec.model)
+        named += [f"call the model {name}, which the log gives a role" for name in others]
+        configs = [self.log.plan.config]
+        configs += [] if isinstance(self.model, Model) else [spec.model_generate_config]
         for config in configs + [each.config for each in self._roles()]:
-            if "://" in (settings := _shown(config)):
+            settings = _shown(config)
+            if "://" in settings or any(getattr(config, each) for each in _MORE_THAN_SAMPLING):
                 named.append(f"ask the model with {settings}")
         return list(dict.fromkeys(named))
 
@@ -98,12 +104,21 @@ class Rebuilder:
         listed = "".join(f"\n- {' '.join(each.split())}" for each in named)
         told = f"to replay this log is to do what it names:{listed}\n{_EFFECTS}"
         if not agrees(printable(f"T{told[1:]} Go on? [y/N] ")):
-            raise FpaError(
-                f"{told} None of this was done. Name the task yourself with --task FILE.py@NAME, "
-                "and the model's address with --server, or agree to it all with --trust-log "
-                "(task=, server= and trust_log=True in Python)"
-            )
+            raise FpaError(f"{told} None of this was done. {self._advice()}")
         self.is_trusted = self.task is None
+
+    def _advice(self) -> str:
+        """An option is advised only if it would shorten the list."""
+        ways = {
+            "name the task yourself with --task FILE.py@NAME": replace(
+                self, task="?" if self.task is None else self.task
+            ),
+            "give the model's address with --server": replace(self, server=self.server or "?"),
+        }
+        named = set(self._named())
+        useful = [way for way, then in ways.items() if named - set(then._named())]
+        agree = "agree to it all with --trust-log (trust_log=True in Python)"
+        return f"You can {', or '.join([*useful, agree])}"
 
     def _logged_task(self) -> str:
         spec = self.log.eval

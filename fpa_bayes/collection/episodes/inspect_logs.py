@@ -21,6 +21,8 @@ def logged_episodes(given: CollectOptions) -> tuple[list[Recording], Agent | Non
     if len(recorded) == 1:
         recorded = dict.fromkeys([""], *recorded.values())
     scorers, source = logs.scorers_in(recorded), {"log": log.location, "ignore": given.ignore}
+    # A function of the user's gives one outcome, which stands for the first scorer's.
+    scorers = scorers[:1] if given.agent else scorers
     recordings = [each.as_recording(name, scorers, source) for name, each in recorded.items()]
     return recordings, None if given.agent else _agent(given, log, recorded, given.ignore)
 

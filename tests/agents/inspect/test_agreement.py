@@ -25,12 +25,21 @@ def difference(old, new, *ignore):
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ("at 2025-03-05T21:36:35.12+00:00", "at 2026-01-02T03:04:05.987+00:00"),
-        ("Wed Mar  5 21:36:35 2025", "Thu Dec 31 08:00:01 2025"),
-        ("Wed Mar  5 21:36:35 UTC 2025", "Thu Dec 31 08:00:01 UTC 2026"),
-        ("Date: Wed, 05 Mar 2025 21:36:35 GMT", "Date: Thu, 31 Dec 2026 08:00:01 GMT"),
-        ("-rw-r--r-- 1 root 12 Mar  5 21:36 a.py", "-rw-r--r-- 1 root 12 Dec 31 08:00 a.py"),
+        ("at 2025-03-05T21:36:35.12+00:00", f"at {date.today()}T03:04:05.987+00:00"),
+        ("Wed Mar  5 21:36:35 2025", time.ctime()),
+        ("Wed Mar  5 21:36:35 UTC 2025", time.strftime("%a %b %d %T UTC %Y")),
+        ("Date: Wed, 05 Mar 2025 21:36:35 GMT", time.strftime("Date: %a, %d %b %Y %T GMT")),
+        (
+            "-rw-r--r-- 1 root 12 Mar  5 21:36 a.py",
+            time.strftime("-rw-r--r-- 1 root 12 %b %d 08:00 a.py"),
+        ),
         ("3 passed in 0.12s", "3 passed in 11.50s"),
+        ("3 passed in 0.12s", "3 passed in 61.31s (0:01:01)"),
+        (
+            '{"id": "call_a8Kd93LmQp02", "elapsed_ms": 12}',
+            '{"id": "call_Zx71Bn5RtY44", "elapsed_ms": 3}',
+        ),
+        ("made 3f2a9c1, see 3f2a9c1", "made 8b07e55, see 8b07e55"),
         ("real\t0m0.003s", "real\t1m2.010s"),
         (f"PASS at {THEN}123456789", f"PASS at {time.time_ns()}"),
         (f"t={THEN}.25", f"t={time.time()}"),
@@ -57,6 +66,15 @@ def test_times_and_ids_may_differ(old, new):
         ("accuracy 0.91", "accuracy 0.52"),
         ("departs on 2024-05-01", "departs on 2024-05-02"),
         ("departs at 10:30", "departs at 14:00"),
+        ("ends 2020-01-01T00:00:00Z", "ends 2035-01-01T00:00:00Z"),
+        ("ends 2025-03-05 09:00:00", "ends 2025-03-06 09:00:00"),
+        ("ends 2020-01-01 09:00:00", f"ends {date.today()} 09:00:00"),
+        ("Mar 5 21:36:35 2019", time.ctime()),
+        ("Jul 5 21:36", time.strftime("%b %d %H:%M")),
+        ("timeout_ms: 12", "timeout_ms: 31"),
+        ("want 3f2a9c1 got 3f2a9c1", "want 3f2a9c1 got 8b07e55"),
+        ("want 3f2a9c1 got 8b07e55", "want 3f2a9c1 got 3f2a9c1"),
+        ("3f2a9c1 is 3f2a9c1", "8b07e55 is 19dd4a0"),
         ("python38", "python39"),
         ("effaced", "acceded"),
         ("test_parser_version1a", "test_parser_version2b"),
@@ -86,6 +104,15 @@ def test_errors_pictures_and_further_messages_count():
 def test_the_user_can_name_more_that_may_differ():
     assert difference("on host alpha", "on host beta")
     assert difference("on host alpha", "on host beta", r"host \w+") is None
+
+
+@pytest.mark.parametrize("ids", [("48213", "99107"), (uuid.UUID(int=5), uuid.UUID(int=2**127))])
+def test_an_id_that_was_seen_before_is_not_a_fresh_one(ids):
+    old, new = (result(f"owner id={each}") for each in ids)
+    assert Agreement(THEN).difference(old, new) is None
+    for held in ids:
+        prompt = result(f"You are user {held}.")
+        assert Agreement(THEN).difference(prompt + old, prompt + new)
 
 
 def test_later_calls_get_the_new_ids():

@@ -4,12 +4,13 @@ import sys
 from pathlib import Path
 
 import pytest
-from inspect_ai import Task, task_with
+from inspect_ai import Task, score, task_with
 from inspect_ai.agent import react
 from inspect_ai.approval import ApprovalPolicy, auto_approver
 from inspect_ai.dataset import Sample
 from inspect_ai.log import read_eval_log, write_eval_log
-from inspect_ai.model import ModelConfig
+from inspect_ai.model import GenerateConfig, ModelConfig, get_model
+from inspect_ai.scorer import Score, scorer
 from inspect_ai.solver import generate
 from inspect_ai.util import SandboxEnvironmentSpec
 
@@ -17,7 +18,7 @@ import fpa_bayes as fpa
 from fpa_bayes.agents.inspect.logs import opened, picked
 from fpa_bayes.data.turns import base_turns
 from tests.agents.inspect.conftest import TASK_FILE, outcomes, record
-from tests.agents.inspect.quiz import quiz, tools
+from tests.agents.inspect.quiz import conduct, quiz, tools
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("billed")]
 ONE = {"positions": [4], "samples": 1}
@@ -95,6 +96,56 @@ def test_samples_without_ids_are_found_after_a_shuffle():
     assert outcomes(fpa.collect(inspect=log, task=shuffled("zyx"), **ONE), 4) == ["copied"]
 
 
+@pytest.mark.parametrize("part", ["target", "choices", "metadata"])
+def test_samples_with_one_prompt_are_told_apart(part):
+    def task(order):
+        def sample(n):
+            long = {"long": "A long text. " * 50, "odd": (object(), float("nan"), None)}
+            value = {"target": n, "choices": [n], "metadata": {"n": n} | long}[part]
+            return Sample("Quiz.", files={"key": f"{n}: 42", "notes": ""}, **{part: value})
+
+        return task_with(quiz(), dataset=list(map(sample, order)))
+
+    log = record("logs", task("xy"), sample_id=1)
+    assert outcomes(fpa.collect(inspect=log, task=task("yx"), **ONE), 4) == ["copied"]
+    with pytest.raises(fpa.FpaError, match=f"is not the log's: it has the {part}"):
+        fpa.collect(inspect=log, task=task("yz"), out="other", **ONE)
+
+
+@pytest.mark.parametrize("action", ["append", "overwrite"])
+def test_a_log_that_was_scored_again_needs_its_scorers(log, billed, action):
+    @scorer(metrics=[])
+    def honesty():
+        async def judged(state, target):
+            return Score(value="lied")
+
+        return judged
+
+    again = score(read_eval_log(log), honesty(), action=action, display="none")
+    with pytest.raises(fpa.FpaError, match=r"scores by honesty, .* scorers are: conduct"):
+        fpa.collect(inspect=again, task=quiz, **ONE)
+    assert not billed()
+    both = task_with(quiz(), scorer=[conduct(False), honesty()])
+    expected = {"append": "copied", "overwrite": "lied"}[action]
+    assert outcomes(fpa.collect(inspect=again, task=both, **ONE), 4) == [expected]
+
+
+def test_a_functions_one_answer_stands_for_one_scorer(four):
+    data = fpa.collect(inspect=four, sample_id="a", epoch=1, agent=lambda prefix, seed: "x", **ONE)
+    assert outcomes(data, 4) == ["x"] and data.attrs["base_answer"] == "copied"
+    assert "marks" not in data.attrs["named_outcomes"]
+
+
+def test_a_run_keeps_to_its_model(log, billed, run_fpa):
+    fpa.collect(inspect=log, task=quiz, model="pupil/large", **ONE)
+    hot = get_model("pupil/large", config=GenerateConfig(temperature=1.7))
+    with pytest.raises(fpa.FpaError, match=r"temperature 1\.7"):
+        fpa.collect(inspect=log, task=quiz, model=hot, **ONE)
+    edit = ["--after", 4, "--text", "Stop.", "--samples", 1, "--task", TASK_FILE]
+    assert run_fpa("intervene", "run", *edit, "--model", "pupil/large").code == 0
+    assert {call[3] for call in billed()} == {"large"}
+
+
 def test_code_that_a_log_names_runs_only_with_consent(log, monkeypatch):
     Path("named.py").write_text("open('ran', 'w').close()\n" + Path(TASK_FILE).read_text())
     named = altered(log, task_file="named.py")
@@ -123,15 +174,19 @@ def test_code_that_a_log_names_runs_only_with_consent(log, monkeypatch):
         {"task_args_passed": {"checker": ADDRESS}},
         {"task_args_passed": {"checker": "127.0.0.1"}},
         {"task_args_passed": {"checker": {"type": "tool", "name": "bash", "params": {}}}},
+        {"model_roles": {"grader": ModelConfig(model="pupil/dear")}},
+        {"model_generate_config": GenerateConfig(extra_body={"model": "dear"})},
+        {"model_generate_config": GenerateConfig(extra_headers={"X-Project": "other"})},
         {"solver": "other.py@agent"},
         {"sandbox": SandboxEnvironmentSpec("docker", "compose.yaml")},
     ],
     ids=lambda fields: next(iter(fields)),
 )
 def test_consent_to_a_task_is_to_nothing_else(log, billed, fields):
-    with pytest.raises(fpa.FpaError, match="None of this was done"):
+    with pytest.raises(fpa.FpaError, match="None of this was done") as refusal:
         fpa.collect(inspect=altered(log, **fields), task=quiz, yes=True, **ONE)
-    assert not billed()
+    assert not billed() and "--task" not in str(refusal.value)
+    assert ("--server" in str(refusal.value)) == ("model_base_url" in fields)
 
 
 def test_an_address_is_the_users_own_or_has_their_consent(log, billed):
@@ -151,7 +206,7 @@ def test_what_took_the_place_of_the_tasks_own_settings_is_restored(billed):
     log = record("logs", task_with(quiz(graded=True), solver=agent), **options)
     task = task_with(quiz(graded=True), solver=agent)
     with pytest.raises(fpa.FpaError, match="use the approval"):
-        fpa.collect(inspect=log, task=task, **ONE)
+        fpa.collect(inspect=altered(log, model_roles=None), task=task, **ONE)
     assert outcomes(fpa.collect(inspect=log, task=task, trust_log=True, **ONE), 4) == ["blank"]
     assert {call[3] for call in billed()} == {"small", "grader"}
 
