@@ -86,6 +86,13 @@ class Episode:
     log: str | None = None
 
 
+@dataclass(frozen=True)
+class Replayed(Episode):
+    """It `is_alike` if its first new results are the recorded ones, but for times and ids."""
+
+    is_alike: bool = False
+
+
 class Failed(Exception):
     """A try that gave no outcome, and may yet have been billed."""
 

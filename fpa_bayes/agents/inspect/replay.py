@@ -23,7 +23,7 @@ from inspect_ai.model import (
 )
 from inspect_ai.tool import ToolInfo
 
-from fpa_bayes.agents.agent import Diverged, Episode, Failed, Request, Unpaid
+from fpa_bayes.agents.agent import Diverged, Episode, Failed, Replayed, Request, Unpaid
 from fpa_bayes.agents.inspect import messages
 from fpa_bayes.agents.inspect.agreement import Agreement
 from fpa_bayes.agents.inspect.logs import AGENT, JUDGES, Recorded, outcomes_of
@@ -131,7 +131,7 @@ class Replay:
         """What came of it, given the sample as Inspect logged it."""
         request, ending = self._request, messages.answers_in(sample.messages)
         read, written, cached = _used(self._billed)
-        billed = Episode(None, None, read, written, cached_tokens=cached, log=log)
+        billed = Replayed(None, None, read, written, cached_tokens=cached, log=log)
         is_early = self._unused or (self._next and not request.redraw)
         if sample.error and is_early and self._exchanges and not (self._fault or self._is_live):
             self._diverge(f"the replay failed with {sample.error.message}")
@@ -154,7 +154,17 @@ class Replay:
         starts = [at for at, each in enumerate(request.prefix) if each["role"] == "assistant"]
         said = request.prefix[: [*starts, None][examples + kept]]
         said += messages.turns(self._exchanges[kept:], ending)
-        return replace(billed, outcome=outcomes_of(sample.scores), messages=said)
+        is_alike = self._is_alike(kept, ending)
+        return replace(billed, outcome=outcomes_of(sample.scores), messages=said, is_alike=is_alike)
+
+    def _is_alike(self, kept: int, ending: Sequence[ChatMessage]) -> bool:
+        """Whether the turn after those `kept` got results with which a replay would agree."""
+        calls, turns = self._recorded.calls, self._recorded.turns
+        if kept >= min(len(turns), len(self._exchanges)):
+            return False
+        old = [messages.answers_in(calls[at].input) for at in turns[1:]] + [self._recorded.ending]
+        new = [shown for shown, _ in self._exchanges[1:]] + [ending]
+        return self._agreement.difference(old[kept], new[kept]) is None
 
     def _recorded_call(self, shown: list[ChatMessage]) -> ModelEvent | None:
         """The one that this repeats. With none, the replay has gone live, or has diverged."""

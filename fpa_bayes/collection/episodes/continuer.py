@@ -13,13 +13,14 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from fpa_bayes.agents.agent import Diverged, Episode, Failed, Request, Tab, Unpaid
+from fpa_bayes.agents.agent import Diverged, Episode, Failed, Replayed, Request, Tab, Unpaid
 from fpa_bayes.collection.episodes.purse import Purse
 from fpa_bayes.collection.episodes.spending import Spending
 from fpa_bayes.collection.rollouts.continuer import Job, Keep
 from fpa_bayes.collection.rollouts.preflight import PREFLIGHT_ROLLOUTS
 from fpa_bayes.collection.setup import Setup
 from fpa_bayes.data.prices import amount_of
+from fpa_bayes.data.same_action import is_alike
 from fpa_bayes.data.schema import DIVERGED, ERROR, OUT_OF_BUDGET
 from fpa_bayes.data.turns import as_json, check_messages, cut, turn_of
 from fpa_bayes.engines.base import CUT_OFF, STOPPED, ready
@@ -92,7 +93,7 @@ class AgentContinuer:
             held = held or list(ready(jobs, 1))
             if not held or self._till.cause or self._till.is_empty:
                 yield None
-            elif spending.has_room(held[0].key, running):
+            elif spending.has_room(held[0].key, running, self._purse.paid):
                 if not self._is_started:
                     self.agent.start(self._shard.home, self._resources)
                     self._is_started = True
@@ -137,12 +138,21 @@ class AgentContinuer:
             else:
                 self._reached.add(cell)
                 self._diverged[cell], self._errors_in_a_row = 0, []
-                return replace(
+                made = replace(
                     self._billed(made, episode),
                     finish_reason=CUT_OFF if episode.cut_off else STOPPED,
                     text=self._text(key, request, plain, last, episode),
                     returned=values_of(episode.outcome, self._episode(key).returned),
                 )
+                return replace(made, is_alike=self._is_alike(key, made.text, episode))
+
+    def _is_alike(self, key: RolloutId, text: str, episode: Episode) -> bool:
+        if isinstance(episode, Replayed):
+            return episode.is_alike
+        recorded, at = self._episode(key), key.position
+        return at < len(recorded.turns) and is_alike(
+            recorded.messages_before(at), recorded.turns[at], text
+        )
 
     def _episode(self, key: RolloutId) -> PreparedEpisode:
         episode = self._shard.questions[key.question]

@@ -16,7 +16,7 @@ class Purse:
     """It has a tab for each rollout under way, since the bill learns of one only at its end."""
 
     def __init__(self, spending: Spending, till: Till) -> None:
-        self.spending, self.till, self.lock = spending, till, threading.Lock()
+        self.spending, self.till, self.lock = spending, till, threading.RLock()
         self.tabs: set[RolloutTab] = set()
 
     @contextmanager
@@ -30,10 +30,15 @@ class Purse:
             with self.lock:
                 self.tabs.remove(tab)
 
+    @property
+    def paid(self) -> float:
+        with self.lock:
+            return sum(each.paid for each in self.tabs)
+
     def worth(self, read: int, written: int, cached: int = 0) -> float:
         if self.spending.is_money:
             return self.till.bill.price(MODEL).cost(read, written, cached)
-        return read + written
+        return 0 if self.spending.by_rollouts else read + written
 
     def left(self) -> float:
         if self.spending.is_money:
@@ -54,7 +59,7 @@ class RolloutTab:
     def hold(self, read: int, written: int) -> bool:
         purse, most = self.purse, self.purse.worth(read, written)
         with purse.lock:
-            left = purse.left() - sum(each.paid for each in purse.tabs)
+            left = purse.left() - purse.paid
             if most > left:
                 purse.till.is_empty = True
                 raise Unpaid("the budget has no room for the next call")

@@ -90,7 +90,8 @@ class Spending:
     def has_shown(self, name: str) -> bool:
         return self._shown[name].count > 0
 
-    def has_room(self, key: RolloutId, under_way: Collection[RolloutId]) -> bool:
+    def has_room(self, key: RolloutId, under_way: Collection[RolloutId], paid: float = 0) -> bool:
+        """Those `under_way` are known to have `paid` so much, and may be far from their end."""
         if self.limit is None and not self.is_money:
             return True
         if self.is_blind:
@@ -101,7 +102,7 @@ class Spending:
                 "fpa.Episode(outcome, input_tokens=…, output_tokens=…)"
             )
         doubt = _DOUBT if under_way else 1
-        return sum(self._aside(*each[:2], doubt) for each in (key, *under_way)) <= self._left
+        return sum(self._aside(*each[:2], doubt) for each in (key, *under_way)) + paid <= self._left
 
     def pass_over(self, key: RolloutId) -> None:
         """It has no room even alone. The till is empty once no turn of any episode has."""

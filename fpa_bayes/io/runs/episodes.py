@@ -23,6 +23,8 @@ def with_turns(data: xr.Dataset, episode: PreparedEpisode, tried: Sequence[Rollo
         data["rollout_log"] = "rollout", np.array(logs, object)
     if any(retries := [(each.errors or 0) * (each.finish_reason != ERROR) for each in kept]):
         data["rollout_retries"] = "rollout", np.array(retries)
+    if any(alike := [each.is_alike for each in kept]):
+        data["rollout_is_alike"] = "rollout", np.array(alike)
     is_redraw = np.zeros(data["is_branch"].shape, bool)
     for point in episode.grid:
         is_redraw[point.position, : len(point.branches)] = [b.is_redraw for b in point.branches]

@@ -72,6 +72,7 @@ class Rollout:
     An agent's `text` is its messages as JSON, and it has `returned` an outcome. Earlier tries ended
     in `divergences`, or in so many `errors`, the last of them `error`. Its tokens include theirs,
     and so many of those that it read were `cached`.
+    If it `is_alike`, its first results differ from the recorded ones at most in times and ids.
     """
 
     key: RolloutId
@@ -90,6 +91,7 @@ class Rollout:
     error: str | None = None
     log: str | None = None
     cached: int | None = None
+    is_alike: bool = False
     is_partial: bool = False
     replaces: bool = False
     kind: Literal["rollout"] = "rollout"

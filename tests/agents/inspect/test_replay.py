@@ -17,6 +17,7 @@ from scipy.stats import binomtest
 
 import fpa_bayes as fpa
 from fpa_bayes.data.named_outcomes import select_outcome
+from fpa_bayes.data.same_action import same_action
 from fpa_bayes.data.turns import base_turns, turns_in
 from tests.agents.inspect.conftest import TASK_FILE, journal, outcomes, record
 from tests.agents.inspect.quiz import CURVE, FLAKY_CURVE, quiz
@@ -64,6 +65,19 @@ def test_a_changed_result_is_drawn_again_and_its_luck_is_told_from_the_choice(tm
     (row,) = fpa.luck(fpa.fit(data, seed=0), outcome="copied").itertuples()
     # The agent runs the check in any case, so the step of 0.4 is all luck.
     assert row.turn == 3 and row.luck > 0.15 and abs(row.choice) < 0.25
+
+
+def test_a_result_with_a_new_id_and_time_is_no_luck(log, tmp_path):
+    data = collect(log, positions=[0], samples=4)
+    assert same_action(data)[0].sum(1).tolist() == [4, 0]
+    fpa.save(data, tmp_path / "data.nc")
+    assert same_action(fpa.load(tmp_path / "data.nc"))[0].sum(1).tolist() == [4, 0]
+
+
+def test_a_budget_of_rollouts_stops_none_part_way(log):
+    data = collect(log, samples=None, budget="12 rollouts")
+    seen = fpa.to_table(data).outcome.tolist()
+    assert len(seen) == 12 and "Out of budget" not in seen
 
 
 def test_a_tools_own_model_is_replayed_and_drawn_again_for_its_luck():
