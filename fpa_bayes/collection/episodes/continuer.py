@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from fpa_bayes.agents.agent import Diverged, Episode, Failed, Replayed, Request, Tab, Unpaid
-from fpa_bayes.collection.episodes.purse import Purse
+from fpa_bayes.collection.episodes.call_budget import CallBudget
 from fpa_bayes.collection.episodes.spending import Spending
 from fpa_bayes.collection.rollouts.continuer import Job, Keep
 from fpa_bayes.collection.rollouts.preflight import PREFLIGHT_ROLLOUTS
@@ -53,7 +53,7 @@ class AgentContinuer:
         self.agent, self._till, self._lock = setup.agent, setup.till, threading.Lock()
         unit = amount_of(setup.settings.budget or 0)[1]
         self.spending = Spending(shard, setup.till, by_rollouts=unit == "rollouts")
-        self._purse = Purse(self.spending, setup.till)
+        self._budget = CallBudget(self.spending, setup.till)
         self._recorded = {each.id: each.messages for each in setup.recordings}
         self._is_started = False
         self._diverged: Counter[Any] = Counter()
@@ -69,7 +69,7 @@ class AgentContinuer:
 
     def work(self, jobs: Iterator[Job | None], keep: Keep) -> Generator[None]:
         def finish(job: Job) -> RolloutId:
-            with self._purse.tab() as tab:
+            with self._budget.tab() as tab:
                 rollout = self._rollout(job, tab)
                 self.spending.add(rollout, instead=job.begun)
             keep(rollout)
@@ -93,7 +93,7 @@ class AgentContinuer:
             held = held or list(ready(jobs, 1))
             if not held or self._till.cause or self._till.is_empty:
                 yield None
-            elif spending.has_room(held[0].key, running, self._purse.paid):
+            elif spending.has_room(held[0].key, running, self._budget.paid):
                 if not self._is_started:
                     self.agent.start(self._shard.home, self._resources)
                     self._is_started = True

@@ -12,9 +12,9 @@ has a probability p_s, a distribution θ_s, and a size d_s with the prior of `pr
     n_j·r_j ~ Multinomial(n_j, y_j)           the base branch's n_j rollouts, with the shares r_j
     n_s·r_s ~ Multinomial(n_s, θ_s)           an alternative's
 
-π gives each answer an even share, and K is their number, up to five. New outcomes appear through ν,
-which is such that moves of any size leave a Dirichlet(K·α·π) about as it is. `kernels/chain.py` has
-the sampler's schedule.
+π gives each answer an even share. K is their number or, past five, their effective number. New
+outcomes appear through ν, which is such that moves of any size leave a Dirichlet(K·α·π) about as it
+is. `kernels/chain.py` has the sampler's schedule.
 """
 
 from dataclasses import dataclass

@@ -56,9 +56,8 @@ _LEVELS = np.sqrt(1.5) * np.array([[-1.0], [0.0], [1.0]])
 # (hyperparameter, kind, regime, class): what a unit of the first three adds to the log-odds.
 LOADINGS = np.stack(np.broadcast_arrays(_TILT, _JUMP, _LEVELS * _TILT))
 REGIME_TOKENS = 60
-# K stops at the number of outcomes that α was fitted with. With hundreds, every move would pull
-# the curve to even shares, and a real jump would be spread over many positions.
-_MOST_ANSWERS = 5
+# The number of outcomes that α was fitted with. Up to it, K counts them all.
+_FEW_ANSWERS = 5
 # A finished response ends at its own answer. Several rollouts can overrule that.
 _END_WEIGHTS = (1, 1e-40, 1e-40, 1e-40, 1e-40, 1e-40, 1e-20)
 # Where that answer is not known, it is still one outcome, so the end's concentration shrinks.
@@ -118,17 +117,18 @@ def chain_prior(data: xr.Dataset, layout: Layout, log_odds: np.ndarray, tables: 
 
 
 def _answers(data: xr.Dataset) -> np.ndarray:
-    """K·π. The pooled answers weigh between their number and their share of the rollouts.
+    """K·π. Of many answers, K counts as many as would agree by chance as often as the rollouts do.
 
-    The first overstates them, as they are the rare ones. The second understates them, as these
-    very rollouts picked them for that.
+    With K in the hundreds every move pulls the curve to even shares, which suits only answers that
+    are all rare. The pooled ones weigh between their number, which overstates such rare answers,
+    and their share of these rollouts, which picked them for being rare.
     """
     is_rare, answers = data["outcome"].to_numpy() == RARE, np.ones(data.sizes["outcome"])
-    if "pooled_outcomes" in data.attrs and is_rare.any():
-        counts = modelled_counts(data).sum((0, 1)) + 1
-        by_share = counts[is_rare] / counts[~is_rare].mean()
-        answers[is_rare] = np.sqrt(data.attrs["pooled_outcomes"] * by_share)
-    return answers * min(1, _MOST_ANSWERS / answers.sum())
+    counts, pooled = modelled_counts(data).sum((0, 1)) + 1, data.attrs.get("pooled_outcomes", 0)
+    if pooled and is_rare.any():
+        answers[is_rare] = np.sqrt(pooled * counts[is_rare] / counts[~is_rare].mean())
+    agreement = ((counts / counts.sum()) ** 2 / np.where(is_rare, pooled or 1, 1)).sum()
+    return answers * min(1, max(_FEW_ANSWERS, 1 / agreement) / answers.sum())
 
 
 def move_features(data: xr.Dataset, layout: Layout) -> np.ndarray:

@@ -12,7 +12,7 @@ from fpa_bayes.engines.till import Till
 from fpa_bayes.io.runs.bill import MODEL
 
 
-class Purse:
+class CallBudget:
     """It has a tab for each rollout under way, since the bill learns of one only at its end."""
 
     def __init__(self, spending: Spending, till: Till) -> None:
@@ -52,23 +52,23 @@ class Purse:
 class RolloutTab:
     """What a rollout has `paid`, and what is `held` for its calls under way."""
 
-    purse: Purse
+    budget: CallBudget
     paid: float = 0.0
     held: tuple[float, ...] = ()
 
     def hold(self, read: int, written: int) -> bool:
-        purse, most = self.purse, self.purse.worth(read, written)
-        with purse.lock:
-            left = purse.left() - purse.paid
+        budget, most = self.budget, self.budget.worth(read, written)
+        with budget.lock:
+            left = budget.left() - budget.paid
             if most > left:
-                purse.till.is_empty = True
+                budget.till.is_empty = True
                 raise Unpaid("the budget has no room for the next call")
-            if fits := most <= left - sum(sum(each.held) for each in purse.tabs):
+            if fits := most <= left - sum(sum(each.held) for each in budget.tabs):
                 self.held += (most,)
             return fits
 
     def settle(self, held: tuple[int, int], used: tuple[int, int, int]) -> None:
-        with self.purse.lock:
-            at = self.held.index(self.purse.worth(*held))
+        with self.budget.lock:
+            at = self.held.index(self.budget.worth(*held))
             self.held = self.held[:at] + self.held[at + 1 :]
-            self.paid += self.purse.worth(*used)
+            self.paid += self.budget.worth(*used)
