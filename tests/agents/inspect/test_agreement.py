@@ -82,6 +82,8 @@ def test_times_and_ids_may_differ(old, new):
         ("exit 0x01", "exit 0xff"),
         ("", "error"),
     ],
+    # Some cases hold the present time, and parallel workers must name them alike.
+    ids=count(),
 )
 def test_anything_else_is_a_divergence(old, new):
     assert difference(old, new) == f"bash gave {new!r}, and in the log {old!r}"
