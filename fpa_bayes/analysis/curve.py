@@ -240,8 +240,11 @@ class Curve:
 
     def before_and_after(self, fork: Mapping[Any, Any], outcome: str) -> np.ndarray:
         """An outcome's `estimates` on each side of a row of the table of forks."""
-        rows = [self.row(fork["span_start"]), self.row(fork["span_end"]) + 1]
-        return self._estimates_at(np.array(rows), outcome)
+        return self._estimates_at(np.array(self.rows_around(fork)), outcome)
+
+    def rows_around(self, fork: Mapping[Any, Any]) -> tuple[int, int]:
+        """The row before a fork's stretch, and the row after it."""
+        return self.row(fork["span_start"]), self.row(fork["span_end"]) + 1
 
     def first_and_last(self, outcome: str) -> np.ndarray:
         """An outcome's `estimates` at the first measured position, and at the last."""

@@ -127,7 +127,7 @@ class Findings(Curve):
 
     def beside_missing_tokens(self, fork: Mapping[Any, Any]) -> tuple[float, bool]:
         """Their larger probability on its two sides, and whether a fork holds despite them."""
-        start, end = self.row(fork["span_start"]), self.row(fork["span_end"]) + 1
+        start, end = self.rows_around(fork)
         mass = missing_mass(self.data)[[start, end]]
         gain = gain_in(self.change(start, end)) - self._reach * mass.sum()
         return float(mass.max()), bool((gain > self.min_size).mean() >= self.min_probability)

@@ -12,7 +12,6 @@ from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.analysis.groups.grouping import Member
 from fpa_bayes.analysis.groups.summary import Summary
 from fpa_bayes.analysis.tokens import joined, token_rows
-from fpa_bayes.data.keys import Key
 from fpa_bayes.inference.trees import with_keys
 from fpa_bayes.io.files import write_csv
 from fpa_bayes.reporting import prose, text
@@ -34,7 +33,6 @@ class QuestionRow:
         found = analysis.main
         scale, coverage = Scale.of(found), found.coverage
         self.name, self.folder = name, folder
-        self.key = Key.of(found.data.attrs, name)
         self.question = " ".join(str(found.data.attrs.get("question", "")).split())
         self.model, self.level = found.model, found.level
         self.headline = prose.headline(found)
@@ -44,6 +42,7 @@ class QuestionRow:
         self.sparkline = _sparkline(found)
         self.tokens = token_rows(found)
         self.member = Member.of(name, found)
+        self.key = self.member.key
 
         # Of the largest fork, if there is one.
         self.size, self.where, self.text = 0.0, "", ""

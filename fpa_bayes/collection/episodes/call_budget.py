@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from fpa_bayes.agents.agent import Unpaid
 from fpa_bayes.collection.episodes.spending import Spending
 from fpa_bayes.engines.till import Till
-from fpa_bayes.io.runs.bill import MODEL
 
 
 class CallBudget:
@@ -36,16 +35,16 @@ class CallBudget:
             return sum(each.paid for each in self.tabs)
 
     def worth(self, read: int, written: int, cached: int = 0) -> float:
-        if self.spending.is_money:
-            return self.till.bill.price(MODEL).cost(read, written, cached)
-        return 0 if self.spending.by_rollouts else read + written
+        return 0 if self._counts_rollouts else self.spending.worth(read, written, cached)
 
     def left(self) -> float:
-        if self.spending.is_money:
-            return self.till.left
-        if self.spending.limit is None or self.spending.by_rollouts:
-            return math.inf
-        return self.spending.limit - self.spending.spent
+        is_bound = self.spending.has_budget and not self._counts_rollouts
+        return self.spending.left if is_bound else math.inf
+
+    @property
+    def _counts_rollouts(self) -> bool:
+        """Such a budget sets no limit on a rollout's calls."""
+        return self.spending.by_rollouts and not self.spending.is_money
 
 
 @dataclass(eq=False)

@@ -49,13 +49,17 @@ class Spending:
         return self._till.bill.terms.budget is not None
 
     @property
+    def has_budget(self) -> bool:
+        return self.is_money or self.limit is not None
+
+    @property
     def is_rollouts(self) -> bool:
         return not self.is_money and (self.by_rollouts or not self.counts_tokens)
 
     @property
     def is_blind(self) -> bool:
         """There is a budget, and no rollout has shown what one costs."""
-        return (self.is_money or self.limit is not None) and not self._has_finished
+        return self.has_budget and not self._has_finished
 
     @property
     def spent(self) -> float:
@@ -66,17 +70,17 @@ class Spending:
     def cost(self, rollout: Rollout) -> float:
         if self.is_rollouts:
             return 1
-        return self._worth(rollout.prompt_length or 0, rollout.length, rollout.cached or 0)
+        return self.worth(rollout.prompt_length or 0, rollout.length, rollout.cached or 0)
 
     def size(self, name: str, position: int) -> float:
         """What the recording's own rest would cost. At its end that is nothing."""
         episode = self._shard.questions[name]
-        return self._worth(episode.tokens_before(position), episode.tokens_after(position))
+        return self.worth(episode.tokens_before(position), episode.tokens_after(position))
 
     def add(self, rollout: Rollout, instead: Rollout | None = None) -> None:
         name, size = rollout.key.question, self.size(*rollout.key[:2])
         # The cache may miss, so the margin must cover the full price.
-        uncached = self._worth(rollout.prompt_length or 0, rollout.length)
+        uncached = self.worth(rollout.prompt_length or 0, rollout.length)
         with self._lock:
             self.rollouts += instead is None
             self.tokens += _tokens(rollout) - (_tokens(instead) if instead else 0)
@@ -92,27 +96,27 @@ class Spending:
 
     def has_room(self, key: RolloutId, under_way: Collection[RolloutId], paid: float = 0) -> bool:
         """Those `under_way` are known to have `paid` so much, and may be far from their end."""
-        if self.limit is None and not self.is_money:
+        if not self.has_budget:
             return True
         if self.is_blind:
-            return self._left > 0 and not under_way
+            return self.left > 0 and not under_way
         if self.is_money and not self.counts_tokens:
             raise FpaError(
                 "a budget in money needs to know each rollout's tokens; have the agent return "
                 "fpa.Episode(outcome, input_tokens=…, output_tokens=…)"
             )
         doubt = _DOUBT if under_way else 1
-        return sum(self._aside(*each[:2], doubt) for each in (key, *under_way)) + paid <= self._left
+        return sum(self._aside(*each[:2], doubt) for each in (key, *under_way)) + paid <= self.left
 
     def pass_over(self, key: RolloutId) -> None:
         """It has no room even alone. The till is empty once no turn of any episode has."""
         (passed := self._till.passed_over).add(key[:2])
         places = ((n, at.position) for n, q in self._shard.questions.items() for at in q.grid[:-1])
-        fits = (self._aside(*each, 1) <= self._left for each in places if each not in passed)
+        fits = (self._aside(*each, 1) <= self.left for each in places if each not in passed)
         self._till.is_empty |= self.is_blind or not any(fits)
 
     @property
-    def _left(self) -> float:
+    def left(self) -> float:
         return self._till.left if self.is_money else (self.limit or 0) - self.spent
 
     def _aside(self, name: str, position: int, doubt: float) -> float:
@@ -128,7 +132,7 @@ class Spending:
         margin = max(1 + doubt / (shown.count + 1), _MARGIN * self.is_money)
         return margin * max(shown.dearest, ratio * size)
 
-    def _worth(self, read: int, written: int, cached: int = 0) -> float:
+    def worth(self, read: int, written: int, cached: int = 0) -> float:
         if self.is_money:
             return self._till.bill.price(MODEL).cost(read, written, cached)
         return read + written
