@@ -23,6 +23,7 @@ from fpa_bayes.data.named_outcomes import is_numeric
 from fpa_bayes.data.response import pieces, response_length, unit_of
 from fpa_bayes.data.schema import base_slots
 from fpa_bayes.data.sentences import split_sentences
+from fpa_bayes.data.units import Unit
 from fpa_bayes.errors import FpaError, require_choice
 from fpa_bayes.inference.result import curve_draws, data_of, interval, level_of, one_fit
 from fpa_bayes.models.observations import Observations
@@ -69,7 +70,7 @@ class Curve:
         if unit is None:
             return self
         require_choice("by", unit, ["sentence"])
-        if len(rows := self.sentences) == len(self.positions) or self.unit == "turn":
+        if len(rows := self.sentences) == len(self.positions) or self.unit.is_numbered:
             return self
         return replace(
             self,
@@ -88,7 +89,7 @@ class Curve:
             raise FpaError(otherwise)
 
     @property
-    def unit(self) -> str:
+    def unit(self) -> Unit:
         return unit_of(self.data)
 
     @property
@@ -112,7 +113,7 @@ class Curve:
     @cached_property
     def base_texts(self) -> np.ndarray:
         """What was written at each position: a token, or else all up to the next."""
-        if self.unit != "token":
+        if not self.unit.is_token:
             return np.array(pieces(self.data), object)
         tokens = self.data["branch_token"].to_numpy()
         return tokens[np.arange(len(tokens)), base_slots(self.data)]
@@ -142,10 +143,10 @@ class Curve:
         texts, spacing = pieces(self.data), np.diff(self.positions)
         text, rows = "".join(texts), np.arange(len(texts))
         is_token_grid = len(spacing) > 0 and (np.median(spacing) <= 2 or np.ptp(spacing) == 0)
-        if self.unit == "turn":
+        if self.unit.is_episode:
             # No turn begins at the end of an episode.
             return rows[: max(len(rows) - 1, 1)]
-        if self.unit != "token" or not is_token_grid or not _PUNCTUATION.search(text):
+        if not self.unit.is_token or not is_token_grid or not _PUNCTUATION.search(text):
             return rows
         sentences = split_sentences(text)
         starts = np.cumsum([len(each) for each in sentences]) - [len(s.lstrip()) for s in sentences]
@@ -154,30 +155,29 @@ class Curve:
 
     @property
     def counting(self) -> str:
-        """What a reader counts along the response: nobody counts characters."""
-        return "sentence" if self.unit == "character" else self.unit
+        return self.unit.counting
 
     @property
     def part(self) -> str:
         """What `sentences` are to a reader."""
-        return "turn" if self.unit == "turn" else "sentence"
+        return self.unit.part
 
     @property
     def whole(self) -> str:
-        return "episode" if self.unit == "turn" else "response"
+        return self.unit.whole
 
     @property
     def result(self) -> str:
-        return "outcome" if self.unit == "turn" else "answer"
+        return self.unit.result
 
     @property
     def axis_name(self) -> str:
-        return f"Position in the {self.whole} ({self.unit}s{' kept' * (self.unit == 'turn')})"
+        return self.unit.axis_name
 
     def numbered(self, position: int) -> int:
         """A position, in the unit of `counting`."""
-        if self.unit != "character":
-            return position + (self.unit == "turn")
+        if not self.unit.is_character:
+            return position + self.unit.is_numbered
         return int(self.positions[self.sentences].searchsorted(position, side="right"))
 
     @property

@@ -38,7 +38,7 @@ def luck(
     --------
     >>> fpa.luck(fpa.fit(fpa.load("run/")))  # doctest: +SKIP
     """
-    if (curve := Curve.of(fit, level)).unit != "turn":
+    if not (curve := Curve.of(fit, level)).unit.is_episode:
         raise FpaError("luck is that of an agent's tools, and these positions are not turns")
     return luck_table(curve, outcome)
 

@@ -7,7 +7,6 @@ import numpy as np
 import xarray as xr
 
 from fpa_bayes.data.response import (
-    CHARACTERS_IN_A_TOKEN,
     END_OF_REASONING,
     response_length,
     text_between,
@@ -15,6 +14,7 @@ from fpa_bayes.data.response import (
 )
 from fpa_bayes.data.schema import branch_weights, has_branch_probs
 from fpa_bayes.data.sentences import split_sentences
+from fpa_bayes.data.units import Unit
 
 # A stretch without rollouts is a gap, and not the grid's own spacing, if it passes both of these.
 _USUAL_SPACINGS, _SHARE_OF_RESPONSE = 8, 0.1
@@ -31,7 +31,7 @@ class Coverage:
     measured: np.ndarray  # (position)
     gaps: list[tuple[int, int]]
     length: int  # of the response; estimated where its text is unknown
-    unit: str
+    unit: Unit
     rollouts: int
     planned: int | None  # the rollouts that an unfinished run ordered
 
@@ -54,7 +54,7 @@ class Coverage:
 
     @property
     def sentence(self) -> str:
-        whole, unit = ("episode", "position") if self.unit == "turn" else ("response", self.unit)
+        whole, unit = self.unit.whole, "position" if self.unit.is_numbered else self.unit
         if self.gaps:
             named = ", ".join(f"{start:,}–{stop - 1:,}" for start, stop in self.gaps[:_GAPS_NAMED])
             more = f" and {len(self.gaps) - _GAPS_NAMED} more" * (len(self.gaps) > _GAPS_NAMED)
@@ -117,14 +117,14 @@ def coverage_of(data: xr.Dataset) -> Coverage:
 def _length(data: xr.Dataset, rows: np.ndarray) -> int:
     """A grid that stops inside the reasoning is a study of that, and not of the answer after it."""
     length, last = response_length(data), int(data["position"].values[-1])
-    if unit_of(data) == "turn":
+    if unit_of(data).is_episode:
         return length
     if "base_token" not in data and "base_response" not in data.attrs:
         return length if len(rows) < 4 else _estimated_length(data, rows, length)
     reasoning, closed, _ = text_between(data, last, length).partition(END_OF_REASONING)
     if not closed:
         return length
-    if unit_of(data) == "character":
+    if unit_of(data).is_character:
         return last + max(len(reasoning), 1)
     ends = np.cumsum([len(token) for token in data["base_token"].values[last:]])
     return last + int(np.searchsorted(ends, len(reasoning))) + 1
@@ -132,7 +132,7 @@ def _length(data: xr.Dataset, rows: np.ndarray) -> int:
 
 def _estimated_length(data: xr.Dataset, rows: np.ndarray, length: int) -> int:
     """Without the text, a response whose last rollouts are still long goes on past the grid."""
-    scale = CHARACTERS_IN_A_TOKEN if unit_of(data) == "character" else 1
+    scale = 1 / unit_of(data).tokens
     tokens = data["generated_tokens"].to_numpy()[rows].sum(1)
     left = scale * tokens / data["counts"].to_numpy()[rows].sum((1, 2))
     positions = data["position"].to_numpy()[rows].astype(float)

@@ -1,21 +1,17 @@
-"""The base path's text, whether positions count tokens, characters or turns."""
+"""The base path's text, whatever its positions count."""
 
 import numpy as np
 import xarray as xr
 
 from fpa_bayes.data.schema import base_slots
 from fpa_bayes.data.turns import actions
+from fpa_bayes.data.units import Unit
 
-# Reasoning about mathematics, where most traces by characters come from, is this dense.
-CHARACTERS_IN_A_TOKEN = 3
 END_OF_REASONING = "</think>"
-# Where a distance is needed in tokens, a turn counts for so many.
-TOKENS_IN_A_TURN = 300
 
 
-def unit_of(data: xr.Dataset) -> str:
-    """What a position counts: "token", "character" or "turn"."""
-    return str(data.attrs["position_unit"])
+def unit_of(data: xr.Dataset) -> Unit:
+    return Unit(data.attrs["position_unit"])
 
 
 def response_length(data: xr.Dataset) -> int:
@@ -26,18 +22,14 @@ def response_length(data: xr.Dataset) -> int:
 def token_positions(data: xr.Dataset) -> np.ndarray:
     """About how many tokens precede each position: whole numbers that increase."""
     positions = data["position"].to_numpy().astype(np.int64)
-    if unit_of(data) == "token":
-        return positions
-    if unit_of(data) == "turn":
-        return TOKENS_IN_A_TURN * positions
-    gaps = np.maximum(np.diff(positions) // CHARACTERS_IN_A_TOKEN, 1)
-    return np.append(positions[0] // CHARACTERS_IN_A_TOKEN, gaps).cumsum()
+    gaps = (np.diff(positions, prepend=0) * unit_of(data).tokens).astype(np.int64)
+    return np.append(gaps[0], np.maximum(gaps[1:], 1)).cumsum()
 
 
 def text_between(data: xr.Dataset, start: int, stop: int) -> str:
     """The text from position `start` up to, and without, `stop`, as far as it is known."""
     if (units := _units(data)) is not None:
-        return _joint(data).join(units[start:stop])
+        return unit_of(data).joint.join(units[start:stop])
     return "".join(_base_texts(data)[slice(*np.searchsorted(data["position"], [start, stop]))])
 
 
@@ -46,21 +38,17 @@ def pieces(data: xr.Dataset) -> list[str]:
     starts, units = data["position"].values.tolist(), _units(data)
     spans = list(zip(starts, [*starts[1:], response_length(data)], strict=True))
     if units is not None:
-        return [_joint(data).join(units[start:stop]) for start, stop in spans]
+        return [unit_of(data).joint.join(units[start:stop]) for start, stop in spans]
     return [
         f"{text} … " if text and stop - start > 1 else text
         for text, (start, stop) in zip(_base_texts(data), spans, strict=True)
     ]
 
 
-def _joint(data: xr.Dataset) -> str:
-    return "\n" if unit_of(data) == "turn" else ""
-
-
 def _units(data: xr.Dataset) -> str | list[str] | None:
     if "base_turn" in data:
         return list(actions(tuple(data["base_turn"].values)))
-    if unit_of(data) == "character":
+    if unit_of(data).is_character:
         return data.attrs.get("base_response")
     return data["base_token"].values.tolist() if "base_token" in data else None
 

@@ -16,12 +16,13 @@ from fpa_bayes.data.non_answers import (
     UNREADABLE,
     WITHHELD,
 )
+from fpa_bayes.data.units import Unit
 from fpa_bayes.data.weights import normalise
 from fpa_bayes.errors import FpaError, require_choice
 
 FORMAT_VERSION = 3
 DESIGNS = ("mixture", "per-branch", "adaptive")
-UNITS = ("token", "character", "turn")
+UNITS = tuple(unit.value for unit in Unit)
 NO_ID = -1
 
 OTHER, CUT_OFF_LABEL, RARE = UNREADABLE.label, TOO_LONG.label, POOLED.label

@@ -13,10 +13,11 @@ import xarray as xr
 from fpa_bayes.data.facts import question_facts
 from fpa_bayes.data.named_outcomes import ANSWER, OutcomeInfo, with_outcome
 from fpa_bayes.data.questions import ByQuestion, questions
-from fpa_bayes.data.response import CHARACTERS_IN_A_TOKEN, response_length, text_between
+from fpa_bayes.data.response import response_length, text_between
 from fpa_bayes.data.rollouts import rollouts_of
 from fpa_bayes.data.schema import UNSEEN_LABELS, Data, settings
 from fpa_bayes.data.turns import base_turns
+from fpa_bayes.data.units import CHARACTERS_IN_A_TOKEN
 from fpa_bayes.engines.base import CUT_OFF, STOPPED
 from fpa_bayes.engines.consent import approve
 from fpa_bayes.engines.till import Till

@@ -58,7 +58,7 @@ def fork_listing(found: Findings) -> Listing:
         "Shift": lambda fork: scale.shift(fork) + " (no fork)" * (fork["kind"] in NOT_FORKS),
         "Alternative": lambda fork: "–" if pd.isna(token := fork["alternative"]) else quoted(token),
     }
-    if found.unit != "token":
+    if not found.unit.is_token:
         del columns["Token"]
     if forks["alternative"].isna().all():
         del columns["Alternative"]
@@ -110,7 +110,7 @@ def edit_listing(found: Findings) -> Listing | None:
         return _EDITS[row["kind"]].format(**texts)
 
     def place(row: TableRow) -> object:
-        if found.unit == "turn" and row["kind"] == "insert":
+        if found.unit.is_numbered and row["kind"] == "insert":
             return f"after {row['end']}" if row["end"] else "before 1"
         return found.numbered(row["start"])
 
@@ -129,7 +129,7 @@ def edit_listing(found: Findings) -> Listing | None:
     )
     table = table.assign(
         position=[each["position"] for each in found.edits]
-        if found.unit == "turn"
+        if found.unit.is_numbered
         else table["start"]
     )
     return Listing("Interventions", caption, table, columns, _MOST_ROWS, "interventions.csv")

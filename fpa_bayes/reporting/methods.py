@@ -78,7 +78,7 @@ def _path(found: Findings, record: dict[str, Any]) -> Iterator[str]:
         "continuations (rollouts) from positions along one "
         f"{found.whole}."
     )
-    if found.unit == "turn":
+    if found.unit.is_episode:
         yield from _episode(found, record)
         return
     turns, columns = (

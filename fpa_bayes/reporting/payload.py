@@ -40,6 +40,8 @@ def payload(analysis: Analysis, episode: EpisodeParts) -> dict[str, Any]:
         "showsWorstCase": shows_worst_case(found),
         "minSize": found.min_size,
         "unit": found.unit,
+        "first": int(found.unit.is_numbered),
+        "isEpisode": found.unit.is_episode,
         "scale": {
             name: getattr(scale, name) for name in ("label", "digits", "low", "high", "ticks")
         }

@@ -37,7 +37,7 @@ _MEANINGS = {label: each.meaning for label, each in NON_ANSWERS.items()}
 
 def place(found: Findings, fork: TableRow) -> str:
     """Such as "token 26", "tokens 20–29", "sentence 4" or "turn 3"."""
-    if found.unit == "character":
+    if found.unit.is_character:
         is_one = fork["text"].strip() == fork["sentence_text"].strip()
         return f"sentence {fork['sentence']}" + ("" if is_one else " or near it")
     return _stretch(found, fork)
@@ -45,7 +45,7 @@ def place(found: Findings, fork: TableRow) -> str:
 
 def parts_of(found: Findings, fork: TableRow) -> tuple[int, int]:
     """The numbers of its first and last sentence or turn. A few tokens go by their likeliest."""
-    if found.unit == "token":
+    if found.unit.is_token:
         return fork["sentence"], fork["sentence"]
     return found.numbered(fork["span_start"]), found.numbered(fork["span_end"])
 
@@ -62,7 +62,7 @@ def headline(found: Findings) -> str:
         return f"No fork was found{part}."
     fork = _first(forks)
     is_span = fork["span_start"] < fork["span_end"]
-    where = f"{'within' if is_span and found.unit != 'character' else 'at'} {place(found, fork)}"
+    where = f"{'within' if is_span and not found.unit.is_character else 'at'} {place(found, fork)}"
     if not is_span and fork["text"]:
         where += f", {quoted(fork['text'])}"
     if fork.get("worst_size_low") == 0:

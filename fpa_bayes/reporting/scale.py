@@ -189,7 +189,7 @@ class Shares(Scale):
                 f"{threshold}."
             )
         low, high = (
-            each if each is None or found.unit == "turn" else found.numbered(each)
+            each if each is None or found.unit.is_numbered else found.numbered(each)
             for each in (end.low, end.high)
         )
         doubt = f"{self.level} interval {low} to {high}"
@@ -264,6 +264,6 @@ class Means(Scale):
 
 
 def _since(found: Curve, position: int) -> str:
-    if found.unit == "turn":
-        return f"after {text.counted(position, 'turn')}"
+    if found.unit.is_numbered:
+        return f"after {text.counted(position, found.part)}"
     return f"from {found.counting} {found.numbered(position)} on"

@@ -47,7 +47,7 @@ def showcase(name: str, data: xr.Dataset, seed: int) -> xr.Dataset:
             "showcase_tvd": ("panel", np.nanmean(tvd(curves[..., 0], curves[0, ..., 0]), axis=1)),
         },
         {"panel": list(panels), "position": data["position"], "outcome": data["outcome"]},
-        {"showcase_question": name, "position_unit": unit_of(data)},
+        {"showcase_question": name, "position_unit": unit_of(data).value},
     )
 
 

@@ -62,7 +62,7 @@ def whole_rollouts(data: xr.Dataset) -> pd.DataFrame:
         pd.Series(rollouts.extras["text"], dtype=object),
     )
     table = pd.DataFrame(dict(zip(_COLUMNS, columns, strict=True)))
-    if unit_of(data) == "turn":
+    if unit_of(data).is_episode:
         table["text"] = table["text"].map(shown, na_action="ignore")
     table["finished"] = ~np.isin(rollouts.extras.get("finish_reason", ""), list(UNFINISHED))
     return _with_tokens(data, table[table["text"].notna()])
@@ -111,6 +111,6 @@ class Route:
         """The text that was written from one row to another, and resampling it."""
         in_curve = branch_weights(curve.data) > 0
         text = text_between(curve.data, curve.positions[start], curve.positions[stop])
-        text += "\n" * (curve.unit == "turn")
+        text += curve.unit.joint
         written = cls("written", text, stop, np.flatnonzero(in_curve[stop]))
         return written, cls("resampled", "", start, np.flatnonzero(in_curve[start]))

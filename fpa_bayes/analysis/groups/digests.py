@@ -43,7 +43,9 @@ class Digest:
     @classmethod
     def of(cls, found: Findings) -> "Digest":
         progress, tokens = found.positions / found.coverage.length, token_positions(found.data)
-        unit, counted = ("turn", found.positions) if found.unit == "turn" else ("token", tokens)
+        unit, counted = (
+            (found.part, found.positions) if found.unit.is_numbered else ("token", tokens)
+        )
         # A position's value holds until the next one.
         along = np.maximum(np.searchsorted(progress, PROGRESS, side="right") - 1, 0)
         labels = found.kind.summarised(found.final_answer)

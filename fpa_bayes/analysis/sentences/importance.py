@@ -84,12 +84,14 @@ def _at_the_end(curve: Curve, index: int, draws: np.ndarray) -> np.ndarray | flo
 def sentence_table(curve: Curve) -> pd.DataFrame:
     """Each sentence's `position`, `text`, number from 1 (`sentence`) and `end`."""
     rows, texts = curve.sentences, pieces(curve.data)
-    stops = rows + 1 if curve.unit == "turn" else np.append(rows[1:], len(texts))
+    stops, before = np.append(rows[1:], len(texts)), np.arange(len(rows))
+    if curve.unit.is_numbered:
+        stops, before = rows + 1, curve.positions[rows]
     return pd.DataFrame(
         {
             "position": curve.positions[rows],
             "text": ["".join(texts[start:stop]) for start, stop in zip(rows, stops, strict=True)],
-            "sentence": np.arange(1, len(rows) + 1),
+            "sentence": before + 1,
             "end": curve.ends[stops - 1],
         }
     )

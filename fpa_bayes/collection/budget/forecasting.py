@@ -96,7 +96,7 @@ def forecast(
         spent += tally.finished.sum(1) @ tally.before, tally.tokens.sum()
         widest = max(widest, float(half_width.max()))
     totals = [spent + multiple * more for multiple in _MULTIPLES]
-    counted = unit_of(named.first) == "turn", 1
+    counted = unit_of(named.first).is_episode, 1
     tokens, low, high = (round(float(total @ counted)) for total in totals)
     costs = [float(goal.price.cost(*total)) for total in totals] if goal.price else []
     return Forecast(precision, widest, round(float(spent @ counted)), tokens, low, high, *costs)

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from scipy.special import log_ndtr
 
-from fpa_bayes.data.response import CHARACTERS_IN_A_TOKEN, response_length, token_positions, unit_of
+from fpa_bayes.data.response import response_length, token_positions, unit_of
 from fpa_bayes.data.schema import branch_weights, settings
 from fpa_bayes.models.averages import decayed_sums, mean_gap
 
@@ -28,7 +28,7 @@ class Lengths:
     def __init__(self, data: xr.Dataset, limit: int | None = None) -> None:
         self._positions = token_positions(data).astype(float)
         last: float = response_length(data) - int(data["position"].values[-1]) - 1
-        last /= 1 if unit_of(data) == "token" else CHARACTERS_IN_A_TOKEN
+        last *= unit_of(data).tokens
         self._left = self._positions[-1] + last - self._positions + OFFSET
         in_curve = branch_weights(data) > 0
         self._finished = (data["counts"].to_numpy().sum(-1) * in_curve).sum(1).astype(float)

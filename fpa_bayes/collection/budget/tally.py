@@ -10,9 +10,10 @@ from fpa_bayes.collection.budget.goal import LEVEL, UNLIMITED
 from fpa_bayes.collection.budget.lengths import Lengths
 from fpa_bayes.data.modelled import MOST_OUTCOMES, as_modelled
 from fpa_bayes.data.named_outcomes import VALUE, is_numeric
-from fpa_bayes.data.response import CHARACTERS_IN_A_TOKEN, token_positions
+from fpa_bayes.data.response import token_positions
 from fpa_bayes.data.rollouts import Rollouts, rollouts_of, with_rollouts
 from fpa_bayes.data.schema import BRANCH_DIMS, COUNT_DIMS, OTHER, RARE, branch_weights
+from fpa_bayes.data.units import CHARACTERS_IN_A_TOKEN
 from fpa_bayes.errors import FpaError, FpaWarning
 from fpa_bayes.inference.planning import half_widths
 from fpa_bayes.io.runs.scores import Value

@@ -8,8 +8,8 @@ from fpa_bayes.agents.function import FunctionAgent
 from fpa_bayes.collection.episodes.transcripts import read_transcripts
 from fpa_bayes.collection.options import CollectOptions
 from fpa_bayes.data.keys import Key
-from fpa_bayes.data.response import CHARACTERS_IN_A_TOKEN
 from fpa_bayes.data.turns import as_json, cut, turn_of
+from fpa_bayes.data.units import CHARACTERS_IN_A_TOKEN
 from fpa_bayes.errors import FpaError
 from fpa_bayes.io.runs.records import Branch, Position, PreparedEpisode, PreparedQuestion
 from fpa_bayes.outcomes.returned import values_of

@@ -23,9 +23,9 @@ from fpa_bayes.collection.rollouts.forced_answer import answer_in, ask
 from fpa_bayes.collection.setup import Setup
 from fpa_bayes.data.keys import Key
 from fpa_bayes.data.reasoning import visible_answer
-from fpa_bayes.data.response import CHARACTERS_IN_A_TOKEN
 from fpa_bayes.data.schema import NOT_ANSWERS
 from fpa_bayes.data.sentences import sentence_starts
+from fpa_bayes.data.units import CHARACTERS_IN_A_TOKEN
 from fpa_bayes.engines.base import CUT_OFF, UNSENT, Request, TokenEngine
 from fpa_bayes.errors import FpaError
 from fpa_bayes.io.runs.records import PreparedQuestion

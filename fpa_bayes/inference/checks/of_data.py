@@ -58,7 +58,7 @@ def _non_answers(data: xr.Dataset) -> Iterator[Check]:
             outcomes = labels[rollouts.outcome[rollouts.extras["finish_reason"] == reason]]
             totals[OTHER] -= (outcomes == OTHER).sum()
             totals[label] += (outcomes != label).sum()
-    kinds = NON_ANSWERS | ({TOO_LONG.label: AT_A_LIMIT} if unit_of(data) == "turn" else {})
+    kinds = NON_ANSWERS | ({TOO_LONG.label: AT_A_LIMIT} if unit_of(data).is_episode else {})
     for label, each in kinds.items():
         if (share := totals[label] / counts.sum()) or label in sought:
             found = each.finding.format(share=share, noun=kind_of(data).noun, label=label)

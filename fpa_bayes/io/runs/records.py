@@ -13,9 +13,9 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, computed_field
 
 from fpa_bayes.data.keys import Key
-from fpa_bayes.data.response import CHARACTERS_IN_A_TOKEN
 from fpa_bayes.data.schema import DIVERGED, OTHER, UNSEEN_LABELS, check_format_version
 from fpa_bayes.data.turns import TurnEdit, as_json
+from fpa_bayes.data.units import CHARACTERS_IN_A_TOKEN
 from fpa_bayes.errors import FpaError
 from fpa_bayes.io.files import atomic_path
 from fpa_bayes.io.runs.journal import Rollout

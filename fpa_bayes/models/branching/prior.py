@@ -20,12 +20,12 @@ from scipy.special import log_softmax, softmax
 
 from fpa_bayes.data.response import (
     END_OF_REASONING,
-    TOKENS_IN_A_TURN,
     pieces,
     token_positions,
     unit_of,
 )
 from fpa_bayes.data.schema import RARE, branch_weights
+from fpa_bayes.data.units import TOKENS_IN_A_TURN
 from fpa_bayes.models.averages import decayed_sums, mean_gap
 from fpa_bayes.models.branching.kernels.likelihoods import LANES
 from fpa_bayes.models.branching.kernels.symbols import Prior
@@ -92,7 +92,7 @@ def class_log_odds(data: xr.Dataset, layout: Layout) -> np.ndarray:
     """(move, class), before the hyperparameters."""
     if not len(layout.move_slot):
         return np.empty((0, len(VARIANCES)))
-    if unit_of(data) == "turn":
+    if unit_of(data).is_episode:
         turns = np.maximum(layout.skipped[layout.move_row] / TOKENS_IN_A_TURN, 1)
         return log_softmax(np.log(_TURN_WEIGHTS) + np.outer(np.log(turns), SLOPE), axis=1)
     fitted = MovePrior().log_odds(layout.move_slot, move_features(data, layout))

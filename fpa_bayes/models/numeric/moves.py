@@ -68,7 +68,7 @@ class Moves:
         is_free, is_forced = slot == width + 1, of_moves(forced)
         # Where no token is skipped the mean still creeps, as when a limit cuts off fewer rollouts.
         tokens = np.where(is_free, np.maximum(skipped[row], 1), ~is_forced)
-        tokens = tokens * (_FOR_A_TURN if unit_of(data) == "turn" else 1)
+        tokens = tokens * (_FOR_A_TURN if unit_of(data).is_episode else 1)
         scaled = np.outer(values.local_variance[row - is_free] * tokens, _VARIANCES * ~IS_JUMP)
         fixed = np.where(is_forced[:, None], _FORCED_VARIANCE, _VARIANCES * IS_JUMP)
         can_jump = ~is_free | (skipped[row] > 0)

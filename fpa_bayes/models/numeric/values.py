@@ -65,7 +65,7 @@ class Values:
         bounds = (-np.inf if low is None else low, np.inf if high is None else high)
         value = (value - centre) / spread
         local, reach = _local_variance(row[counted], slot[counted], value[counted], len(in_curve))
-        if unit_of(data) == "turn":
+        if unit_of(data).is_episode:
             local = np.maximum(local, _own_variance(row[counted], value[counted], len(local)))
         is_base = slot == base_slot[row]
         if is_base.any():

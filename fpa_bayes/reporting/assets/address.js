@@ -15,7 +15,7 @@ function followAddress() {
 
 function writeAddress() {
   const sentence = sentenceAt(state.selected, state.last);
-  const parts = [sentence ? `sentence=${sentence.number}` : `${FIRST ? "turn" : "position"}=${edges[state.selected] + FIRST}`];
+  const parts = [sentence ? `sentence=${sentence.number}` : `${FIRST ? data.unit : "position"}=${edges[state.selected] + FIRST}`];
   if (state.view[0] > edges[0] || state.view[1] < edges[ROWS]) parts.push(`view=${state.view.map(Math.round).join("-")}`);
   if (state.model !== data.models[0]) parts.push("model=1");
   byId("link").href = `#${parts[0]}`;

@@ -29,7 +29,8 @@ for (const model of data.models) unpackFields(model, [...ESTIMATES, "step", "for
 const { edges, outcomes, scale, sentences } = data;
 const ROWS = edges.length - 1;
 const K = outcomes.length;
-const FIRST = data.unit === "turn" ? 1 : 0; // the number of what begins at position 0
+const UNIT = data.unit[0].toUpperCase() + data.unit.slice(1);
+const FIRST = data.first; // the number of what begins at position 0
 
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
@@ -49,7 +50,7 @@ const isMeasured = (row) => row < ROWS && !Number.isNaN(data.models[0].mean[row 
 
 function sentenceOf(row) {
   const sentence = sentences[lastWhere(sentences.length, (i) => sentences[i].start <= edges[row])];
-  return sentence?.start <= edges[row] && !(FIRST && row === ROWS - 1) ? sentence : undefined;
+  return sentence?.start <= edges[row] && !(data.isEpisode && row === ROWS - 1) ? sentence : undefined;
 }
 
 /** The outcomes worth listing at entry `index` of `means`, the likeliest first. */
@@ -71,12 +72,11 @@ function sentenceAt(row, lastRow) {
 }
 
 function rowName(row, lastRow = row) {
-  if (FIRST && row === ROWS - 1) return "The end";
+  if (data.isEpisode && row === ROWS - 1) return "The end";
   const [first, last] = [edges[row] + FIRST, edges[lastRow + 1] - 1 + FIRST];
-  const unit = data.unit[0].toUpperCase() + data.unit.slice(1);
   const sentence = sentenceAt(row, lastRow);
   if (sentence) return `Sentence ${sentence.number}`;
-  return first === last ? `${unit} ${first}` : `${unit}s ${first}–${last}`;
+  return first === last ? `${UNIT} ${first}` : `${UNIT}s ${first}–${last}`;
 }
 
 const rowTitle = (row, longest) => rowName(row) + (data.pieces[row] && ` “${oneLine(data.pieces[row], longest)}”`);

@@ -166,11 +166,11 @@ function drawAxes(pen, box) {
   const numbersAt = box.named ? box.height - 26 : floor + 13;
   for (let tick = Math.ceil((start + FIRST - 0.5) / every) * every; tick - FIRST + 0.5 <= end; tick += every) {
     const x = box.x(tick - FIRST + 0.5);
-    const label = FIRST && tick === edges[ROWS] ? "end" : `${Math.abs(tick)}`;
+    const label = data.isEpisode && tick === edges[ROWS] ? "end" : `${Math.abs(tick)}`;
     rule(pen, x, floor, x, floor + 4, theme.muted);
     write(pen, label, Math.min(x, box.width - 4 * label.length), numbersAt);
   }
-  write(pen, FIRST ? "Turn (the curve is from just before it)" : `Position in the response (${data.unit}s)`, (left + right) / 2, box.height - 7);
+  write(pen, FIRST ? `${UNIT} (the curve is from just before it)` : `Position in the response (${data.unit}s)`, (left + right) / 2, box.height - 7);
   for (let row = box.first; box.named && row <= box.last; row++) {
     const x = box.x(edges[row] + 0.5);
     const style = { align: "right", colour: theme.ink, turn: -0.9 };
