@@ -8,6 +8,13 @@ from fpa_bayes.data.turns import actions
 from fpa_bayes.data.units import Unit
 
 END_OF_REASONING = "</think>"
+# The finish reason of a base path that was sought and not found.
+ABSENT = "absent"
+
+
+def has_base_path(data: xr.Dataset) -> bool:
+    """A question for which no response was found has only its start, where its rate is measured."""
+    return data.attrs.get("base_finish_reason") != ABSENT
 
 
 def unit_of(data: xr.Dataset) -> Unit:
