@@ -1,6 +1,5 @@
 """A fitted curve, read once. Every table, sentence, plot and summary takes its claims from here."""
 
-import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -19,6 +18,7 @@ from fpa_bayes.analysis.kinds.labels import Labels
 from fpa_bayes.analysis.kinds.number import Number
 from fpa_bayes.analysis.worst_case import WorstCase, unknown_shares
 from fpa_bayes.data.coverage import Coverage, coverage_of, sampled_rows
+from fpa_bayes.data.edits import edits_of, sides_of
 from fpa_bayes.data.named_outcomes import is_numeric
 from fpa_bayes.data.response import pieces, response_length, unit_of
 from fpa_bayes.data.schema import base_slots
@@ -126,15 +126,15 @@ class Curve:
 
     @property
     def edits(self) -> list[dict[str, Any]]:
-        return json.loads(self.data.attrs.get("interventions", "[]"))
+        return edits_of(self.data)
 
     @property
     def is_added_text(self) -> np.ndarray:
         """(position, branch): cues and edits, which have tables of their own."""
         added = self.data["is_cue"].to_numpy() | np.asarray(self.data.get("is_redraw", False))
-        for edit in self.edits:
-            if edit["position"] in self.positions:
-                added[self.row(edit["position"]), [edit["branch"], edit["control_branch"]]] = True
+        for position, slot in (side for edit in self.edits for side in sides_of(edit)):
+            if slot is not None and position in self.positions:
+                added[self.row(position), slot] = True
         return added
 
     @cached_property

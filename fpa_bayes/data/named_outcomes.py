@@ -15,6 +15,7 @@ import xarray as xr
 from pydantic import BaseModel
 
 from fpa_bayes.data.building import label_outcomes, storable
+from fpa_bayes.data.edits import edits_of, sides_of, with_edits
 from fpa_bayes.data.rollouts import Rollouts, relabel, rollouts_of, with_rollouts
 from fpa_bayes.data.schema import OTHER, UNSEEN_LABELS
 from fpa_bayes.errors import FpaError, require_choice
@@ -130,16 +131,11 @@ def _without_unread(data: xr.Dataset, name: str) -> xr.Dataset:
     rollouts = rollouts_of(data)
     unread = rollouts.extras.pop(UNREAD + name).astype(bool)
     kept = with_rollouts(data, rollouts.take(~unread))
-    is_forced = data["is_forced"].to_numpy()[rollouts.row, rollouts.slot]
-    if "planned" not in data and (unread & ~is_forced).any():
+    of_edits = [side.worth(data) > 0 for edit in edits_of(data) for side in sides_of(edit)]
+    is_added = np.any([data["is_forced"].to_numpy(), *of_edits], 0)[rollouts.row, rollouts.slot]
+    if "planned" not in data and (unread & ~is_added).any():
         kept["planned"] = data["counts"].sum(["branch", "outcome"])
-    sampled = set(zip(kept["rollout_position"].values, kept["rollout_branch"].values, strict=True))
-    edits = [
-        edit
-        for edit in json.loads(kept.attrs.pop("interventions", "[]"))
-        if {(edit["position"], edit[side]) for side in ("branch", "control_branch")} <= sampled
-    ]
-    return kept.assign_attrs(interventions=json.dumps(edits)) if edits else kept
+    return with_edits(kept, edits_of(data))
 
 
 def _stored_as(data: xr.Dataset, name: str, values: np.ndarray, chosen: bool) -> xr.Dataset:

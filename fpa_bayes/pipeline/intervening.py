@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from fpa_bayes.analysis.sentences.forced_text import interventions
@@ -15,9 +14,10 @@ from fpa_bayes.collection.opening import opened, opened_episodes
 from fpa_bayes.collection.options import CollectOptions
 from fpa_bayes.collection.paths.base_paths import some
 from fpa_bayes.collection.paths.edits import Edit, Place
-from fpa_bayes.collection.rollouts.designs import in_turn
+from fpa_bayes.collection.rollouts.designs import side_lot
 from fpa_bayes.collection.setup import Setup
 from fpa_bayes.data.building import build_tree
+from fpa_bayes.data.edits import Side, sides_of
 from fpa_bayes.data.limits import check_limit
 from fpa_bayes.data.named_outcomes import ANSWER
 from fpa_bayes.errors import FpaError, require_whole
@@ -25,7 +25,6 @@ from fpa_bayes.inference.fitting import fit
 from fpa_bayes.io.loading import naming
 from fpa_bayes.io.runs.bill import BILL_FILE, MODEL, Bill, terms_in
 from fpa_bayes.io.runs.datasets import datasets
-from fpa_bayes.io.runs.journal import Lot
 from fpa_bayes.io.runs.records import ALONE, PreparedEpisode, PreparedQuestion
 from fpa_bayes.io.runs.run import Part, Run
 from fpa_bayes.io.runs.writing import ShardWriter
@@ -62,7 +61,7 @@ def intervene(
     text : str, optional
         What to put in.
     samples : int, default 100
-        Rollouts of the edited response, and of the untouched one. Those bought before count.
+        Rollouts of the edited response, and of the untouched one. Those that the run has count.
     position : int, optional
         Insert `text` at this position of the run.
     replace : str or int, optional
@@ -109,7 +108,11 @@ def intervene(
         )
     ):
         shard = collector.shard
-        lots = [_added(edit, shard, name, source, samples) for name in names]
+        lots = [
+            side_lot(*each, samples, setup, shard)
+            for name in names
+            for each in _added(edit, shard, name, source)
+        ]
         if (lots := [lot for lot in lots if lot.branches]) and setup.till.is_paid:
             collector.approve(collector.preflight(lots))
         collector.order(lots)
@@ -137,8 +140,10 @@ def _cap(run: Run, part: Part | None, given: CollectOptions) -> float | None:
     return max((goal.budget or 0) - sum(Bill().read(each).cost() for each in others), 0)
 
 
-def _added(edit: Edit, shard: ShardWriter, name: str, engines: Any, samples: int) -> Lot:
-    """Add the edit to one question. The lot brings each of its sides up to `samples` rollouts."""
+def _added(
+    edit: Edit, shard: ShardWriter, name: str, engines: Any
+) -> list[tuple[PreparedQuestion, Side]]:
+    """Add the edit to one question, and give its two sides."""
     question = shard.questions[name]
     changed, made = (
         edited(question, edit)
@@ -146,10 +151,7 @@ def _added(edit: Edit, shard: ShardWriter, name: str, engines: Any, samples: int
         else edit.applied(question, engines.continuer(name).engine)
     )
     shard.update([changed])
-    owed = np.zeros(len(changed.branches[made.position]), int)
-    for slot in (made.branch, made.control_branch):
-        owed[slot] = samples - shard.ledger.ordered[name, made.position, slot]
-    return Lot(name, made.position, in_turn(owed))
+    return [(changed, side) for side in sides_of(made.model_dump())]
 
 
 def _find(run: Run, question: str | None) -> tuple[Part | None, list[PreparedQuestion]]:

@@ -46,7 +46,7 @@ def test_an_edit_is_listed_at_its_turn_and_left_out_of_the_curves_rollouts(colle
     found = Findings.of(fpa.fit(fpa.load(tmp_path / "run"), draws=50))
     assert [row[0] for row in listings.edit_listing(found).rows] == ["before 1", "after 2", "3"]
     assert set(found.curve_table["rollouts"]) == {5}
-    assert f"also read {100 * (5 * (LAST + 1) + 12):,} tokens" in prose.explanation(found)[-1]
+    assert f"also read {100 * (5 * (LAST + 1) + 6):,} tokens" in prose.explanation(found)[-1]
 
 
 @pytest.mark.parametrize(("recorded", "verdict"), [("bad", "pass"), ("good", "fail")])

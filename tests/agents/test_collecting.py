@@ -335,7 +335,8 @@ def test_an_edit_reaches_the_agent_and_its_effect_is_measured(collect, tmp_path)
         assert row["edited"] < 0.01
         assert row["untouched"] == pytest.approx(untouched[row["start"]], abs=0.1)
     data = fpa.load(tmp_path / "run")
-    assert counts(data).equals(before)
+    assert counts(data).sum("outcome").values.tolist() == [200, 20, 200, 20, 20]
+    assert counts(data)[[1, 3, 4]].equals(before[[1, 3, 4]])
     edited = (data["rollout_position"] == 1) & (data["rollout_branch"] == 1)
     assert {turns_in(each)[0].calls[0].result for each in data["rollout_text"][edited].values} == {
         "a key"

@@ -110,14 +110,14 @@ def test_cached_tokens_that_were_counted_apart_are_billed_too(collect):
 def test_an_edit_that_cannot_fit_is_refused_after_a_few_trials(collect, tmp_path):
     agent = Metered({"a": 6})
     collect(agent.at_once, recording(6), samples=2, price=PRICE)
-    calls, budget = agent.calls, f"${agent.money + 0.6}"
+    calls, budget = agent.calls, f"${agent.money + 0.55}"
     edit = {"after": 2, "text": "Stop.", "samples": 20}
-    with pytest.raises(fpa.FpaError, match="too little for these 36 rollouts"):
+    with pytest.raises(fpa.FpaError, match="too little for these 34 rollouts"):
         fpa.intervene(tmp_path / "run", agent=agent.at_once, budget=budget, **edit)
     assert agent.calls - calls == 4
-    # The other 36 cost $0.65.
+    # The run had two of the untouched side, and the other 34 cost $0.59.
     fpa.intervene(tmp_path / "run", agent=agent.at_once, budget=f"${agent.money + 0.75}", **edit)
-    assert agent.calls - calls == 40
+    assert agent.calls - calls == 38
 
 
 @pytest.mark.slow

@@ -151,7 +151,7 @@ class Number:
         self, seen: np.ndarray, index: int, draws: int, rng: np.random.Generator
     ) -> np.ndarray:
         """The mean, as Student's t."""
-        n = np.maximum(self.rollouts(seen), 1)
+        n = np.maximum(seen[:, 0], 1)
         mean = seen[:, 1] / n
         # One more rollout of the question's own spread, as a few equal scores prove no certainty.
         variance = (np.maximum(seen[:, 2] - n * mean**2, 0) + self._sd**2) / n

@@ -13,6 +13,7 @@ import xarray as xr
 from fpa_bayes.analysis.curve import Curve
 from fpa_bayes.analysis.kinds.extremes import Extremes
 from fpa_bayes.analysis.sentences.importance import effect_columns
+from fpa_bayes.data.edits import sides_of
 from fpa_bayes.data.named_outcomes import outcome_name
 from fpa_bayes.errors import FpaError
 from fpa_bayes.inference.trees import for_each_question
@@ -127,12 +128,12 @@ def intervention_table(curve: Curve, outcome: str | None = None) -> pd.DataFrame
 
 def _edit_row(curve: Curve, edit: Mapping[str, Any], outcome: str | None) -> pd.DataFrame:
     """It follows from the edit's own two sides, whatever other edits there are."""
-    slots = [edit["branch"], edit["control_branch"]]
-    seen = curve.kind.tallies[curve.row(edit["position"]), slots]
+    worth = np.array([side.worth(curve.data) for side in sides_of(edit)])
+    seen, whole = (np.tensordot(each, curve.kind.tallies) for each in (worth, worth > 0))
     if outcome is None:
         outcome = curve.kind.default_outcome(curve.final_answer, curve.kind.means(seen))
     index, sides = curve.followed(outcome), (seen[:1], seen[1:])
-    rngs = [curve.rng(edit["position"], slot) for slot in slots]
+    rngs = [curve.rng(position, slot or 0) for position, slot in sides_of(edit)]
     after, control = (_own_draws(curve, sides[k], index, rngs[k]) for k in (0, 1))
     columns = effect_columns(curve, effect := after - control)
     same_sign = (np.sign(columns["effect"]) * effect > 0).mean(0)
@@ -143,8 +144,8 @@ def _edit_row(curve: Curve, edit: Mapping[str, Any], outcome: str | None) -> pd.
         sign_probability=np.where(np.isnan(columns["effect"]), np.nan, same_sign),
         edited=after.mean(0),
         untouched=control.mean(0),
-        rollouts=curve.kind.rollouts(sides[0]),
-        untouched_rollouts=curve.kind.rollouts(sides[1]),
+        rollouts=curve.kind.rollouts(whole[:1]),
+        untouched_rollouts=curve.kind.rollouts(whole[1:]),
     )
     if not _has_worst_case(curve, seen, index):
         return row

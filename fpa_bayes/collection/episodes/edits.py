@@ -1,4 +1,4 @@
-"""Finding the place of an edit in an episode, and the two branches that test it."""
+"""Finding the place of an edit in an episode, and the two sides that test it."""
 
 from numbers import Integral
 
@@ -9,7 +9,7 @@ from fpa_bayes.io.runs.records import Branch, Intervention, PreparedEpisode
 
 
 def edited(episode: PreparedEpisode, edit: Edit) -> tuple[PreparedEpisode, Intervention]:
-    """The episode with a branch for the edited turn, and one for the untouched."""
+    """The episode with a branch for the edited turn. The untouched one is on its grid."""
     turns, text = list(map(turn_of, episode.turns)), encodable(edit.text or "")
     if edit.kind == "insert":
         turn = _turn(edit.position if edit.after is None else edit.after, turns, 0)
@@ -22,22 +22,11 @@ def edited(episode: PreparedEpisode, edit: Edit) -> tuple[PreparedEpisode, Inter
         if text == replaced:
             raise FpaError("the text is the same as what it replaces")
     position, kept = max(turn - 1, 0), min(turn, 1)
-    control = Branch(token="untouched", is_forced=True, is_edit=True, turns=kept)
     messages = as_json(change.applied(episode.turns[position] if kept else ()))
-    pair = [control.model_copy(update={"token": text, "text": messages, "edit": change}), control]
-    episode = episode.with_branches({position: pair})
-    branch, control_branch = map(episode.branches[position].index, pair)
-    made = Intervention(
-        kind=edit.kind,
-        start=turn if edit.kind == "insert" else position,
-        end=turn,
-        text=text,
-        replaced=replaced,
-        position=position,
-        branch=branch,
-        control_branch=control_branch,
-    )
-    return episode.changed(interventions=tuple(dict.fromkeys([*episode.interventions, made]))), made
+    own = Branch(token=text, text=messages, is_forced=True, is_edit=True, turns=kept, edit=change)
+    start = turn if edit.kind == "insert" else position
+    what = {"kind": edit.kind, "start": start, "end": turn, "text": text, "replaced": replaced}
+    return episode.with_edit(position, [own, turn], **what)
 
 
 def _turn(place: Place | None, turns: list[Turn], first: int) -> int:

@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_left
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, takewhile
 from numbers import Integral
 from typing import Literal
 
@@ -11,9 +11,12 @@ from fpa_bayes.collection.paths.grids import written_branch
 from fpa_bayes.data.sentences import split_sentences
 from fpa_bayes.engines.base import Engine
 from fpa_bayes.errors import FpaError
-from fpa_bayes.io.runs.records import Intervention, PreparedQuestion
+from fpa_bayes.io.runs.records import Branch, Intervention, PreparedQuestion
 
 type Place = str | int
+
+# A position's rollouts stand for free sampling if its branches have this much of the probability.
+_NEARLY_ALL = 0.95
 
 
 @dataclass(frozen=True)
@@ -60,38 +63,50 @@ class Edit:
     def applied(
         self, question: PreparedQuestion, engine: Engine
     ) -> tuple[PreparedQuestion, Intervention]:
-        """The question with a branch for the edited text, and one for the untouched."""
+        """The question with the edit, and a branch for each side that is not on its grid."""
         response, (start, end), text = question.base_response, self.span(question), self.text or ""
         before, following = response[:start], response[end : end + 1]
         is_between_words = before[-1:].strip() and not following.strip()
         if self.kind == "insert" and is_between_words and re.match(r"[^\s,.;:!?)]", text):
             text = " " * before[-1].isascii() + text
+        if text == response[start:end]:
+            raise FpaError("the text is the same as what it replaces")
         grid = list(question.branches)
         # Starting before the edit lets its first word be tokenized with the space before it.
         row = bisect_left(grid, start, key=lambda at: len(question.said(at)))
         position = grid[max(row - 1, 0)]
         lead = len(question.said(position))
-        edited = before[lead:] + text if text else before[lead:].rstrip(" ")
-        sides = edited, response[lead:end]
-        pair = [written_branch(side, question, engine, is_edit=True) for side in sides]
-        if pair[0] == pair[1]:
-            raise FpaError("the text is the same as what it replaces")
-        if question.room(position, pair[0]) <= 0:
+
+        def side(whole: str) -> Branch | int:
+            at = _on_grid(whole, question)
+            return (
+                written_branch(whole[lead:], question, engine, is_edit=True) if at is None else at
+            )
+
+        control, edited = side(response[:end]), before + text
+        if self.kind == "replace" and isinstance(control, int) and text[-1].strip():
+            # So that the sides differ in the text alone, both go on after the same line break.
+            edited += question.said(control)[end:]
+        own = written_branch(edited[lead:], question, engine, is_edit=True) if text else None
+        if own and question.room(position, own) <= 0:
             raise FpaError("the edit leaves no room to go on; raise the run's --max-tokens")
-        question = question.with_branches({position: pair})
-        branch, control = map(question.branches[position].index, pair)
-        made = Intervention(
-            kind=self.kind,
-            start=start,
-            end=end,
-            text=text,
-            replaced=response[start:end],
-            position=position,
-            branch=branch,
-            control_branch=control,
-        )
-        edits = tuple(dict.fromkeys([*question.interventions, made]))
-        return question.changed(interventions=edits), made
+        sides = own or side(before.rstrip(" ")), control
+        what = {"start": start, "end": end, "text": text, "replaced": response[start:end]}
+        return question.with_edit(position, sides, kind=self.kind, **what)
+
+
+def _on_grid(text: str, question: PreparedQuestion) -> int | None:
+    """The position whose rollouts go on from this text, but for white space at its end."""
+    grid, words = question.grid, text.rstrip()
+    first = bisect_left(grid, len(words), key=lambda point: len(question.said(point.position)))
+    alike = takewhile(lambda point: question.said(point.position).rstrip() == words, grid[first:])
+    found = [
+        point.position
+        for point in alike
+        if not question.base_tokens
+        or sum(each.prob or 0 for each in point.branches if not each.is_forced) >= _NEARLY_ALL
+    ]
+    return min(found, key=lambda at: abs(len(question.said(at)) - len(text)), default=None)
 
 
 def _span(place: Place | None, response: str) -> tuple[int, int]:

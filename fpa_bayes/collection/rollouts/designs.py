@@ -10,10 +10,12 @@ from fpa_bayes.collection.budget.goal import Goal
 from fpa_bayes.collection.paths.grids import check_on_grid
 from fpa_bayes.collection.rollouts.forced_answer import ANSWER_TOKENS
 from fpa_bayes.collection.setup import Setup
+from fpa_bayes.data.edits import Side
 from fpa_bayes.data.limits import check_limit
 from fpa_bayes.data.thinning import draw_branches
 from fpa_bayes.io.runs.journal import Cell, Lot
 from fpa_bayes.io.runs.records import Branch, PreparedQuestion
+from fpa_bayes.io.runs.writing import ShardWriter
 
 DEFAULT_SAMPLES = 20
 _FORCED_SHARE = 0.25
@@ -45,14 +47,26 @@ class EvenPlan:
                 branches, have = question.branches[at], _have(question, at, ordered)
                 kept = np.array([not branch.is_forced for branch in branches])
                 own = _forced(branches, setup) | (kept & (not is_mixture))
-                drawn: list[int] = []
-                if is_mixture:
-                    weight = np.array([[branch.prob for branch in branches[: kept.sum()]]])
-                    rng = np.random.default_rng(setup.seed_for(question.name, at))
-                    drawn = draw_branches(weight, self.samples, rng)[have[kept].sum() :, 0].tolist()
+                drawn = _drawn(question, at, self.samples, setup, have) if is_mixture else []
                 if bought := (*drawn, *in_turn(own * (self.samples - have))):
                     lots.append(Lot(question.name, at, bought))
         return lots
+
+
+def side_lot(
+    question: PreparedQuestion, side: Side, samples: int, setup: Setup, shard: ShardWriter
+) -> Lot:
+    """What brings one side of an edit up to `samples` rollouts, with those that the run has."""
+    at, branches = side.position, question.branches[side.position]
+    have = _have(question, at, shard.ledger.ordered)
+    if side.slot is not None:
+        weight = np.arange(len(branches)) == side.slot
+    elif question.base_tokens and shard.design_of(question) == "mixture":
+        return Lot(question.name, at, tuple(_drawn(question, at, samples, setup, have)))
+    else:
+        weight = np.array([0 if b.is_forced else 1 if b.prob is None else b.prob for b in branches])
+    wanted = np.ceil(samples * weight / weight.sum()).astype(int)
+    return Lot(question.name, at, in_turn(wanted - have))
 
 
 def forced_lots(
@@ -79,6 +93,15 @@ def forced_lots(
         samples = int(np.clip(_FORCED_SHARE * goal.budget / one_each, 1, samples))
     owed = {at: forced * (samples - have).clip(0) for at, (forced, have, _) in costs.items()}
     return [Lot(*at, in_turn(counts)) for at, counts in owed.items() if counts.any()]
+
+
+def _drawn(
+    question: PreparedQuestion, at: int, samples: int, setup: Setup, have: np.ndarray
+) -> list[int]:
+    """The branches of a mixture's first `samples` rollouts, after those that it has."""
+    weight = np.array([[branch.prob for branch in question.branches[at] if not branch.is_forced]])
+    rng = np.random.default_rng(setup.seed_for(question.name, at))
+    return draw_branches(weight, samples, rng)[have[: weight.size].sum() :, 0].tolist()
 
 
 def _is_users(branch: Branch) -> bool:

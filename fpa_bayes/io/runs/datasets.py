@@ -6,13 +6,13 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from fpa_bayes.data.building import build_dataset, build_tree
+from fpa_bayes.data.edits import with_edits
 from fpa_bayes.data.facts import with_facts
 from fpa_bayes.data.named_outcomes import ANSWER, select_outcome, with_outcome
 from fpa_bayes.data.rollouts import rollouts_of
@@ -76,7 +76,6 @@ def datasets(shard: Shard) -> dict[str, xr.Dataset]:
     rollouts = ledger.rollouts | _out_of_budget(shard) if ledger.is_paused else ledger.rollouts
     replies = {key: shard.reply(rollout) for key, rollout in rollouts.items()}
     usable = ledger.usable(rollouts, lambda rollout: scores.lacks(replies[rollout.key]))
-    plan = {name: value for plan in ledger.plans for name, value in plan.items()}
     planned: defaultdict[str, Counter[int]] = defaultdict(Counter)
     for (name, position, _), count in ledger.ordered.items():
         planned[name][position] += count
@@ -84,7 +83,7 @@ def datasets(shard: Shard) -> dict[str, xr.Dataset]:
     for name, question in shard.questions.items():
         kept = [each for each in usable[name] if each.finish_reason != DIVERGED]
         own = [replies[rollout.key] for rollout in kept]
-        data = _dataset(shard, question, kept, own, plan)
+        data = _dataset(shard, question, kept, own)
         if isinstance(question, PreparedEpisode):
             data = with_turns(data, question, usable[name])
         if len(usable[name]) < planned[name].total() and not ledger.has_ended:
@@ -154,7 +153,6 @@ def _dataset(
     question: PreparedQuestion,
     rollouts: Sequence[Rollout],
     replies: Sequence[Reply],
-    plan: dict[str, Any],
 ) -> xr.Dataset:
     cells = {
         (point.position, slot): {
@@ -166,15 +164,11 @@ def _dataset(
         for slot, branch in enumerate(point.branches)
     }
     row_of = {cell: row for row, cell in enumerate(cells)}
-    sampled = {rollout.key[1:3] for rollout in rollouts}
-    edits = [
-        edit.model_dump()
-        for edit in question.interventions
-        if {(edit.position, edit.branch), (edit.position, edit.control_branch)} <= sampled
-    ]
     own = {"max_tokens": question.max_tokens, "grid": question.grid_of, "model": question.model}
     own["base"] = "supplied" if question.base_finish_reason == "supplied" else None
-    settings = shard.manifest.settings | plan | {name: v for name, v in own.items() if v}
+    settings = (
+        shard.manifest.settings | shard.ledger.plan | {name: v for name, v in own.items() if v}
+    )
     has_tokens, scores, rule = bool(question.base_tokens), shard.scores, shard.scores.contents.rule
     names = ["length", "finish_reason", "text", *["logprob"] * has_tokens]
     columns = {name: [getattr(rollout, name) for rollout in rollouts] for name in names}
@@ -190,7 +184,7 @@ def _dataset(
     data = build_dataset(
         pd.DataFrame(cells.values()),
         pd.DataFrame(columns, dtype=object),
-        design=plan.get("design", shard.manifest.design if has_tokens else "mixture"),
+        design=shard.design_of(question),
         outcomes=question.outcomes,
         base_tokens=question.base_tokens or None,
         base_token_ids=question.base_token_ids,
@@ -201,7 +195,8 @@ def _dataset(
         branch_prob_error=max(point.prob_error for point in question.grid) if has_tokens else None,
         base_answer=scores.outcome(rule, question.base_reply),
         **question.key.attrs,
-        **{name: json.dumps(v) for name, v in (as_json | {"interventions": edits}).items() if v},
+        **{name: json.dumps(v) for name, v in as_json.items() if v},
         **{name: getattr(question, name) for name in _ATTRIBUTES},
     )
+    data = with_edits(data, (edit.model_dump() for edit in question.interventions))
     return with_facts(data, question.facts)

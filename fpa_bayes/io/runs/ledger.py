@@ -129,6 +129,11 @@ class Ledger:
         return (RolloutId(*cell, index) for index in range(count) if not finished >> index & 1)
 
     @property
+    def plan(self) -> dict[str, Any]:
+        """What the orders aimed at, where later ones overrule."""
+        return {name: value for plan in self.plans for name, value in plan.items()}
+
+    @property
     def has_ended(self) -> bool:
         """Whether what is missing is only what an adaptive run's budget did not reach."""
         return self.is_paused and self.plans[-1].get("design") == "adaptive"

@@ -4,7 +4,7 @@ A field's default is its meaning in the formats that lack it.
 """
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate, chain
 from pathlib import Path
@@ -87,7 +87,7 @@ class Position(BaseModel, frozen=True):
 
 
 class Intervention(BaseModel, frozen=True):
-    """An edit of the characters from `start` to `end`, and the two branches that test it."""
+    """An edit of the characters from `start` to `end`, and its two sides: see `data/edits.py`."""
 
     kind: Literal["insert", "replace", "delete"]
     start: int
@@ -95,8 +95,9 @@ class Intervention(BaseModel, frozen=True):
     text: str
     replaced: str
     position: int
-    branch: int
-    control_branch: int
+    branch: int | None
+    control_position: int | None = None
+    control_branch: int | None
 
 
 class PreparedQuestion(BaseModel, frozen=True):
@@ -153,6 +154,28 @@ class PreparedQuestion(BaseModel, frozen=True):
             return point.model_copy(update={"branches": tuple(branches)})
 
         return self.changed(grid=tuple(map(extended, self.grid)))
+
+    def with_edit(
+        self, position: int, sides: Sequence[Branch | int], **what: Any
+    ) -> tuple[Self, Intervention]:
+        """Each side is a forced branch at `position`, or the position whose prefix it is.
+
+        An edit that was made before keeps the sides that it has rollouts of.
+        """
+        for made in self.interventions:
+            if made.model_dump(include=set(what)) == what:
+                return self, made
+        new = self.with_branches({position: [each for each in sides if isinstance(each, Branch)]})
+        (at, slot), (control_at, control) = (
+            (side, None)
+            if isinstance(side, int)
+            else (position, new.branches[position].index(side))
+            for side in sides
+        )
+        made = Intervention(
+            **what, position=at, branch=slot, control_position=control_at, control_branch=control
+        )
+        return new.changed(interventions=(*self.interventions, made)), made
 
     @cached_property
     def branches(self) -> dict[int, tuple[Branch, ...]]:

@@ -9,7 +9,13 @@ from fpa_bayes.errors import FpaError
 from fpa_bayes.io.loading import naming
 from fpa_bayes.io.runs.journal import JOURNAL_FILE, Rollout
 from fpa_bayes.io.runs.ledger import Ledger
-from fpa_bayes.io.runs.records import MANIFEST_FILE, Manifest, read_manifest, read_prepared
+from fpa_bayes.io.runs.records import (
+    MANIFEST_FILE,
+    Manifest,
+    PreparedQuestion,
+    read_manifest,
+    read_prepared,
+)
 from fpa_bayes.io.runs.scores import SCORES_FILE, Reply, Scores
 
 
@@ -72,6 +78,10 @@ class Shard:
         self.scores.lost = (folder / MANIFEST_FILE).exists() and _needs_scores(folder)
         if (folder / SCORES_FILE).exists():
             self.scores.read(folder / SCORES_FILE)
+
+    def design_of(self, question: PreparedQuestion) -> str:
+        even = self.manifest.design if question.base_tokens else "mixture"
+        return str(self.ledger.plan.get("design", even))
 
     def replay(self) -> Iterator[Rollout]:
         """Enter the journal in the ledger, and yield its finished rollouts."""
