@@ -12,6 +12,8 @@ from fpa_bayes.errors import FpaError
 
 _PREFIX = "rollout_"
 _REQUIRED = tuple(_PREFIX + name for name in (*COUNT_DIMS, "length"))
+# The `path_id` of the path from which a rollout at a shared position is borrowed, or else `OWN`.
+LENDER, OWN = "lender", -1
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,12 @@ def with_rollouts(data: xr.Dataset, rollouts: Rollouts, design: str | None = Non
         total = np.zeros(shape[:2])
         np.add.at(total, (rollouts.row, rollouts.slot), np.nan_to_num(rollouts.extras["value"]))
         result["value_sum"] = (BRANCH_DIMS, total)
+    result = result.drop_vars(["borrowed_rollouts", "borrowed_tokens"], errors="ignore")
+    if LENDER in rollouts.extras:
+        theirs = rollouts.take(rollouts.extras[LENDER] != OWN)
+        for name, each in (("borrowed_rollouts", 1), ("borrowed_tokens", theirs.length)):
+            np.add.at(total := np.zeros(shape[:2], np.int64), (theirs.row, theirs.slot), each)
+            result[name] = (BRANCH_DIMS, total)
     return result.assign_attrs(design=design or data.attrs["design"])
 
 

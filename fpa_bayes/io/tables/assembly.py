@@ -142,7 +142,7 @@ class _Question:
             **key.attrs,
             position_unit=unit,
             has_branch_probs=int("token_prob" in self.rows),
-            **(self._base_path() if "token" in self.rows and unit != "character" else {}),
+            **(self._base_path(key) if "token" in self.rows and unit != "character" else {}),
         )
         if "value" in rollouts:
             data = with_outcome(data, ANSWER, rollouts["value"], OutcomeInfo(kind="number"))
@@ -161,10 +161,12 @@ class _Question:
         rows["outcome"] = pd.Categorical.from_codes(rows["outcome"], self.labels)
         return rows[names].take(order)
 
-    def _base_path(self) -> dict[str, Any]:
+    def _base_path(self, key: Key) -> dict[str, Any]:
         """The response's pieces, if the table has the base token of every position from 0 on."""
         base = self.branches[self.branches["is_base"]]
-        if len(base) != self.branches["position"].max() + 1:
+        # Two paths whose tokens are guessed would seem to be the same.
+        is_guessed = "is_base" not in self.rows and not self.branches["position"].is_unique
+        if len(base) != self.branches["position"].max() + 1 or (key.path and is_guessed):
             return {}
         return {"base_tokens": base["token"].tolist(), "base_token_ids": base["token_id"].tolist()}
 

@@ -113,6 +113,8 @@ class ColumnFinder:
         usual = {name: name for name in NAMES}
         if {"idx", "ans"} <= keys and "position" not in keys:
             usual |= {ours: old for ours, old in _NAMES_OF_2024.items() if key(ours) not in keys}
+        if "basepathid" not in keys:
+            usual["base_path_id"] = "path_id"
         taken = {key(theirs) for theirs in self._renamed.values()}
         free = {ours: name for ours, name in usual.items() if key(name) not in taken}
         return {ours: name for ours, name in (free | self._renamed).items() if name is not None}

@@ -14,6 +14,7 @@ from fpa_bayes.data.named_outcomes import NAMED
 from fpa_bayes.data.questions import questions
 from fpa_bayes.data.rollouts import rollouts_of
 from fpa_bayes.data.schema import BRANCH_FLAGS, NO_ID, Data, has_branch_probs
+from fpa_bayes.data.sharing import counted_once
 from fpa_bayes.errors import FpaError
 from fpa_bayes.io.tables.cells import Cells
 from fpa_bayes.io.tables.columns import KEY_COLUMNS, NAMES
@@ -28,7 +29,7 @@ def to_table(data: Data, *, unsampled: bool = False) -> pd.DataFrame:
     """A tidy table with one row for each rollout, which `load` reads back.
 
     Branches and outcomes that have no rollouts have no row. The table remembers them in its
-    `attrs`, which Parquet keeps and CSV does not.
+    `attrs`, which Parquet keeps and CSV does not. A rollout that several paths share has one row.
 
     Parameters
     ----------
@@ -46,7 +47,7 @@ def to_table(data: Data, *, unsampled: bool = False) -> pd.DataFrame:
     --------
     >>> fpa.to_table(fpa.datasets.example()).groupby("outcome").size()
     """
-    named = questions(data)
+    named = counted_once(questions(data))
     if not named:
         raise FpaError("the tree has no questions")
     table = pd.concat([_table(name, each) for name, each in named.items()], ignore_index=True)
