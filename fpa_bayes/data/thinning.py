@@ -5,6 +5,7 @@ import json
 import numpy as np
 import xarray as xr
 
+from fpa_bayes.data.checked import checked_among
 from fpa_bayes.data.rollouts import Queues, Rollouts, rank_within, rollouts_of, with_rollouts
 from fpa_bayes.data.schema import branch_weights, is_mixture, settings, validate
 from fpa_bayes.errors import FpaError, require_whole
@@ -87,7 +88,8 @@ def left_out(data: xr.Dataset, kept: xr.Dataset) -> xr.Dataset:
 
 def thinned(data: xr.Dataset, samples: int, stride: int = 1, seed: int = 0) -> xr.Dataset:
     rollouts = rollouts_of(data)
-    kept = rollouts.take(_pick(data, rollouts, samples, stride, seed))
+    picked = _pick(data, rollouts, samples, stride, seed)
+    data, kept = checked_among(data, rollouts, picked), rollouts.take(picked)
     record = settings(data) | {"thinned": {"samples": int(samples), "stride": int(stride)}}
     return with_rollouts(data, kept, "mixture").assign_attrs(settings=json.dumps(record))
 
@@ -95,7 +97,8 @@ def thinned(data: xr.Dataset, samples: int, stride: int = 1, seed: int = 0) -> x
 def remainder(data: xr.Dataset, kept: xr.Dataset) -> xr.Dataset:
     rollouts, taken = rollouts_of(data), kept["counts"].to_numpy().sum(-1)
     rank = rank_within(rollouts.row * taken.shape[1] + rollouts.slot)
-    return with_rollouts(data, rollouts.take(rank >= taken[rollouts.row, rollouts.slot]))
+    is_left = rank >= taken[rollouts.row, rollouts.slot]
+    return with_rollouts(checked_among(data, rollouts, is_left), rollouts.take(is_left))
 
 
 def draw_branches(weight: np.ndarray, samples: int, rng: np.random.Generator) -> np.ndarray:
