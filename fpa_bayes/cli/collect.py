@@ -20,14 +20,14 @@ _LISTS = ("--choices", "--positions", "--sample-id", "--epoch", "--score")
 # The groups of the help, in order. Options that none lists go in the last.
 _GROUPS = {
     "Arguments": "prompt",
-    "Most runs need": "questions choices answer outcome model server engine samples budget price "
-    "out dry_run",
+    "Most runs need": "questions choices answer outcome model server engine samples budget top "
+    "price out dry_run",
     "An agent's episodes": "transcript agent inspect task sample_id epoch score ignore trust_log",
     "The prompt": "tools thinking chat instruct answers_are conditions",
     "The response under study": "base base_path",
     "Sampling": "temperature top_p max_tokens stop seed",
     "Positions and branches": "grid every positions threshold rest force forced_answers design "
-    "precision",
+    "precision min_size",
     "Reading outcomes": "regex ask_model read_cut_off name",
     "A judge": "judge labels scale judge_model judge_server judge_engine judge_option "
     "judge_reasoning judge_price",
@@ -83,5 +83,6 @@ def collect(**given: Any) -> None:
         api.collect(**parsed(given), load=False)
     if not given["dry_run"]:
         print(f"The rollouts are in {out}. Next: fpa fit {shlex.quote(str(out))} --out results")
-        if given["budget"] is not None and given["precision"] is None and not given["agent"]:
+        is_pilot = given["budget"] is not None and given["precision"] is None
+        if is_pilot and not (given["agent"] or given["top"]):
             print(f"What a precision would cost: fpa forecast {shlex.quote(str(out))}")

@@ -38,6 +38,9 @@ def fit(
     precision: Annotated[
         float | None, option("Fit what an adaptive run to this precision would see.", "ERROR")
     ] = None,
+    top: Annotated[
+        int | None, option("Aim that run at the K sentences that matter most.", "K")
+    ] = None,
     price: Annotated[
         Pair | None,
         option("The price of a million input and output tokens. --budget is then money.", "IN OUT"),

@@ -95,18 +95,20 @@ def _plan(given: CollectOptions, folder: Path, share: float) -> EvenPlan | Goal:
     """For the shard in `folder`, which has this `share` of the questions."""
     Price.of(given.price)
     is_even = given.samples is not None or given.every != 1 or given.positions is not None
-    if given.budget is None and given.precision is None:
-        if not is_even and (goal := standing_goal(given.price, folder)):
-            return goal
+    aim = {"top": given.top, "min_size": given.min_size}
+    has_no_amount = given.budget is None and given.precision is None
+    if has_no_amount and not is_even and (goal := standing_goal(given.price, folder, **aim)):
+        return goal
+    if has_no_amount and given.top is None and given.min_size is None:
         if given.positions and given.every > 1:
             raise FpaError("give either positions or every, not both")
         return EvenPlan(given.samples or DEFAULT_SAMPLES, given.every, given.positions or ())
     if is_even:
         raise FpaError(
-            "a budget or precision picks the rollouts itself, so it can't go with samples, every "
-            "or positions; drop those, or run them afterwards on the same folder"
+            "a budget or precision picks the rollouts itself, as top does, so it can't go with "
+            "samples, every or positions; drop those, or run them afterwards on the same folder"
         )
-    goal = goal_of(given.budget, given.precision, given.price, folder)
+    goal = goal_of(given.budget, given.precision, given.price, folder, **aim)
     return goal.with_budget(lambda whole: whole * share)
 
 

@@ -112,6 +112,14 @@ class CollectOptions(BaseModel):
     )
     yes: bool = _free("Don't ask before a large spend that has no budget.", default=False)
     precision: float | None = _free("Go on until every 90% interval is within ± this.", "ERROR")
+    top: int | None = _free(
+        "Aim the budget or precision at the K sentences or turns that matter most.", "K", ge=1
+    )
+    min_size: float | None = _free(
+        "With top and a precision, the least effect to pursue. Default: 0.1, or set by a "
+        "number's spread.",
+        "SIZE",
+    )
     design: Literal["per-branch", "mixture"] = _free(
         "per-branch: S for each branch. mixture: S for each position.", "NAME", default="per-branch"
     )

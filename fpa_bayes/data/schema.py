@@ -161,3 +161,9 @@ def has_branch_probs(data: xr.Dataset) -> bool:
 
 def settings(data: xr.Dataset) -> dict[str, Any]:
     return json.loads(data.attrs.get("settings", "{}"))
+
+
+def top_of(data: xr.Dataset) -> int:
+    """How many sentences its rollouts were aimed at; 0 if they were for the whole curve."""
+    record = settings(data)
+    return int(record.get("replayed", record).get("top") or 0)

@@ -27,6 +27,7 @@ class Plan:
     stride: int = 1
     budget: float | None = None
     precision: float | None = None
+    top: int | None = None
     price: tuple[float, float] | None = None
     level: float = 0.9
     min_size: float | None = None
@@ -63,9 +64,10 @@ class Plan:
     @property
     def goal(self) -> Goal | None:
         """That of an adaptive run, if one is to be replayed."""
-        if self.budget is None and self.precision is None and self.price is None:
+        if all(each is None for each in (self.budget, self.precision, self.price, self.top)):
             return None
-        return Goal.of(self.budget, self.precision, self.price)
+        min_size = self.min_size if self.top and self.precision else None
+        return Goal.of(self.budget, self.precision, self.price, self.top, min_size)
 
     @property
     def tuning(self) -> dict[str, Any]:

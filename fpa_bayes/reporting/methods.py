@@ -128,12 +128,16 @@ def _rollouts(found: Findings, record: dict[str, Any]) -> Iterator[str]:
         yield f"Rollouts were sampled{source}."
     if record.get("stop"):
         yield f"They ended at the text {' or '.join(map(quoted, record['stop']))}."
-    if (goal := _goal(record)) and "samples" in record:
+    if (goal := _goal(found, record)) and "samples" in record:
         yield "Some were allocated adaptively and the others evenly, in separate stages of the run."
+        if record.get("top"):
+            yield f"The adaptive ones were chosen {goal}."
     elif goal:
         yield f"The run allocated its rollouts adaptively, {goal}."
+    if earlier := record.get("earlier_top"):
+        yield f"Earlier stages aimed at {_listed([_aim(found, top) for top in earlier])}."
     if replayed := record.get("replayed"):
-        yield f"From the recorded rollouts we replayed an adaptive run, {_goal(replayed)}."
+        yield f"From the recorded rollouts we replayed an adaptive run, {_goal(found, replayed)}."
     if thinned := record.get("thinned"):
         some = f"one in every {n}" if (n := thinned["stride"]) > 1 else "each"
         yield f"We thinned the rollouts to {thinned['samples']:,} at {some} of the positions."
@@ -150,14 +154,25 @@ def _rollouts(found: Findings, record: dict[str, Any]) -> Iterator[str]:
         yield found.coverage.sentence
 
 
-def _goal(record: dict[str, Any]) -> str:
+def _aim(found: Findings, top: int) -> str:
+    if not top:
+        return "the whole curve"
+    return f"the {counted(top, found.part)} with the largest effect{'s' * (top > 1)}"
+
+
+def _goal(found: Findings, record: dict[str, Any]) -> str:
     """Of an adaptive run; empty for any other."""
     aims, unit = [], record.get("budget_unit", "generated tokens")
     if (budget := record.get("budget")) is not None:
         amount = f"${budget:,g}" if record.get("price") else f"{budget:,.0f} {unit}"
         aims.append(f"with a total budget of {amount}")
-    if precision := record.get("precision"):
-        aims.append(f"aiming at 90% intervals within ±{precision:g}")
+    within = (precision := record.get("precision")) and f"90% intervals within ±{precision:g}"
+    if top := record.get("top"):
+        aims.append(f"aiming to name and size {_aim(found, top)}" + f" to {within}" * bool(within))
+        if min_size := record.get("min_size"):
+            aims.append(f"and passing over effects under {min_size:g}")
+    elif within:
+        aims.append(f"aiming at {within}")
     return ", ".join(aims)
 
 

@@ -10,7 +10,7 @@ from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.analysis.kinds.labels import NOT_FORKS
 from fpa_bayes.data.non_answers import NON_ANSWERS
 from fpa_bayes.data.prices import money
-from fpa_bayes.data.schema import NOT_ANSWERS, OTHER, RARE
+from fpa_bayes.data.schema import NOT_ANSWERS, OTHER, RARE, top_of
 from fpa_bayes.reporting.scale import Scale
 from fpa_bayes.reporting.text import (
     TableRow,
@@ -29,6 +29,7 @@ _LONGEST_SENTENCE = 300
 _STOPS = {
     "budget": "Sampling stopped when the budget was spent.",
     "precision": "Sampling stopped when the precision was reached.",
+    "min_size": "Sampling stopped when it was 90% sure that no effect is large enough to matter.",
     "cap": "Sampling stopped at the cap on tokens, before the precision was reached.",
     "rollouts": "Sampling stopped early, when the recorded rollouts ran out.",
 }
@@ -330,5 +331,10 @@ def _cost(found: Findings) -> Iterator[str]:
         yield f"They also read {counted(read, 'token')}."
     if cost := found.data.attrs.get("cost") if "bill" in found.data.attrs else None:
         yield f"The bill of the whole run is {money(cost)}."
+    if top := top_of(found.data):
+        yield (
+            f"They were aimed at the {counted(top, found.part)} with most effect, so the rest of "
+            "the curve is less certain."
+        )
     if (reason := found.data.attrs.get("stopped_by")) in _STOPS:
         yield _STOPS[reason]

@@ -5,10 +5,9 @@ for their price, until no shift helps. A round takes time in proportion to the p
 """
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
-
-from fpa_bayes.inference.planning import Approximation
 
 _ROUNDS_FOR_PRECISION = 60
 # Recorded rollouts may not reach a target; then it is this near to the best that they can do.
@@ -16,15 +15,33 @@ _NEAR_BEST = 1.1
 _TINY = 1e-12
 
 
+class Outlook(Protocol):
+    """A posterior, cut down to what planning needs. Its targets are positions, or effects."""
+
+    @property
+    def row(self) -> np.ndarray: ...
+
+    @property
+    def slot(self) -> np.ndarray: ...
+
+    @property
+    def is_base(self) -> np.ndarray: ...
+
+    @property
+    def variance(self) -> np.ndarray: ...
+
+    def after(self, extra: np.ndarray, importance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """With `extra` rollouts of each branch: the targets' variance, and each branch's gain."""
+
+
 @dataclass(frozen=True)
 class Market:
     """A question's branches: what each costs, can still give, and has on its way.
 
-    The `outlook` is the `Branching` posterior, cut down to what planning needs. At each position,
-    `doubt` turns its variance into squared error.
+    For each target of the `outlook`, `doubt` turns its variance into squared error.
     """
 
-    outlook: Approximation
+    outlook: Outlook
     doubt: np.ndarray
     price: np.ndarray
     room: np.ndarray

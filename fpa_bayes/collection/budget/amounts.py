@@ -12,11 +12,11 @@ from fpa_bayes.io.runs.bill import BILL_FILE, MODEL, terms_in
 from fpa_bayes.io.runs.journal import JOURNAL_FILE, Order, read_journal
 
 
-def goal_of(budget: Any, precision: float | None, price: Any, folder: Path) -> Goal:
+def goal_of(budget: Any, precision: float | None, price: Any, folder: Path, **aim: Any) -> Goal:
     """For the run in `folder`. It has a price only if its budget, if any, is money."""
     price, terms = Price.of(price), terms_in(folder / BILL_FILE)
     if budget is None:
-        return Goal.of(None, precision, price)
+        return Goal.of(None, precision, price, **aim)
     amount, unit = amount_of(budget)
     is_large = amount >= LIKE_TOKENS
     if unit == "money" or (terms.budget is not None and not (unit or is_large)):
@@ -29,15 +29,16 @@ def goal_of(budget: Any, precision: float | None, price: Any, folder: Path) -> G
             unit = "tokens"
         else:
             refuse_if_like_tokens(amount, price)
-    return Goal.of(amount, precision, price if unit in (None, "money") else None)
+    return Goal.of(amount, precision, price if unit in (None, "money") else None, **aim)
 
 
-def standing_goal(price: Any, folder: Path) -> Goal | None:
+def standing_goal(price: Any, folder: Path, **aim: Any) -> Goal | None:
     """That of a run with a budget in money, which a command that names no other goes on with."""
     terms = terms_in(folder / BILL_FILE)
     if terms.budget is None or not (plan := _last_plan(folder)).get("price"):
         return None
-    return Goal.of(terms.budget, plan["precision"], price or terms.prices.get(MODEL))
+    aim = {name: plan.get(name) if given is None else given for name, given in aim.items()}
+    return Goal.of(terms.budget, plan["precision"], price or terms.prices.get(MODEL), **aim)
 
 
 def _tokens_before(folder: Path) -> float:

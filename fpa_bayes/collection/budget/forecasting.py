@@ -1,6 +1,6 @@
 """What a precision will cost, judged from a pilot run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import xarray as xr
@@ -12,13 +12,17 @@ from fpa_bayes.collection.budget.tally import require_lengths, tally_of
 from fpa_bayes.data.prices import money
 from fpa_bayes.data.questions import questions
 from fpa_bayes.data.response import unit_of
-from fpa_bayes.data.schema import settings
+from fpa_bayes.data.schema import settings, top_of
 from fpa_bayes.models.base import prepared
 from fpa_bayes.progress import track
 
 # Replays of the "Forking Fast" release cost about what a pilot's plan does, and most lie between
 # these multiples of it. `benchmarks/precision.py` checks that.
 _MULTIPLES = (1, 0.2, 2.5)
+_NOT_FOR_TOP = (
+    " This is for the whole curve, without top. What top will cost can't be forecast, since it "
+    "depends on effects that are not yet found: give that run a budget as its cap."
+)
 
 
 @dataclass(frozen=True)
@@ -37,8 +41,12 @@ class Forecast:
     cost: float | None = None
     cost_low: float | None = None
     cost_high: float | None = None
+    top: int = field(default=0, kw_only=True)  # what the pilot was aimed at
 
     def __str__(self) -> str:
+        return self._of_the_curve() + _NOT_FOR_TOP * bool(self.top)
+
+    def _of_the_curve(self) -> str:
         now = f"After {self.spent:,} tokens the widest 90% interval is ±{self.half_width:.3g}."
         if self.half_width <= self.precision:
             return f"{now} That is within ±{self.precision:g}."
@@ -60,6 +68,8 @@ def forecast(
     seed: int = 0,
 ) -> Forecast:
     """Say what `collect(..., precision=precision)` will cost if it goes on from a pilot run.
+
+    That is for the whole curve. The cost of a run with `top` can't be forecast.
 
     Parameters
     ----------
@@ -99,4 +109,5 @@ def forecast(
     counted = unit_of(named.first).is_episode, 1
     tokens, low, high = (round(float(total @ counted)) for total in totals)
     costs = [float(goal.price.cost(*total)) for total in totals] if goal.price else []
-    return Forecast(precision, widest, round(float(spent @ counted)), tokens, low, high, *costs)
+    so_far, top = round(float(spent @ counted)), top_of(named.first)
+    return Forecast(precision, widest, so_far, tokens, low, high, *costs, top=top)

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fpa_bayes.data.prices import Price, is_amount, money
-from fpa_bayes.errors import FpaError
+from fpa_bayes.errors import FpaError, require_whole
 
 LEVEL = 0.9
 # The room of a branch that is sampled live.
@@ -17,6 +17,11 @@ _REASONS = {
     "cap": "the cap on spending came before the precision",
     "rollouts": "the recorded rollouts ran out",
 }
+_REASONS_FOR_TOP = _REASONS | {
+    "precision": "the effects that matter most are named and sized",
+    "min_size": "it is 90% sure that no effect is large enough to matter",
+    "cap": "the cap on spending came before the largest effects were named and sized",
+}
 
 
 @dataclass(frozen=True)
@@ -24,29 +29,50 @@ class Goal:
     """Spend `budget`, or go on until no 90% interval has a half-width above `precision`.
 
     With both, the budget is the cap. It counts generated tokens, or money if there is a `price`.
+    With `top`, both are for the effects of that many sentences, down to `min_size`.
     """
 
     budget: float | None = None
     precision: float | None = None
     price: Price | None = None
+    top: int | None = None
+    min_size: float | None = None
 
     @classmethod
-    def of(cls, budget: float | None, precision: float | None, price: Any = None) -> "Goal":
+    def of(
+        cls,
+        budget: float | None,
+        precision: float | None,
+        price: Any = None,
+        top: int | None = None,
+        min_size: float | None = None,
+    ) -> "Goal":
+        if top is not None:
+            require_whole("top", top)
+            top = int(top)
+        if min_size is not None:
+            if top is None or precision is None:
+                raise FpaError("min_size tells a run with top and a precision when to stop")
+            if not (is_amount(min_size) and min_size > 0):
+                raise FpaError(f"min_size is {min_size!r}; it must be above 0")
+            min_size = float(min_size)
         if budget is None and precision is None:
-            raise FpaError("give a budget, or a precision")
+            how = "; top says what to spend on, and not how much. A precision of 0.05 is usual"
+            raise FpaError("give a budget, or a precision" + how * bool(top))
         if precision is not None and not (is_amount(precision) and precision > 0):
             raise FpaError(f"precision is {precision!r}; it is a half-width, above 0")
         if budget is not None:
             if not is_amount(budget):
                 raise FpaError(f"budget is {budget!r}; it must be a number, 0 or more")
             budget = int(budget) if price is None else float(budget)
-        return cls(budget, None if precision is None else float(precision), Price.of(price))
+        precision = None if precision is None else float(precision)
+        return cls(budget, precision, Price.of(price), top, min_size)
 
     def with_budget(self, change: Callable[[float], float]) -> "Goal":
         """The same goal, with its budget changed if it has one."""
         if self.budget is None:
             return self
-        return Goal.of(change(self.budget), self.precision, self.price)
+        return replace(self, budget=Goal.of(change(self.budget), None, self.price).budget)
 
     @property
     def input_share(self) -> float:
@@ -65,9 +91,10 @@ class Goal:
         return money(self.price.cost(0, tokens)) if self.price else f"{math.ceil(tokens):,} tokens"
 
     def record(self) -> dict[str, Any]:
-        return {"budget": self.budget, "precision": self.precision} | (
-            {"price": self.price.record()} if self.price else {}
-        )
+        price = self.price and self.price.record()
+        rest = {"price": price, "top": self.top, "min_size": self.min_size}
+        given = {name: value for name, value in rest.items() if value}
+        return {"budget": self.budget, "precision": self.precision} | given
 
 
 @dataclass(frozen=True)
@@ -79,9 +106,11 @@ class Stop:
     half_width: float | None = None
     cost: float | None = None
     unit: str = "tokens"
+    top: int | None = None
 
     def __str__(self) -> str:
         width = self.half_width
         widest = "" if width is None else f"; the widest interval is ±{width:.3g}"
         cost = "" if self.cost is None else f" and {money(self.cost)}"
-        return f"Stopped after {self.tokens:,} {self.unit}{cost}: {_REASONS[self.reason]}{widest}."
+        reason = (_REASONS_FOR_TOP if self.top else _REASONS)[self.reason]
+        return f"Stopped after {self.tokens:,} {self.unit}{cost}: {reason}{widest}."

@@ -57,7 +57,8 @@ class LiveSupply:
     def preflight(self) -> Estimate:
         lots, budget = self._trial, self._goal.budget
         if budget is None:
-            print("This estimate is for a pilot; fpa forecast prices the rest.", file=sys.stderr)
+            rest = "a budget can cap" if self._goal.top else "fpa forecast prices"
+            print(f"This estimate is for a pilot; {rest} the rest.", file=sys.stderr)
         return self._collector.preflight(lots, check=self._check, budget=budget)
 
     def used(self) -> tuple[int, int]:

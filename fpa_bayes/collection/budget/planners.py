@@ -6,18 +6,23 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtri
 
-from fpa_bayes.collection.budget.allocation import Market, costing, for_amount, for_precision, whole
+from fpa_bayes.collection.budget.allocation import (
+    Market,
+    Outlook,
+    costing,
+    for_amount,
+    for_precision,
+    whole,
+)
 from fpa_bayes.collection.budget.goal import LEVEL, Goal
 from fpa_bayes.collection.budget.tally import Tally
 from fpa_bayes.errors import FpaError
-from fpa_bayes.inference.planning import Approximation, approximate
+from fpa_bayes.inference.planning import approximate
 
 # A rollout is charged this on top of its length, since even an empty one is a request.
 _OVERHEAD = 3
 FIRST_PASS = 4
-_ROUNDS, _ROUNDS_TO_COMPARE = 20, 6
-# A batch costs this share of what its question has had, and at least this of an equal share.
-_GROWTH, _LEAST_SHARE = 0.25, 0.1
+ROUNDS, _ROUNDS_TO_COMPARE = 20, 6
 # The posterior is sampled again once the rollouts have grown by this share.
 _STALE, _STALE_TO_COMPARE = 0.1, 0.3
 # A branch that ends the response costs no tokens, but this many rollouts tell `fit` enough.
@@ -35,7 +40,7 @@ class Planner(ABC):
 
     def __init__(self, tally: Tally, goal: Goal, seed: int, rng: np.random.Generator) -> None:
         self.tally, self.goal, self._seed, self._rng = tally, goal, seed, rng
-        self._outlook: Approximation | None = None
+        self._outlook: Outlook | None = None
         # The rollouts that had finished when the outlook was made.
         self._seen = tally.finished.copy()
 
@@ -79,13 +84,18 @@ class Planner(ABC):
     def market(self, stale: float = 0.0) -> Market:
         tally = self.tally
         if self._outlook is None or len(tally) > (1 + stale) * int(self._seen.sum()):
-            self._outlook = approximate(tally.labelled(), self._rng)
-            self._doubt, self._spread = tally.doubt_and_spread(self._outlook.mean)
+            self._outlook, self._doubt = self._look()
             self._seen = tally.finished.copy()
         cells = self._outlook.row, self._outlook.slot
         price = self.prices()[self._outlook.row] + _OVERHEAD
         coming = (tally.finished + tally.pending - self._seen)[cells]
         return Market(self._outlook, self._doubt, price, tally.room[cells], coming)
+
+    def _look(self) -> tuple[Outlook, np.ndarray]:
+        """Sample the posterior again, for a market's outlook and doubt."""
+        outlook = approximate(self.tally.labelled(), self._rng)
+        doubt, self._spread = self.tally.doubt_and_spread(outlook.mean)
+        return outlook, doubt
 
     @property
     def _is_new(self) -> bool:
@@ -103,6 +113,9 @@ class Planner(ABC):
 class ToBudget(Planner):
     """Cuts the curve's mean squared error as far as the money goes."""
 
+    # A batch costs this share of what its question has had, and at least this of an equal share.
+    growth, least_share = 0.25, 0.1
+
     def value(self, share: float) -> float:
         market = self.market(_STALE_TO_COMPARE if self.tally.pending.any() else _STALE)
         return for_amount(market, self._size(share), _ROUNDS_TO_COMPARE)[1]
@@ -113,12 +126,12 @@ class ToBudget(Planner):
         is_empty = ((tally.finished > 0) & (tally.tokens == 0))[cells]
         enough = np.maximum(_EMPTY_ROLLOUTS - (tally.finished + tally.pending)[cells], 0)
         market = replace(market, room=np.where(is_empty, enough.clip(max=market.room), market.room))
-        extra = for_amount(market, amount, _ROUNDS)[0]
+        extra = for_amount(market, amount, ROUNDS)[0]
         return market, costing(extra, market.price - _OVERHEAD, market.room, amount)
 
     def _size(self, share: float) -> float:
         had = self._cost_of(self.tally.finished + self.tally.pending)
-        return max(_GROWTH * had, _LEAST_SHARE * share, 1)
+        return max(self.growth * had, self.least_share * share, 1)
 
 
 class ToPrecision(Planner):
@@ -133,7 +146,7 @@ class ToPrecision(Planner):
             )
         self.half_width = np.array([np.inf])
         self._extra: np.ndarray | None = None
-        self._planned_at = -1
+        self._planned_at, self._worth = -1, 0.0
 
     def value(self, share: float) -> float:
         if self._pilot_lacks > 0:
@@ -142,25 +155,30 @@ class ToPrecision(Planner):
         arrived, coming = self._cost_of(tally.finished), self._cost_of(tally.pending)
         is_due = not coming or (len(tally) > 1.25 * self._planned_at and coming < arrived / 2)
         if is_due and len(tally) > max(self._planned_at, _PILOT_ROLLOUTS / 2):
-            market, self._planned_at = self.market(), len(tally)
-            error = np.sqrt(market.outlook.variance * self._spread)
-            self.half_width = ndtri((1 + LEVEL) / 2) * error
-            if np.median(self.half_width) <= _FAR * self.precision:
-                self.half_width = tally.half_widths(self._seed)
-            extra = for_precision(market, self.half_width, self.precision)
-            self._extra = None
-            if cost := extra @ market.price:
-                # Overshooting a little saves many small batches; growing slowly, wrong guesses.
-                amount = np.clip(cost, min(_LEAST_GROWTH * arrived, 3 * cost), arrived)
-                amount = max(amount, 2 * cost / extra.sum())
-                self._extra = costing(extra, market.price, market.room, amount)
-        return 0.0 if self._extra is None else float(self.half_width.max())
+            self._planned_at = len(tally)
+            self._extra, self._worth = self._next(arrived)
+        return 0.0 if self._extra is None else self._worth
 
-    def widest(self) -> float:
-        """The largest half-width of the rollouts that have arrived."""
-        if len(self.tally) == self._planned_at and self.half_width.max() <= self.precision:
-            return float(self.half_width.max())
-        return float(self.tally.half_widths(self._seed).max()) if len(self.tally) else np.inf
+    def verdict(self) -> tuple[str | None, float | None]:
+        """Why the rollouts that have arrived are enough, if they are, and the widest half-width."""
+        widest = float(self.half_width.max())
+        if len(self.tally) != self._planned_at or widest > self.precision:
+            widest = float(self.tally.half_widths(self._seed).max()) if len(self.tally) else np.inf
+        return "precision" if widest <= self.precision else None, widest
+
+    def _next(self, arrived: float) -> tuple[np.ndarray | None, float]:
+        """The batch to follow rollouts that cost `arrived`, if one is needed, and its worth."""
+        market = self.market()
+        self.half_width = ndtri((1 + LEVEL) / 2) * np.sqrt(market.outlook.variance * self._spread)
+        if np.median(self.half_width) <= _FAR * self.precision:
+            self.half_width = self.tally.half_widths(self._seed)
+        extra = for_precision(market, self.half_width, self.precision)
+        if not (cost := extra @ market.price):
+            return None, 0.0
+        # Overshooting a little saves many small batches; growing slowly, wrong guesses.
+        amount = np.clip(cost, min(_LEAST_GROWTH * arrived, 3 * cost), arrived)
+        amount = max(amount, 2 * cost / extra.sum())
+        return costing(extra, market.price, market.room, amount), float(self.half_width.max())
 
     @property
     def _pilot_lacks(self) -> int:
@@ -169,7 +187,7 @@ class ToPrecision(Planner):
     def _wanted(self, share: float, left: float) -> tuple[Market, np.ndarray]:
         market = self.market(np.inf)
         if self._extra is None:
-            return market, for_amount(market, self._pilot_lacks * market.price.mean(), _ROUNDS)[0]
+            return market, for_amount(market, self._pilot_lacks * market.price.mean(), ROUNDS)[0]
         return market, self._extra
 
     def bought(self, row: np.ndarray, slot: np.ndarray) -> None:

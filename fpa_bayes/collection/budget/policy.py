@@ -13,6 +13,7 @@ import numpy as np
 from fpa_bayes.collection.budget.commitments import Commitments, Purchase
 from fpa_bayes.collection.budget.goal import Goal, Stop
 from fpa_bayes.collection.budget.planners import FIRST_PASS, Planner, ToBudget, ToPrecision
+from fpa_bayes.collection.budget.ranking import TopOnBudget, TopToPrecision
 from fpa_bayes.collection.budget.tally import Tally
 from fpa_bayes.errors import FpaError, require_whole
 from fpa_bayes.io.runs.scores import Value
@@ -58,7 +59,8 @@ class Policy:
         tallies, spent = supply.tallies(), generated + goal.input_share * read
         self._supply, self._goal = supply, goal
         spent, self._is_capped = self._billed(spent), supply.billed() is not None
-        kind = ToBudget if goal.precision is None else ToPrecision
+        kinds = (TopOnBudget, TopToPrecision) if goal.top else (ToBudget, ToPrecision)
+        kind = kinds[0] if goal.precision is None else kinds[1]
         self.planners: list[Planner] = [
             kind(tally, goal, seed, np.random.default_rng([seed, 4, number, len(tally)]))
             for number, tally in enumerate(tallies)
@@ -218,9 +220,13 @@ def spend(supply: Supply, goal: Goal, seed: int) -> Stop:
         # The running tally may order or pool labels unlike `fit`, so a fresh one has the last word.
         while policy.sent and not policy.is_spent:
             supply.serve(policy := Policy(supply, goal, seed))
-        widest = max(p.widest() for p in policy.planners if isinstance(p, ToPrecision))
-        reason = "cap" if policy.is_spent else "rollouts"
-        reason = "precision" if widest <= goal.precision else reason
+        verdicts = [p.verdict() for p in policy.planners if isinstance(p, ToPrecision)]
+        reasons = {each for each, _ in verdicts}
+        widest = max((each for _, each in verdicts if each is not None), default=None)
+        if None in reasons:
+            reason = "cap" if policy.is_spent else "rollouts"
+        else:
+            reason = "precision" if "precision" in reasons else "min_size"
     read, generated = supply.used()
     cost = supply.billed() or (goal.price.cost(read, generated) if goal.price else None)
-    return Stop(reason, generated, widest, cost)
+    return Stop(reason, generated, widest, cost, top=goal.top)

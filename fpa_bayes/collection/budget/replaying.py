@@ -28,6 +28,8 @@ def replay[T: (xr.Dataset, xr.DataTree)](
     budget: float | None = None,
     *,
     precision: float | None = None,
+    top: int | None = None,
+    min_size: float | None = None,
     price: tuple[float, float] | None = None,
     slots: int = SLOTS,
     seed: int = 0,
@@ -43,6 +45,11 @@ def replay[T: (xr.Dataset, xr.DataTree)](
         With a `precision`, it is the cap.
     precision : float, optional
         Stop once no 90% interval has a larger half-width.
+    top : int, optional
+        Spend on naming and sizing this many sentences, those that `importance` ranks first.
+        A `precision` is then that of their effects.
+    min_size : float, optional
+        With `top` and a `precision`, smaller effects are not pursued. By default as in `forks`.
     price : (float, float), optional
         What a million input tokens and a million generated ones cost.
     slots : int
@@ -53,7 +60,8 @@ def replay[T: (xr.Dataset, xr.DataTree)](
     Returns
     -------
     Dataset or DataTree
-        The rollouts bought. `attrs["stopped_by"]` is "budget", "precision", "cap" or "rollouts".
+        The rollouts bought. `attrs["stopped_by"]` is "budget", "precision", "min_size", "cap" or
+        "rollouts".
         `attrs["steps"]` is how long the engine took, in units of the time that one token takes.
         `attrs["cost"]` is the money spent.
 
@@ -62,7 +70,8 @@ def replay[T: (xr.Dataset, xr.DataTree)](
     >>> bought = fpa.replay(fpa.datasets.example(), budget=3000)
     """
     require_whole("slots", slots)
-    bought = replayed(questions(data), Goal.of(budget, precision, price), seed, slots)
+    goal = Goal.of(budget, precision, price, top, min_size)
+    bought = replayed(questions(data), goal, seed, slots)
     result, first = bought.gathered(), bought.first.attrs
     result.attrs |= {name: first[name] for name in ("stopped_by", "steps", "cost") if name in first}
     return cast(T, result)

@@ -24,6 +24,8 @@ _BINS = 4
 _REACH_IN_GAPS = 3
 # A stretch that looks decided keeps this much doubt, so that it is still looked at now and then.
 _LEAST_DOUBT = 0.03
+# No branch is taken to be free of noise, or one rollout would seem to tell all.
+_LEAST_NOISE = 0.005
 
 
 def tokens_before(data: xr.Dataset) -> np.ndarray:
@@ -113,7 +115,7 @@ class Tally:
 
     def half_widths(self, seed: int) -> np.ndarray:
         """(position): of the widest interval there."""
-        return half_widths(self._fitted(), LEVEL, seed)
+        return half_widths(self.fitted(), LEVEL, seed)
 
     def doubt_and_spread(self, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(position): a `Market`'s doubt, and one rollout's variance in its widest outcome.
@@ -145,8 +147,17 @@ class Tally:
         common = [labels[each] for each in order[: self._most - 1]]
         return np.minimum(np.argsort(order), self._most - 1)[code], [*common, f"{RARE} "]
 
-    def _fitted(self) -> xr.Dataset:
+    def fitted(self) -> xr.Dataset:
+        """The rollouts as `fit` takes them."""
         return self.labelled()
+
+    @property
+    def can_be_fitted(self) -> bool:
+        return int(np.count_nonzero(self.weights.ravel()[self._known()[0]])) >= 2
+
+    def noise(self, row: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        """One rollout's variance in the branches of these rows, whose means have these `draws`."""
+        return (draws * (1 - draws)).mean(0, dtype=float) + _LEAST_NOISE
 
 
 class _Numbers(Tally):
@@ -180,7 +191,10 @@ class _Numbers(Tally):
         code = np.unique(np.searchsorted(edges, outcome), return_inverse=True)[1]
         return code, [f"bin {each}" for each in range(code.max(initial=0) + 1)]
 
-    def _fitted(self) -> xr.Dataset:
+    def noise(self, row: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        return self.doubt_and_spread(draws)[0][row]
+
+    def fitted(self) -> xr.Dataset:
         row, slot = np.divmod(np.array(self._cells, np.int64), self.shape[1])
         value = np.array(self._outcomes, float)
         length = (self.tokens[row, slot] // self.finished[row, slot]).astype(np.int64)

@@ -108,7 +108,7 @@ class EpisodeSupply(LiveSupply):
 
         def up_to(share: float) -> Stop:
             limit = None if budget is None else int(share * budget * self._scale)
-            return spend(self, Goal(limit, self._goal.precision), self._seed)
+            return spend(self, replace(self._goal, budget=limit, price=None), self._seed)
 
         if self._setup.agent and self._setup.agent.can_redraw:
             up_to(1 - _FOR_LUCK)

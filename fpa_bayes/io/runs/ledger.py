@@ -130,8 +130,14 @@ class Ledger:
 
     @property
     def plan(self) -> dict[str, Any]:
-        """What the orders aimed at, where later ones overrule."""
-        return {name: value for plan in self.plans for name, value in plan.items()}
+        """Each setting as it last was. The aim is the last adaptive stage's; 0 is the curve."""
+        whole = {name: value for plan in self.plans for name, value in plan.items()}
+        if adaptive := [plan for plan in self.plans if plan.get("design") == "adaptive"]:
+            for name in {"top", "min_size"} - adaptive[-1].keys():
+                whole.pop(name, None)
+            if earlier := {plan.get("top", 0) for plan in adaptive} - {whole.get("top", 0)}:
+                whole["earlier_top"] = sorted(earlier)
+        return whole
 
     @property
     def has_ended(self) -> bool:
