@@ -41,7 +41,7 @@ def with_checked_each(named: Datasets, table: pd.DataFrame) -> Datasets:
     if table.empty:
         raise FpaError("the table of checked rollouts has no rows")
     table, done = table.reset_index(drop=True), named.map(without_checked)
-    for name, rows in table.groupby(_names(named, table)):
+    for name, rows in table.groupby(question_of_each(named, table)):
         try:
             done[str(name)] = _with_rows(done[str(name)], rows)
         except FpaError as error:
@@ -119,7 +119,7 @@ def checked_among(data: xr.Dataset, rollouts: Rollouts, kept: np.ndarray) -> xr.
     return _stored(data, table)
 
 
-def _names(named: Datasets, table: pd.DataFrame) -> pd.Series:
+def question_of_each(named: Datasets, table: pd.DataFrame) -> pd.Series:
     """The question of each row."""
     if named.is_lone:
         parts = table.filter(["question", *KEY_NAMES])
