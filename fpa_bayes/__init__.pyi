@@ -58,6 +58,7 @@ from .models.pooled.pelt import changepoints as changepoints
 from .models.population.model import Population as Population
 from .models.raw import Raw as Raw
 from .models.segments.model import Segments as Segments
+from .outcomes.checking.api import check as check
 from .outcomes.functions import Measure as Measure
 from .outcomes.judges.judge import Judge as Judge
 from .outcomes.rescoring import judge as judge

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from fpa_bayes.cli.check import check
 from fpa_bayes.cli.collect import CollectCommand, collect
 from fpa_bayes.cli.collect_options import PricedCommand
 from fpa_bayes.cli.contrast import contrast
@@ -45,8 +46,8 @@ def about(version: Annotated[bool, _VERSION] = False) -> None:
 
 app.command()(demo)
 app.command(cls=CollectCommand)(collect)
-for command in (forecast, fit, export, judge, intervene, summary, contrast, study):
-    app.command(cls=PricedCommand if command in (judge, intervene) else None)(command)
+for command in (forecast, fit, export, judge, check, intervene, summary, contrast, study):
+    app.command(cls=PricedCommand if command in (judge, check, intervene) else None)(command)
 
 
 def _show_warning(

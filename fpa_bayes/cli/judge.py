@@ -11,7 +11,7 @@ from fpa_bayes.cli.collect_options import defined, parameter, parsed, resumable,
 from fpa_bayes.cli.options import Pair, option
 from fpa_bayes.errors import FpaError
 
-_OF_A_JUDGE = [
+OF_A_JUDGE = [
     parameter("labels", str, "The judge's possible replies, such as yes,no.", "A,B"),
     parameter("scale", Pair, "The judge's lowest and highest score.", "LOW HIGH"),
     parameter("judge_model", str, "The judge's model.", "NAME"),
@@ -26,9 +26,13 @@ _OF_A_JUDGE = [
 OUTCOME_OPTIONS = [
     parameter("regex", str, "Take the outcome from this pattern's last match.", "PATTERN"),
     parameter("judge", str, "Have another model answer this about each rollout.", "QUESTION"),
-    *_OF_A_JUDGE,
+    *OF_A_JUDGE,
     parameter("name", str, "The name of the judge's or function's outcome.", "NAME"),
 ]
+Budget = Annotated[
+    str | None, option("The most money that the run may cost in all. Default: as it was.", "AMOUNT")
+]
+Yes = Annotated[bool, option("Don't ask before a large spend.", None, "--yes")]
 
 
 def take_outcome(given: dict[str, Any]) -> Any:
@@ -36,25 +40,32 @@ def take_outcome(given: dict[str, Any]) -> Any:
 
     That is the outcome as Python takes it. A judge comes first, so it is the chosen one.
     """
-    from fpa_bayes.outcomes.judges.judge import Judge
-
     other = _rule_or_function(given.pop("outcome"), given.pop("regex"))
     question, name = given.pop("judge"), given.pop("name")
-    own = {each.name.removeprefix("judge_"): given.pop(each.name) for each in _OF_A_JUDGE}
+    own = take_judges_options(given)
     if question is None:
         if any(own.values()):
             raise FpaError("the judge's options need its question; give it with --judge")
         return {name: other} if name else other
-    own["engine_options"] = own.pop("option")
-    if own["labels"] is not None:
-        own["labels"] = own["labels"].split(",")
-    asked = Judge(question, **parsed(own))
+    asked = judge_from(question, own)
     if other is None and name is None:
         return asked
     others = other if isinstance(other, dict) else {} if other is None else {"answer": other}
     if (name := name or ("score" if own["scale"] else "judgement")) in others:
         raise FpaError(f"two outcomes are named {name!r}; give the judge another --name")
     return {name: asked, **others}
+
+
+def take_judges_options(given: dict[str, Any]) -> dict[str, Any]:
+    own = {each.name.removeprefix("judge_"): given.pop(each.name) for each in OF_A_JUDGE}
+    own["engine_options"] = own.pop("option")
+    return own | {"labels": None if own["labels"] is None else own["labels"].split(",")}
+
+
+def judge_from(question: str, options: dict[str, Any]) -> Any:
+    from fpa_bayes.outcomes.judges.judge import Judge
+
+    return Judge(question, **parsed(options))
 
 
 @with_options(*OUTCOME_OPTIONS)
@@ -66,11 +77,8 @@ def judge(
     read_cut_off: Annotated[
         bool | None, option("Read cut-off rollouts too. Default: as the run did.")
     ] = None,
-    budget: Annotated[
-        str | None,
-        option("The most money that the run may cost in all. Default: as it was.", "AMOUNT"),
-    ] = None,
-    yes: Annotated[bool, option("Don't ask before a large spend.", None, "--yes")] = False,
+    budget: Budget = None,
+    yes: Yes = False,
     **given: Any,
 ) -> None:
     """Add a judge's or a function's outcome to a stored run. Run it again to resume."""

@@ -32,7 +32,7 @@ from fpa_bayes.outcomes.judges.joining import UNKNOWN_SERVER, joined, judges_in,
 from fpa_bayes.outcomes.named import Outcome, Outcomes, by_name
 from fpa_bayes.outcomes.scorer import NO_MESSAGES, Subject
 
-_TRIED_FIRST = 8
+TRIED_FIRST = 8
 
 
 def judge(
@@ -91,15 +91,8 @@ def add_outcomes(
     """Score each of the run's shards, and print a few examples before the bulk."""
     if read_cut_off is None:
         read_cut_off = bool(run.manifest.settings.get("read_cut_off"))
-    with naming(run.path):
-        parts, _ = run.parts()
-        caps = shared_budget([run.folder(part) for part in parts], budget)
     with ExitStack() as locks:
-        shards = [ShardWriter(run, part, locks) for part in parts]
-        # A run that never noted its servers may have had one.
-        noted = [shard.bill.terms.keyed for shard in shards]
-        keyed = {each for own in noted for each in ([UNKNOWN_SERVER] if own is None else own)}
-        outcome = joined(outcome, till := Till(has_consent=yes), keyed)
+        shards, outcome = opened_for(run, outcome, till := Till(has_consent=yes), budget, locks)
         outcomes = Outcomes(outcome, read_cut_off=read_cut_off, added=True)
         subjects = {each: [*map(Subject.of, each.questions.values())] for each in shards}
         # An edit that shows in one shard sets aside the readings of all, before any is read.
@@ -108,7 +101,7 @@ def add_outcomes(
             if outcomes.reads_text and not all(each.text or each.unseen for each in of_agent):
                 raise FpaError(NO_MESSAGES)
             outcomes.review(shard.scores, subjects[shard], shard.replies)
-        for shard, cap in zip(shards, caps, strict=True):
+        for shard, cap in shards.items():
             shard.set_terms(budget=cap, prices=priced(shard.bill.terms.prices, judges_in(outcome)))
             outcomes.enter(shard.scores, subjects[shard])
         for done, shard in enumerate(shards):
@@ -117,7 +110,7 @@ def add_outcomes(
             with till.serving(shard.bill), ExitStack() as resources:
                 scoring = outcomes.scoring(shard.scores, subjects[shard], resources)
                 replies = [shard.reply(rollout) for rollout in shard.ledger.rollouts.values()]
-                scoring.score(replies[:: max(len(replies) // _TRIED_FIRST, 1)])
+                scoring.score(replies[:: max(len(replies) // TRIED_FIRST, 1)])
                 scoring.show_examples()
                 if not till.is_empty:
                     _approve(till, shard.scores, outcome, replies, len(shards) - done)
@@ -125,6 +118,20 @@ def add_outcomes(
                 if till.is_empty:
                     raise till.shortage("judging every rollout")
     return [*shards]
+
+
+def opened_for[T](
+    run: Run, outcome: T, till: Till, budget: float | str | None, locks: ExitStack
+) -> tuple[dict[ShardWriter, float | None], T]:
+    """Each shard with its cap in money, and the outcome with its judges working for the run."""
+    with naming(run.path):
+        parts, _ = run.parts()
+        caps = shared_budget([run.folder(part) for part in parts], budget)
+    shards = {ShardWriter(run, part, locks): cap for part, cap in zip(parts, caps, strict=True)}
+    # A run that never noted its servers may have had one.
+    noted = [shard.bill.terms.keyed for shard in shards]
+    keyed = {each for own in noted for each in ([UNKNOWN_SERVER] if own is None else own)}
+    return shards, joined(outcome, till, keyed)
 
 
 def _approve(
@@ -175,10 +182,10 @@ def reextract(
     outcomes = Outcomes(outcome, read_cut_off=read_cut_off)
     rule = {"outcome": outcomes.described, "ask_model": False, "read_cut_off": read_cut_off}
     named, given, scores = questions(data), None if answer is None else str(answer), Scores()
-    replies = {name: _replies(name, each) for name, each in named.items()}
+    replies = {name: replies_of(name, each) for name, each in named.items()}
     subjects, known, correct = {}, {}, {}
     for name, each in named.items():
-        subject = _subject(name, each, replies[name])
+        subject = subject_of(name, each, replies[name])
         options = [str(choice) for choice in (subject.choices if choices is None else choices)]
         known[name] = each.attrs.get("correct_answer") if options == subject.choices else None
         own = given or (known[name] if outcomes.rule else None)
@@ -204,7 +211,7 @@ def reextract(
     return ByQuestion({name: rescored(name, each) for name, each in named.items()}).gathered()
 
 
-def _replies(name: str, data: xr.Dataset) -> list[Reply]:
+def replies_of(name: str, data: xr.Dataset) -> list[Reply]:
     has_base = "base_token" in data or "base_turn" in data or "base_response" in data.attrs
     if "rollout_text" not in data:
         raise FpaError("these rollouts have no text, so their outcomes cannot be extracted again")
@@ -224,7 +231,7 @@ def _replies(name: str, data: xr.Dataset) -> list[Reply]:
     ]
 
 
-def _subject(name: str, data: xr.Dataset, replies: Sequence[Reply]) -> Subject:
+def subject_of(name: str, data: xr.Dataset, replies: Sequence[Reply]) -> Subject:
     attrs = data.attrs
     response = attrs.get("base_response") or text_between(data, 0, response_length(data))
     longest = len(response) + max((len(reply.text) for reply in replies), default=0)

@@ -39,6 +39,7 @@ class Scoring:
         scores: Scores,
         subjects: Iterable[Subject],
         resources: ExitStack,
+        with_bases: bool = True,
     ) -> None:
         self.scores, self._subjects = scores, {subject.name: subject for subject in subjects}
         self._records = {name: scores.contents.sources[name] for name in scorers}
@@ -63,7 +64,7 @@ class Scoring:
             deliver, seconds = partial(self._deliver, by), len(scores.seconds[by])
             desk = Desk(self._subjects.values(), deliver, resources, seconds, record.may_be_number)
             self._scorers[by].start(desk._replace(may_overlap=by not in scores.clashed))
-        for subject in self._subjects.values():
+        for subject in self._subjects.values() if with_bases else ():
             self._begin(subject.base)
 
     def submit(self, reply: Reply, tag: Any = None) -> None:

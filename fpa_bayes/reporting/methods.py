@@ -4,15 +4,16 @@ It says only what the fit records. A setting that a table or an old file lacks i
 """
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from importlib.metadata import version
 from typing import Any
 
 import xarray as xr
 
 from fpa_bayes.analysis.findings import Findings
-from fpa_bayes.data.named_outcomes import ANSWER, LENGTH, outcome_names
+from fpa_bayes.data.named_outcomes import ANSWER, LENGTH
 from fpa_bayes.data.schema import has_branch_probs, settings
+from fpa_bayes.data.scorers import Asked, added_outcomes, has_asked_the_model, scorer_of
 from fpa_bayes.outcomes.returned import RETURNED
 from fpa_bayes.reporting import prose
 from fpa_bayes.reporting.scale import Scale
@@ -178,12 +179,10 @@ def _goal(found: Findings, record: dict[str, Any]) -> str:
 
 def _outcome(found: Findings, record: dict[str, Any]) -> Iterator[str]:
     scale = Scale.of(found)
-    added = json.loads(found.data.attrs.get("added_outcomes", "{}"))
-    scorers = _scorers(found.data, record, added)
-    if later := added.get(scale.name):
+    if later := added_outcomes(found.data).get(scale.name):
         yield f"The outcome {quoted(scale.name)} was added after the rollouts had been collected."
-        scorers, record = {scale.name: later["scorer"]}, record | later | {"ask_model": False}
-    if LENGTH in (scale.name, scorer := scorers.get(scale.name)):
+        record = record | later
+    if (scorer := scorer_of(found.data)) == LENGTH:
         yield "The outcome was a rollout’s length in tokens, up to the limit if it was cut off."
     elif scorer:
         what = "Each rollout’s " + ("answer" if scale.name == ANSWER else quoted(scale.name))
@@ -192,37 +191,21 @@ def _outcome(found: Findings, record: dict[str, Any]) -> Iterator[str]:
             read = "read like the others" if record["read_cut_off"] else "not read"
             limit = "a limit" if "agent" in record else "the token limit"
             yield f"Rollouts that hit {limit} were {read}."
-        # The model is asked in place of the first rule or, without one, of the first outcome.
-        rules = [name for name, each in scorers.items() if each.split()[0] in (*_RULES, "regex")]
-        if record.get("ask_model") and scale.name == next(iter(rules or scorers)):
+        if has_asked_the_model(found.data):
             yield "Where that gave no answer, the model was asked for it."
     for label, count in found.without_answer.items():
         yield scale.unread(label, prose.meanings(found)[label], count)
 
 
-def _scorers(data: xr.Dataset, record: dict[str, Any], added: Collection[str]) -> dict[str, str]:
-    """How the run's settings describe its outcomes, by name. They lack those that were `added`."""
-    scorers = record.get("outcome", {})
-    if not isinstance(scorers, dict):
-        # A run's only outcome has one of the usual names for its sort of scorer.
-        usual = {"judge": ["score", "judgement"], "function": [ANSWER, "score"], LENGTH: ["tokens"]}
-        names = set(usual.get(str(scorers).partition(" ")[0], [ANSWER])) & set(outcome_names(data))
-        names -= set(added)
-        scorers = dict.fromkeys(names, scorers) if len(names) == 1 else {}
-    default = "choice" if "choices" in data.attrs else "text"
-    return {name: scorer or default for name, scorer in scorers.items()}
-
-
 def _described(scorer: str) -> str:
     sort, _, details = scorer.partition(" ")
-    if scorer.startswith("judge ["):
-        question, replies, model, *_ = json.loads(details)
-        if isinstance(replies, dict):
-            replies = f"one of the labels {_listed([quoted(label) for label in replies])}"
+    if judge := Asked.of(scorer):
+        if isinstance(judge.replies, dict):
+            replies = f"one of the labels {_listed([quoted(label) for label in judge.replies])}"
         else:
-            replies = "a score from {:g} to {:g}".format(*replies)
-        asked = f"was asked {quoted(question, None)} and gave {replies}"
-        return f"a judge, {visible(model)}, which {asked}"
+            replies = "a score from {:g} to {:g}".format(*judge.replies)
+        asked = f"was asked {quoted(judge.question, None)} and gave {replies}"
+        return f"a judge, {visible(judge.model)}, which {asked}"
     own = {"function": "our function", "regex": "the last match of the regular expression"}
     return f"{own[sort]} {visible(details)}" if sort in own else _RULES.get(scorer, visible(scorer))
 

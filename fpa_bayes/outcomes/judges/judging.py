@@ -59,8 +59,8 @@ class JudgeScorer(Scorer):
     Its engine starts with the first case. A second opinion is sampled, with labels reversed.
     """
 
-    def __init__(self, judge: Judge) -> None:
-        self._judge = judge
+    def __init__(self, judge: Judge, asks_twice: bool = True) -> None:
+        self._judge, self._asks_twice = judge, asks_twice
         self.described, self.info, self.sees = judge.described, judge.info, judge.sees
 
     def start(self, desk: Desk) -> None:
@@ -79,7 +79,8 @@ class JudgeScorer(Scorer):
         self._queue(_Attempt(case))
         is_tenth = self._seconds < _MOST_SECONDS and int(case.text, 16) % 10 == 0
         is_short_of_money = self._till.left < _KEPT_FOR_FIRSTS * (self._till.bill.terms.budget or 0)
-        if is_short_of_money or (self._seconds >= _FIRST_SECONDS and not is_tenth):
+        is_due = self._asks_twice and (self._seconds < _FIRST_SECONDS or is_tenth)
+        if is_short_of_money or not is_due:
             return 1
         self._seconds += 1
         self._queue(_Attempt(case._replace(is_second=True)))
