@@ -1,9 +1,11 @@
 """Outcomes as models see them: each kind of unknown one apart, rare answers pooled."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from fpa_bayes.data.curve import curve_of
@@ -16,7 +18,30 @@ MOST_OUTCOMES = 50
 
 
 def as_modelled(data: xr.Dataset) -> xr.Dataset:
-    return _with_rare_pooled(_with_unfinished_apart(data))
+    return modelled_alike([data])[0]
+
+
+def modelled_alike(paths: Sequence[xr.Dataset]) -> list[xr.Dataset]:
+    """With the same outcomes in each, since one that any path reaches is open at their start."""
+    paths = _with_rare_pooled([_with_unfinished_apart(data) for data in paths])
+    labels = _all_labels(paths)
+    return [
+        data
+        if data["outcome"].values.tolist() == labels
+        else data.reindex(outcome=labels, fill_value=0)
+        for data in paths
+    ]
+
+
+def _all_labels(paths: Sequence[xr.Dataset]) -> list[str]:
+    """In the order of a path that has them all, if one does."""
+    each = [data["outcome"].values.tolist() for data in paths]
+    every, longest = set().union(*each), max(each, key=len)
+    return (
+        longest
+        if len(longest) == len(every)
+        else sorted(every, key=lambda k: (k in NOT_ANSWERS, k))
+    )
 
 
 def relabelled[T: (xr.Dataset, xr.DataArray)](reference: T, like: xr.Dataset) -> T:
@@ -53,31 +78,38 @@ def _with_unfinished_apart(data: xr.Dataset) -> xr.Dataset:
     return relabel(data, replace(rollouts, outcome=outcome), labels).assign_attrs(attrs)
 
 
-def _with_rare_pooled(data: xr.Dataset) -> xr.Dataset:
-    """At most 50 outcomes, or more only if more than that lead at some position."""
-    labels = data["outcome"].to_numpy()
-    if len(labels) <= MOST_OUTCOMES or "pooled_outcomes" in data.attrs:
-        return data
-    totals = data["counts"].sum(("position", "branch")).to_numpy()
+def _with_rare_pooled(paths: list[xr.Dataset]) -> list[xr.Dataset]:
+    """At most 50 outcomes, or more only if more than that lead at some position of some path."""
+    labels = np.array(_all_labels(paths), object)
+    if len(labels) <= MOST_OUTCOMES or all("pooled_outcomes" in data.attrs for data in paths):
+        return paths
+    index, totals = pd.Index(labels), np.zeros(len(labels), int)
+    for data in paths:
+        own = index.get_indexer(data["outcome"].to_numpy())
+        totals[own] += data["counts"].sum(("position", "branch")).to_numpy()
     by_frequency = np.argsort(-totals, kind="stable")
-    curve = curve_of(data).dropna("position").to_numpy()
-    named = [data.attrs.get(name, OTHER) for name in ("correct_answer", "base_answer")]
-    keep = np.isin(labels, [*named, *NOT_ANSWERS])
-    # Of answers that tie for the lead, the one most frequent overall leads.
-    keep[by_frequency[curve[:, by_frequency].argmax(1)]] = True
+    names = ("correct_answer", "base_answer")
+    keep = np.isin(
+        labels, [*(data.attrs.get(k, OTHER) for data in paths for k in names), *NOT_ANSWERS]
+    )
+    for data in paths:
+        # Of answers that tie for the lead, the one most frequent overall leads.
+        ranked = by_frequency[np.isin(labels[by_frequency], data["outcome"].to_numpy())]
+        curve = curve_of(data).dropna("position").sel(outcome=labels[ranked]).to_numpy()
+        keep[ranked[curve.argmax(1)]] = True
     keep &= labels != RARE
     spare = [k for k in by_frequency if not keep[k] and labels[k] != RARE]
     keep[spare[: max(MOST_OUTCOMES - 1 - keep.sum(), 0)]] = True
     if keep.all():
-        return data
+        return paths
     warnings.warn(
         f"{len(labels):,} distinct outcomes: modelling {keep.sum()} of them, and pooling the other "
         f'{(~keep).sum():,} ({totals[~keep].sum() / totals.sum():.1%} of rollouts) as "{RARE}"',
         FpaWarning,
-        stacklevel=3,
+        stacklevel=4,
     )
-    pooled = _keeping(data, labels[keep].tolist(), RARE)
-    return pooled.assign_attrs(pooled_outcomes=int((~keep).sum()))
+    pooled = (_keeping(data, labels[keep].tolist(), RARE) for data in paths)
+    return [data.assign_attrs(pooled_outcomes=int((~keep).sum())) for data in pooled]
 
 
 def _keeping(data: xr.Dataset, labels: list[str], rest: str) -> xr.Dataset:

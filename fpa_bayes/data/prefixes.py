@@ -1,6 +1,6 @@
 """Which positions the base paths of one question have in common."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import Literal, NamedTuple
@@ -39,9 +39,11 @@ class Prefix(NamedTuple):
 def common_starts(named: Mapping[str, xr.Dataset]) -> list[Prefix]:
     """A prefix for each question and condition that has several paths from one prompt and model."""
     families: defaultdict[Hashable, dict[int, str]] = defaultdict(dict)
-    for name, data in named.items():
-        key = Key.of(data.attrs, name)
-        families[key._replace(path=0), _source(data)][key.path] = name
+    keys = {name: Key.of(data.attrs, name) for name, data in named.items()}
+    sizes = Counter(key._replace(path=0) for key in keys.values())
+    for name, key in keys.items():
+        if sizes[family := key._replace(path=0)] > 1:
+            families[family, _source(named[name])][key.path] = name
     return [
         _prefix({paths[path]: known_units(named[paths[path]]) for path in sorted(paths)}, 0)
         for paths in families.values()

@@ -15,6 +15,7 @@ from fpa_bayes.data.curve import kind_of
 from fpa_bayes.data.named_outcomes import select_outcome
 from fpa_bayes.data.questions import ByQuestion, Datasets, questions
 from fpa_bayes.data.schema import Data, validate
+from fpa_bayes.data.sharing import counted_once
 from fpa_bayes.errors import FpaError, FpaWarning, require_choice, require_fraction, require_whole
 from fpa_bayes.inference.assembling import assemble, data_groups, root_of
 from fpa_bayes.inference.choosing import (
@@ -30,6 +31,7 @@ from fpa_bayes.inference.own_model import (
     predictive_of,
 )
 from fpa_bayes.inference.parallel import map_questions
+from fpa_bayes.inference.paths import joined, ready_together
 from fpa_bayes.inference.population import learn
 from fpa_bayes.inference.result import as_described
 from fpa_bayes.models.base import prepared
@@ -137,7 +139,8 @@ def fit(
     -------
     DataTree
         A plain ArviZ result. A tree of questions gives a tree with a fit for each. A question
-        that can't be fitted is left out, with a warning.
+        that can't be fitted is left out, with a warning. The paths of one question have the same
+        draws at the positions that they share.
 
     Examples
     --------
@@ -150,24 +153,28 @@ def fit(
     chosen = chosen_model(DEFAULT_MODEL if is_population else model, **options)
 
     def ready(question: xr.Dataset) -> xr.Dataset:
-        question = select_outcome(question, outcome)
         if isinstance(chosen, UsersModel) and chosen.written is not None:
             return as_described(question, chosen.written.coords.get("outcome", ()))
         return prepared(question)
 
+    select = partial(select_outcome, name=outcome)
     if named.is_lone:
-        return fit_prepared(ready(named.first), chosen, request)
+        return fit_prepared(ready(select(named.first)), chosen, request)
     if not named:
         raise FpaError("this tree has no questions")
+    named = _for_each(select, named, 1, "Reading")
+    if not (isinstance(chosen, UsersModel) and chosen.written is not None):
+        named = ready_together(named)
     many, tree = _for_each(ready, named, 1, "Preparing"), build_tree({})
-    if isinstance(chosen, UsersModel) and (graph := chosen.of_tree(many, seed)) is not None:
+    graph = chosen.of_tree(counted_once(many), seed) if isinstance(chosen, UsersModel) else None
+    if isinstance(chosen, UsersModel) and graph is not None:
         return _fit_together(many, graph, chosen.name, request)
     jobs = 1 if jobs is None and len(many) < _WORTH_PROCESSES else jobs
     if isinstance(model, Population):
         sampling = request.sampling(many.first)
         tree, chosen = learn(many, model, sampling, level, jobs)
     work = partial(fit_prepared, model=chosen, request=request)
-    return tree.assign(_for_each(work, many, jobs, "Fitting"))
+    return tree.assign(joined(_for_each(work, many, jobs, "Fitting")))
 
 
 def _for_each[R](

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from fpa_bayes.data.questions import ByQuestion
+from fpa_bayes.data.sharing import counted_once
 from fpa_bayes.errors import FpaError, FpaWarning, require_fraction
 from fpa_bayes.inference.assembling import root_of
 from fpa_bayes.inference.parallel import map_questions
@@ -39,7 +41,8 @@ def learn(
         raise FpaError(f"a question is named {min(taken)!r}, like a group of the result; rename it")
     design = Design.of(model.formula, named.values())
     sampling = replace(sampling, tune=sampling.warmup(_WARM_UP))
-    moves = {name: QuestionMoves.of(data, design) for name, data in named.items()}
+    once = counted_once(ByQuestion(named)).items()
+    moves = {name: QuestionMoves.of(data, design) for name, data in once if data["counts"].any()}
 
     def weigh(values: np.ndarray, number: int) -> dict[str, Evidence]:
         so_far, seed = Coefficients.of(design, values), [sampling.seed, 5, number]
