@@ -21,6 +21,8 @@ from .analysis.sentences.counterfactual import (
 from .analysis.sentences.forced_text import forced_answers as forced_answers
 from .analysis.sentences.forced_text import interventions as interventions
 from .analysis.sentences.importance import importance as importance
+from .analysis.sentences.importance import stretches as stretches
+from .analysis.sentences.missed import missed as missed
 from .analysis.tokens import token_table as token_table
 from .analysis.training import preference_pairs as preference_pairs
 from .analysis.training import step_labels as step_labels

@@ -140,18 +140,28 @@ class Curve:
     @cached_property
     def sentences(self) -> np.ndarray:
         """The rows that start a sentence: all of a grid of sentences, or of one without text."""
-        texts, spacing = pieces(self.data), np.diff(self.positions)
+        texts = pieces(self.data)
         text, rows = "".join(texts), np.arange(len(texts))
-        is_token_grid = len(spacing) > 0 and (np.median(spacing) <= 2 or np.ptp(spacing) == 0)
         if self.unit.is_episode:
             # No turn begins at the end of an episode.
             return rows[: max(len(rows) - 1, 1)]
-        if not self.unit.is_token or not is_token_grid or not _PUNCTUATION.search(text):
+        if not self._is_token_grid or not _PUNCTUATION.search(text):
             return rows
         sentences = split_sentences(text)
         starts = np.cumsum([len(each) for each in sentences]) - [len(s.lstrip()) for s in sentences]
         found = np.searchsorted(np.cumsum([len(each) for each in texts]), starts, side="right")
         return np.union1d([0], found[found < len(rows)])
+
+    @property
+    def _is_token_grid(self) -> bool:
+        if not self.unit.is_token or not len(spacing := np.diff(self.positions)):
+            return False
+        return bool(np.median(spacing) <= 2 or np.ptp(spacing) == 0)
+
+    @property
+    def has_sentences(self) -> bool:
+        """False if `sentences` are only the positions of a grid of tokens, for want of a text."""
+        return not self._is_token_grid or len(self.sentences) < len(self.positions)
 
     @property
     def counting(self) -> str:

@@ -20,9 +20,10 @@ from fpa_bayes.analysis.kinds.extremes import WORST
 from fpa_bayes.analysis.kinds.labels import NOT_FORKS
 from fpa_bayes.analysis.luck import luck_table
 from fpa_bayes.analysis.sentences.forced_text import forced_answer_table, intervention_table
-from fpa_bayes.analysis.sentences.importance import importance_table
+from fpa_bayes.analysis.sentences.importance import Ranking
+from fpa_bayes.analysis.sentences.missed import Missed, missed_in
 from fpa_bayes.data.coverage import missing_mass
-from fpa_bayes.data.schema import NOT_ANSWERS, base_slots
+from fpa_bayes.data.schema import NOT_ANSWERS, base_slots, top_of
 from fpa_bayes.inference.checks.table import diagnostics
 from fpa_bayes.inference.result import interval
 from fpa_bayes.models.sampling import DRAW_DIMS
@@ -171,8 +172,25 @@ class Findings(Curve):
         return ends
 
     @cached_property
+    def ranking(self) -> Ranking | None:
+        return None if self.default_outcome is None else Ranking(self)
+
+    @property
     def importance(self) -> pd.DataFrame | None:
-        return None if self.default_outcome is None else importance_table(self)
+        return self.ranking.sentences if self.ranking else None
+
+    @cached_property
+    def stretches(self) -> list[dict[Any, Any]]:
+        return self.ranking.stretches.to_dict("records") if self.ranking else []
+
+    @property
+    def top(self) -> int:
+        """How many sentences the budget was aimed at; 0 if it was not."""
+        return top_of(self.data)
+
+    @cached_property
+    def missed(self) -> Missed | None:
+        return missed_in(self.ranking) if self.ranking else None
 
     @cached_property
     def forced_answers(self) -> pd.DataFrame | None:

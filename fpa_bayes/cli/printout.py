@@ -17,7 +17,7 @@ from fpa_bayes.pipeline.analysing import Results, listed
 from fpa_bayes.reporting import prose
 from fpa_bayes.reporting.contrast import contrast_listings, partly_measured
 from fpa_bayes.reporting.index import coefficient_listing, index_listing
-from fpa_bayes.reporting.listings import Listing
+from fpa_bayes.reporting.listings import Listing, top_listing
 from fpa_bayes.reporting.summary import summary_listings
 from fpa_bayes.reporting.text import visible
 from fpa_bayes.reporting.unknown import shows_worst_case
@@ -79,6 +79,8 @@ def _print_analysis(screen: "_Screen", analysis: Analysis) -> None:
     if not found.coverage.is_whole:
         screen.say(found.coverage.sentence)
     screen.say(*prose.finding(found), prose.ending(found) if shows_worst_case(found) else None)
+    if found.top:
+        screen.tables(top_listing(found))
     screen.console.print()
     screen.say(" ".join(prose.score(analysis)), *analysis.notes, prose.checks(found))
 

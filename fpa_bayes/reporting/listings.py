@@ -1,6 +1,7 @@
 """Tables as rows of text, ready to show."""
 
 import re
+from collections.abc import Callable
 
 import pandas as pd
 
@@ -9,13 +10,15 @@ from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.analysis.forks.explaining import Explanation
 from fpa_bayes.analysis.kinds.extremes import WORST
 from fpa_bayes.analysis.kinds.labels import NOT_FORKS
+from fpa_bayes.analysis.sentences.importance import Ranking
 from fpa_bayes.reporting import prose, text
 from fpa_bayes.reporting.outcomes import looks
 from fpa_bayes.reporting.scale import Scale
+from fpa_bayes.reporting.sentences import stretch_numbers
 from fpa_bayes.reporting.text import ColumnWriters, TableRow, percent, quoted, span, visible
 
 _MOST_ROWS, _MOST_SENTENCES, _MOST_ALTERNATIVES = 200, 10, 8
-_LONGEST_OUTCOME, _LONGEST_TEXT = 24, 400
+_LONGEST_OUTCOME, _BRIEF_TEXT, _LONGEST_TEXT = 24, 60, 400
 _HAS_WORST_CASE = re.compile(rf"{text.WORST_CASE}[+−\d]")
 _EDITS = {
     "insert": "insert {text}",
@@ -72,32 +75,67 @@ def fork_listing(found: Findings) -> Listing:
 
 
 def sentence_listing(analysis: Analysis) -> Listing | None:
+    """The named stretches, and then other sentences."""
     found, scale = analysis.main, Scale.of(analysis.main)
-    table = found.importance
-    if table is None or table["effect"].count() < 2:
+    if found.ranking is None or (table := found.ranking.sentences)["effect"].count() < 2:
         return None
-    columns: ColumnWriters = {
-        found.part.capitalize(): lambda row: row["sentence"],
-        "Text": lambda row: visible(row["text"].strip(), _LONGEST_TEXT),
-        **scale.column("Effect", "effect", "low", "high", signed=True),
-        "Curve": lambda row: f"{scale.value(row['before'])} → {scale.value(row['after'])}",
-    }
-    followed = scale.followed(table["outcome"].iloc[0])
-    caption = f"Effect is the change, over the {found.part}, in {followed}."
     if analysis.counterfactual is not None:
         other = analysis.counterfactual.set_index("position")
         table = table.join(other.filter(["effect", "low", "high", *WORST]), "position", rsuffix="*")
-        columns |= scale.column("Counterfactual", "effect*", "low*", "high*", signed=True)
+    singles, caption = table.set_index("sentence").to_dict("index"), ""
+
+    def of_likeliest(cell: Callable[[TableRow], object]) -> Callable[[TableRow], str]:
+        """For what only a single sentence has."""
+        return lambda row: (
+            f"{row['likeliest']}: " * (row["first"] < row["last"])
+            + str(cell(singles[row["likeliest"]]))
+        )
+
+    columns: ColumnWriters = {
+        "Curve": lambda row: f"{scale.value(row['before'])} → {scale.value(row['after'])}"
+    }
+    if table["stretch"].dropna().duplicated().any():
+        alone = of_likeliest(lambda row: scale.cell(row, "effect", "low", "high", signed=True))
+        columns["Likeliest alone"] = lambda row: alone(row) if row["first"] < row["last"] else "–"
+    if analysis.counterfactual is not None:
+        cells = scale.column("Counterfactual", "effect*", "low*", "high*", signed=True)
+        columns |= {title: of_likeliest(cell) for title, cell in cells.items()}
         caption += " The counterfactual one is against rollouts that said something else there."
     if "tag" in table:
-        columns["Tag"] = lambda row: "–" if pd.isna(row["tag"]) else visible(row["tag"])
-    if not (table["low"] * table["high"] > 0).any():
-        caption += " Every interval includes 0, so this order is uncertain."
+        columns["Tag"] = of_likeliest(lambda row: "–" if pd.isna(t := row["tag"]) else visible(t))
     if unknown := int(table["effect"].isna().sum()):
         caption += f" Of the {len(table):,} {found.part}s, {unknown:,} could not be measured."
-    ranked = table.dropna(subset="effect").sort_values("rank")
-    title = f"{found.part.capitalize()}s that matter most"
-    return Listing(title, caption, ranked, columns, _MOST_SENTENCES, "importance.csv")
+    most = min(max(_MOST_SENTENCES, len(found.stretches), found.top), _MOST_ROWS)
+    return _ranked(found, found.ranking, most, _LONGEST_TEXT, columns, caption)
+
+
+def top_listing(found: Findings) -> Listing | None:
+    """The first rows of the same, in brief: as many as the budget was aimed at."""
+    return _ranked(found, found.ranking, found.top, _BRIEF_TEXT, {}, "") if found.ranking else None
+
+
+def _ranked(
+    found: Findings, ranking: Ranking, most: int, longest: int, more: ColumnWriters, notes: str
+) -> Listing:
+    scale, part, shown = Scale.of(found), found.part, ranking.listed.iloc[:most]
+    columns: ColumnWriters = {
+        part.capitalize(): stretch_numbers,
+        "Text": lambda row: visible(row["text"].strip(), longest),
+        **scale.column("Effect", "effect", "low", "high", signed=True),
+        "Probability": lambda row: percent(row["probability"]),
+    }
+    caption = (
+        f"Effect is the change, over the {part}, in {scale.followed(ranking.outcome)}, and "
+        f"probability is that it exceeds {found.min_size:g}."
+    )
+    if (shown["first"] < shown["last"]).any():
+        caption += f" The rollouts cannot tell how {part}s that stand together share their effect."
+    if not shown["named"].all():
+        named = int(shown["named"].sum())
+        which = f"The rows after the first{f' {named}' * (named > 1)}" if named else "These rows"
+        caption += f" {which} are only candidates, and their order is uncertain."
+    title = f"{part.capitalize()}s that matter most"
+    return Listing(title, caption + notes, ranking.listed, columns | more, most, "importance.csv")
 
 
 def edit_listing(found: Findings) -> Listing | None:

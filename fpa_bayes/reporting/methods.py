@@ -229,6 +229,11 @@ def _fit(found: Findings, record: dict[str, Any]) -> Iterator[str]:
         f"{level_name(found.min_probability)}, the curve jumps from one position to the next by "
         f"more than {float(found.min_size)}{scale.unit}{scale.measure}."
     )
+    if found.stretches:
+        yield (
+            f"We name a {found.part} if its effect exceeds that size with that probability, and "
+            "give the joint effect of neighbours that the rollouts cannot tell apart."
+        )
     if found.worst:
         yield (
             "An interval’s worst case assumes nothing of the rollouts whose outcome is unknown: it "

@@ -16,7 +16,8 @@ from fpa_bayes.reporting.episode import EpisodeParts
 from fpa_bayes.reporting.outcomes import PALETTE, looks, on_dark
 from fpa_bayes.reporting.plots.marks import fork_label
 from fpa_bayes.reporting.scale import Scale
-from fpa_bayes.reporting.text import TableRow, quoted, visible
+from fpa_bayes.reporting.sentences import of_each_sentence
+from fpa_bayes.reporting.text import quoted, visible
 from fpa_bayes.reporting.unknown import shows_worst_case
 
 # `assets/data.js` undoes this.
@@ -109,22 +110,10 @@ def _model(found: Findings) -> dict[str, Any]:
 
 
 def _sentences(found: Findings) -> list[dict[str, Any]]:
-    if found.importance is None or found.importance.empty:
-        return []
-    scale, table = Scale.of(found), found.importance
-    what, ranked = scale.followed(table["outcome"].iloc[0]), table["effect"].count()
-
-    def told(row: TableRow) -> str:
-        effect = scale.cell(row, "effect", "low", "high", signed=True)
-        return (
-            f"{found.part.capitalize()} {row['sentence']} changes {what} by {effect}, with a "
-            f"{scale.level} interval. It ranks {row['rank']:.0f} of {ranked}."
-        )
-
     return [
         {"number": row["sentence"], "start": row["position"], "end": row["end"]}
-        | ({} if pd.isna(row["effect"]) else {"told": told(row)})
-        for row in table.to_dict("records")
+        | ({"told": told} if told else {})
+        for row, told in of_each_sentence(found)
     ]
 
 

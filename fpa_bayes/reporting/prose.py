@@ -12,6 +12,7 @@ from fpa_bayes.data.non_answers import NON_ANSWERS
 from fpa_bayes.data.prices import money
 from fpa_bayes.data.schema import NOT_ANSWERS, OTHER, RARE, top_of
 from fpa_bayes.reporting.scale import Scale
+from fpa_bayes.reporting.sentences import instead_of_a_fork, what_mattered
 from fpa_bayes.reporting.text import (
     TableRow,
     capital,
@@ -38,32 +39,27 @@ _MEANINGS = {label: each.meaning for label, each in NON_ANSWERS.items()}
 
 def place(found: Findings, fork: TableRow) -> str:
     """Such as "token 26", "tokens 20–29", "sentence 4" or "turn 3"."""
-    if found.unit.is_character:
-        is_one = fork["text"].strip() == fork["sentence_text"].strip()
-        return f"sentence {fork['sentence']}" + ("" if is_one else " or near it")
-    return _stretch(found, fork)
+    first, last = (found.numbered(fork[end]) for end in ("span_start", "span_end"))
+    return f"{found.counting}{'s' * (first < last)} {span(first, last)}"
 
 
 def parts_of(found: Findings, fork: TableRow) -> tuple[int, int]:
-    """The numbers of its first and last sentence or turn. A few tokens go by their likeliest."""
+    """The numbers of its first and last sentence or turn."""
+    ends = fork["span_start"], fork["span_end"]
     if found.unit.is_token:
-        return fork["sentence"], fork["sentence"]
-    return found.numbered(fork["span_start"]), found.numbered(fork["span_end"])
-
-
-def _stretch(found: Findings, fork: TableRow) -> str:
-    first, last = (found.numbered(fork[end]) for end in ("span_start", "span_end"))
-    return f"{found.counting}{'s' * (first < last)} {span(first, last)}"
+        return tuple(found.positions[found.sentences].searchsorted(ends, side="right").tolist())
+    return found.numbered(ends[0]), found.numbered(ends[1])
 
 
 def headline(found: Findings) -> str:
     forks, subject = found.true_forks, capital(Scale.of(found).subject)
     part = "" if found.coverage.is_whole else " in the part that was measured"
     if forks.empty:
-        return f"No fork was found{part}."
+        return f"No fork was found{part}{instead_of_a_fork(found)}."
     fork = _first(forks)
     is_span = fork["span_start"] < fork["span_end"]
-    where = f"{'within' if is_span and not found.unit.is_character else 'at'} {place(found, fork)}"
+    is_wide = found.numbered(fork["span_start"]) < found.numbered(fork["span_end"])
+    where = f"{'within' if is_wide else 'at'} {place(found, fork)}"
     if not is_span and fork["text"]:
         where += f", {quoted(fork['text'])}"
     if fork.get("worst_size_low") == 0:
@@ -74,9 +70,9 @@ def headline(found: Findings) -> str:
 
 
 def finding(found: Findings) -> list[str]:
-    """Paragraphs on the largest fork or what may be missed, other jumps, and unknown outcomes."""
+    """Paragraphs on the largest fork, the sentences, other jumps, and unknown outcomes."""
     fork = _no_fork(found) if found.true_forks.empty else _largest_fork(found)
-    parts = fork, _other_jumps(found), on_unknown(found)
+    parts = fork, what_mattered(found), _other_jumps(found), on_unknown(found)
     return [paragraph for each in parts if (paragraph := " ".join(each))]
 
 
@@ -112,7 +108,7 @@ def jump(found: Findings, fork: TableRow) -> str:
         what = f"No fork, but a change in “{NOT_FORKS[fork['kind']]}”,"
     size = Scale.of(found).cell(fork, "size", "size_low", "size_high")
     is_wider = found.row(fork["span_start"]) < found.row(fork["span_end"])
-    where = f"within {_stretch(found, fork)}"
+    where = f"within {place(found, fork)}"
     return (
         f"{what} lies {where if is_wider else 'here'}: a jump of {size}, which exceeds "
         f"{found.min_size:g} with probability {percent(fork['probability'])}."
@@ -234,7 +230,7 @@ def _largest_fork(found: Findings) -> Iterator[str]:
     if context := _context(found, fork):
         yield context if context.endswith((".”", "?”", "!”")) else f"{context}."
     is_wide = found.row(fork["span_start"]) < found.row(fork["span_end"])
-    yield f"{f'Over {_stretch(found, fork)}' if is_wide else 'There'} {scale.at_fork(fork)}"
+    yield f"{f'Over {place(found, fork)}' if is_wide else 'There'} {scale.at_fork(fork)}"
     ends = scale.interval(fork, "size_low", "size_high")
     yield (
         f"The {'largest single ' * is_wide}jump is {scale.size(fork['size'])}{scale.measure_and}"

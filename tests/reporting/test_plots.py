@@ -1,5 +1,6 @@
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.colors import to_hex
 
@@ -184,7 +185,13 @@ def test_mistakes_are_named_and_leave_no_figure(fit, simulated):
 
 
 def test_sentences_are_ranked_with_their_intervals(trace):
-    ax, table = fpa.plot_importance(trace, top=3), fpa.importance(trace).nsmallest(3, "rank")
-    assert ax.get_yticklabels()[0].get_text().startswith("30. Step 30 checks")
+    ax, named = fpa.plot_importance(trace, top=3), fpa.stretches(trace)
+    others = fpa.importance(trace).query("stretch.isna()").sort_values("rank")
+    table, (first, last) = pd.concat([named, others]).head(3), named.loc[0, ["first", "last"]]
+    assert first <= 30 <= last and len(named) < 3
+    name = "30" if first == last else f"{first} to {last} together; likeliest 30"
+    assert ax.get_yticklabels()[0].get_text().startswith(f"{name}. Step 30 checks")
+    is_hollow = (drawn(ax, "effect")[0].get_facecolors() == 1).all(1)
+    assert is_hollow.tolist() == [row >= len(named) for row in range(3)]
     ends = np.array(drawn(ax, "interval")[0].get_segments())[..., 0]
     assert ends == pytest.approx(table[["low", "high"]].values)

@@ -37,7 +37,7 @@ COLUMNS = {
     "sentence_text": object,
 }
 # A jump whose place is in doubt may be spread over this many steps, or gaps between samples.
-_WIDEST_SPAN, _WIDEST_IN_GAPS = 16, 3
+WIDEST_SPAN, _WIDEST_IN_GAPS = 16, 3
 
 
 @for_each_question
@@ -152,13 +152,13 @@ class SpanSearch:
         self.mean, self.chance = curve.mean, self.jumps.mean(0)
         self.taken = np.zeros(len(self.chance), bool)
         gap = np.median(np.diff(self.sampled)) if len(self.sampled) > 1 else 1
-        self.widest = max(_WIDEST_SPAN, int(_WIDEST_IN_GAPS * gap))
+        self.widest = max(WIDEST_SPAN, int(_WIDEST_IN_GAPS * gap))
 
     def spans(self) -> Iterator[tuple[int, int, int]]:
         """Each fork's most likely step, and its range of steps."""
         found = []
         for peak in np.argsort(-self.chance, kind="stable"):
-            if self.chance[peak] < self.min_probability / _WIDEST_SPAN:
+            if self.chance[peak] < self.min_probability / WIDEST_SPAN:
                 break
             if not self.taken[peak] and (span := self._shortest(int(peak))):
                 self.taken[slice(*span)] = True

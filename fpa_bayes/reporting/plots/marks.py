@@ -64,7 +64,7 @@ def _faint(colour: str) -> Style:
 def fork_label(found: Findings, fork: TableRow) -> str:
     where = span(fork["span_start"], fork["span_end"])
     if not found.unit.is_token:
-        where = prose.place(found, fork).removesuffix(" or near it")
+        where = prose.place(found, fork)
     what = f"({fork['kind']})" if fork["kind"] in NOT_FORKS else quoted(fork["text"], 16)
     return f"{where} {what}".strip()
 
