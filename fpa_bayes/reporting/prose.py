@@ -31,6 +31,7 @@ _STOPS = {
     "budget": "Sampling stopped when the budget was spent.",
     "precision": "Sampling stopped when the precision was reached.",
     "min_size": "Sampling stopped when it was 90% sure that no effect is large enough to matter.",
+    "outcomes": "Sampling stopped because the rollouts gave no outcome to follow.",
     "cap": "Sampling stopped at the cap on tokens, before the precision was reached.",
     "rollouts": "Sampling stopped early, when the recorded rollouts ran out.",
 }

@@ -11,6 +11,10 @@ from fpa_bayes.errors import FpaError, require_whole
 LEVEL = 0.9
 # The room of a branch that is sampled live.
 UNLIMITED = 10**7
+# Without a budget, the cap is the cost of this many rollouts at every position.
+_CAP_SAMPLES = 200
+# To size an effect to ±0.05 can take 1,100 rollouts, however few the positions are.
+_CAP_OF_AN_EFFECT, _MOST_CAP_SAMPLES = 2000, 1000
 _REASONS = {
     "budget": "the budget is spent",
     "precision": "the precision is reached",
@@ -20,6 +24,7 @@ _REASONS = {
 _REASONS_FOR_TOP = _REASONS | {
     "precision": "the effects that matter most are named and sized",
     "min_size": "it is 90% sure that no effect is large enough to matter",
+    "outcomes": "the rollouts gave no outcome on which to measure an effect",
     "cap": "the cap on spending came before the largest effects were named and sized",
 }
 
@@ -85,6 +90,11 @@ class Goal:
         if self.budget is None or self.price is None:
             return self.budget
         return self.budget / self.price.cost(0, 1)
+
+    def cap_samples(self, positions: int) -> int:
+        """Without a budget, a question may cost this many rollouts at each of its positions."""
+        for_top = _CAP_OF_AN_EFFECT * (self.top or 0) // positions
+        return min(max(_CAP_SAMPLES, for_top), _MOST_CAP_SAMPLES)
 
     def shown(self, tokens: float) -> str:
         """An amount in generated tokens, in the budget's own unit."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from fpa_bayes.collection.budget.commitments import Purchase
 from fpa_bayes.collection.budget.goal import Goal, Stop
-from fpa_bayes.collection.budget.policy import CAP_SAMPLES, Policy, spend
+from fpa_bayes.collection.budget.policy import Policy, spend
 from fpa_bayes.collection.budget.tally import Tally, tally_of
 from fpa_bayes.collection.rollouts.collector import Collector
 from fpa_bayes.collection.rollouts.designs import forced_lots
@@ -102,11 +102,10 @@ class LiveSupply:
         tallies = self.tallies()
         if not Policy(self, self._goal, self._seed).wants_more():
             return Estimate()
-        return Estimate(
-            CAP_SAMPLES * sum(tally.shape[0] for tally in tallies),
-            round(CAP_SAMPLES * sum(tally.lengths.expected.sum() for tally in tallies)),
-            prompt_tokens=round(CAP_SAMPLES * sum(tally.before.sum() for tally in tallies)),
-        )
+        even = np.array([(t.shape[0], t.lengths.expected.sum(), t.before.sum()) for t in tallies])
+        samples = np.array([self._goal.cap_samples(tally.shape[0]) for tally in tallies])
+        rollouts, generated, read = map(round, samples @ even)
+        return Estimate(rollouts, generated, prompt_tokens=read)
 
     def serve(self, policy: Policy) -> None:
         self._policy, self._ordered = policy, self._collector.ledger.ordered.copy()

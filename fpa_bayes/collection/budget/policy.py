@@ -18,8 +18,6 @@ from fpa_bayes.collection.budget.tally import Tally
 from fpa_bayes.errors import FpaError, require_whole
 from fpa_bayes.io.runs.scores import Value
 
-# Without a budget, the cap is the cost of this many rollouts at every position.
-CAP_SAMPLES = 200
 # A budget is spent at this share of it; at the second, once more would make the run last longer.
 _SPENT, _SPENT_WHEN_LATE = 0.995, 0.965
 # If a whole run fits in the slots, sending it all at once would learn nothing on the way. So one
@@ -198,7 +196,8 @@ class Policy:
     def _limit(self) -> float:
         goal, limit = self._goal, self._goal.limit
         if limit is None:
-            return self._spent_before + CAP_SAMPLES * sum(p.even_cost() for p in self.planners)
+            caps = (goal.cap_samples(p.tally.shape[0]) * p.even_cost() for p in self.planners)
+            return self._spent_before + sum(caps)
         least = self._spent_before + sum(planner.first_cost() for planner in self.planners)
         if limit < least and not any(map(len, self._tallies)):
             raise FpaError(
@@ -226,7 +225,7 @@ def spend(supply: Supply, goal: Goal, seed: int) -> Stop:
         if None in reasons:
             reason = "cap" if policy.is_spent else "rollouts"
         else:
-            reason = "precision" if "precision" in reasons else "min_size"
+            reason = next(each for each in ("precision", "min_size", "outcomes") if each in reasons)
     read, generated = supply.used()
     cost = supply.billed() or (goal.price.cost(read, generated) if goal.price else None)
     return Stop(reason, generated, widest, cost, top=goal.top)

@@ -23,14 +23,26 @@ _CHAINS, _DRAWS, _WARMUP = 2, 80, 15
 _MOST_WEIGHED = 128
 # This share of a budget is spread along the whole curve, since nothing can be ranked before.
 _SURVEY = 0.15
-_GROWTH, _LEAST_SHARE = 0.15, 0.08
-# Toward a precision, a batch costs between these shares of what has arrived.
-_LEAST_GROWTH, _MOST_GROWTH = 0.15, 0.6
+# Toward a precision, a batch costs one of these shares of what has arrived.
+_GROWTHS = (0.08, 0.15, 0.3, 0.5)
+_RISK = round(1 - LEVEL, 9)
 # Recorded rollouts have run out when all that are left would leave this share of the error.
 _NO_USE = 0.9
 # A quick fit that is this near to the goal is followed by the whole one.
-_NEAR = 1.5
-_POWER, _EXTRA = 0.5, 0
+_NEAR = 1.3
+
+
+@dataclass(frozen=True)
+class Lack:
+    """What keeps a ranking from a precision."""
+
+    missed: float  # the chance that a sentence which is not being sized should be
+    excess: np.ndarray  # (sentence): its half-width over the precision, if it is still to be sized
+    chances: np.ndarray  # (sentence): that it is large enough to need more rollouts
+    none_passes: bool  # whether it is sure that no effect passes `min_size`
+
+    def is_within(self, multiple: float) -> bool:
+        return self.missed <= multiple * _RISK and self.excess.max() <= multiple
 
 
 @dataclass(frozen=True)
@@ -64,34 +76,30 @@ class Ranking:
         size = np.abs(self.effects)
         return self._smoothed(size >= np.partition(size, -self.top)[:, [-self.top]], self.top)
 
-    def wants(self, precision: float) -> tuple[float, np.ndarray]:
-        """How far it is from the goal, which is met at 1 or less, and each sentence's weight.
+    def lacks(self, precision: float) -> Lack:
+        """The named sentences must be sized, and no other be larger than the last by `precision`.
 
-        The named sentences must be sized, and it must be sure that no other is larger than the
-        last of them by `precision`. Sentences that are surely under `min_size` are let be.
+        So a tie needs no winner. Sentences that are surely under `min_size` are let be.
         """
-        size, mean = np.abs(self.effects), np.abs(self.effects.mean(0))
-        named = np.argsort(-mean, kind="stable")[: self.top]
-        excess = np.ptp(interval(self.effects[:, named], LEVEL), axis=0) / 2 / precision
-        bar = np.full(len(mean), max(self.curve.min_size, mean[named[-1]] + precision))
-        bar[named] = np.where(excess > 1, self.curve.min_size, np.inf)
-        is_open = size > bar
-        shortfall = is_open.any(1).mean() / (1 - LEVEL)
-        bar[named] = np.inf
-        if (size > bar).any(1).mean() < (1 - LEVEL) / 2:
-            # All that is left is to size those that are named.
-            shortfall = min(shortfall, max(excess.max() ** 2, 1))
-        return float(shortfall), self._smoothed(is_open, 1)
+        size, mean, least = np.abs(self.effects), np.abs(self.effects.mean(0)), self.curve.min_size
+        named, excess = np.argsort(-mean, kind="stable")[: self.top], np.zeros(len(mean))
+        excess[named] = np.ptp(interval(self.effects[:, named], LEVEL), axis=0) / 2 / precision
+        bar = np.full(len(mean), max(least, mean[named[-1]] + precision))
+        bar[named] = np.where(excess[named] > 1, least, np.inf)
+        is_over = size > bar
+        to_size = (excess > 1) & (is_over.mean(0) > _RISK)
+        missed = float(is_over[:, ~to_size].any(1).mean())
+        none_passes = bool((size > least).any(1).mean() <= _RISK)
+        return Lack(missed, excess * to_size, self._smoothed(is_over, 1), none_passes)
 
-    @property
-    def none_passes(self) -> bool:
-        """Whether it is sure that no effect passes `min_size`."""
-        return bool((np.abs(self.effects) > self.curve.min_size).any(1).mean() <= 1 - LEVEL)
+    def weighed(self, chances: np.ndarray) -> np.ndarray:
+        """The sentences with most at stake."""
+        return np.argsort(-np.sqrt(chances) * self.effects.var(0))[:_MOST_WEIGHED]
 
     def outlook(self, tally: Tally, chances: np.ndarray) -> tuple[Chain, np.ndarray]:
-        """On the sentences with most at stake, and what the squared error of each counts for."""
-        curve, weight = self.curve, chances**_POWER + _EXTRA * chances
-        weighed = np.argsort(-weight * self.effects.var(0))[:_MOST_WEIGHED]
+        """On the sentences that are `weighed`, and what the squared error of each counts for."""
+        curve, weight = self.curve, np.sqrt(chances)
+        weighed = self.weighed(chances)
         start, rows = curve.sentences, len(curve.positions)
         end = np.append(start[1:], rows - (start[-1] < rows - 1))
         ends = start[self.sentence[weighed]], end[self.sentence[weighed]]
@@ -127,7 +135,8 @@ class _Ranks(Planner):
 class TopOnBudget(_Ranks, ToBudget):
     """Cuts the squared error of each effect, weighted by the root of its chance to be named."""
 
-    growth, least_share = _GROWTH, _LEAST_SHARE
+    # Smaller batches than for the curve, since each may change which sentences are in doubt.
+    growth, least_share = 0.15, 0.08
     _is_surveying = True
 
     def value(self, share: float) -> float:
@@ -157,31 +166,42 @@ class TopToPrecision(_Ranks, ToPrecision):
         super().__init__(tally, goal, seed, rng)
         if (goal.min_size or 0) >= 2 * tally.widest_precision:
             raise FpaError(f"min_size is {goal.min_size:g}; it is a change in a chance, below 1")
-        self._ranking: Ranking | None = None
-        self._shortfall = np.inf
+        # Draws are not kept, since a run may have thousands of questions.
+        self._lack: Lack | None = None
 
     def verdict(self) -> tuple[str | None, float | None]:
-        is_fresh = len(self.tally) == self._planned_at and self._shortfall <= 1
-        ranking = self._ranking if is_fresh else Ranking.of(self.tally, self.goal, self._seed)
-        if self._pilot_lacks > 0 or not ranking or ranking.wants(self.precision)[0] > 1:
+        lack = self._lack
+        if len(self.tally) != self._planned_at or not (lack and lack.is_within(1)):
+            ranking = Ranking.of(self.tally, self.goal, self._seed)
+            lack = ranking.lacks(self.precision) if ranking else None
+        if self._pilot_lacks > 0 or (lack and not lack.is_within(1)):
             return None, None
-        return "min_size" if ranking.none_passes else "precision", None
+        return "outcomes" if not lack else "min_size" if lack.none_passes else "precision", None
 
     def _look(self) -> tuple[Outlook, np.ndarray]:
         ranking = self._quick_ranking() if self._pilot_lacks <= 0 else None
-        if ranking and ranking.wants(self.precision)[0] <= _NEAR:
+        if ranking and ranking.lacks(self.precision).is_within(_NEAR):
             ranking = Ranking.of(self.tally, self.goal, self._seed)
-        self._ranking, self._shortfall = ranking, np.inf
         if not ranking:
+            self._lack = None
             return super()._look()
-        self._shortfall, chances = ranking.wants(self.precision)
-        return ranking.outlook(self.tally, chances)
+        self._lack = lack = ranking.lacks(self.precision)
+        self._excess = lack.excess[ranking.weighed(lack.chances)]
+        return ranking.outlook(self.tally, lack.chances)
 
     def _next(self, arrived: float) -> tuple[np.ndarray | None, float]:
-        market = self.market()
-        now, best = (market.after(each * market.room, market.doubt)[0] for each in (0.0, 1.0))
-        if self._shortfall <= 1 or market.doubt @ best > _NO_USE * market.doubt @ now:
+        market, lack = self.market(), self._lack
+        if not lack or lack.is_within(1):
             return None, 0.0
-        growth = np.clip(self._shortfall - 1, _LEAST_GROWTH, _MOST_GROWTH)
+        now, best = (market.after(each * market.room, market.doubt)[0] for each in (0.0, 1.0))
+        if market.doubt @ best > _NO_USE * market.doubt @ now:
+            return None, 0.0
+        shape = for_amount(market, _GROWTHS[-1] * arrived, ROUNDS)[0] / _GROWTHS[-1]
+        # The chance of a miss falls about exponentially with what has been spent.
+        least = np.log(max(lack.missed / _RISK, 1)) / 2
+        for growth in _GROWTHS:
+            left = market.after(growth * shape, market.doubt)[0] / market.outlook.variance
+            if growth >= least and (left * self._excess**2).max() <= 1:
+                break
         # Questions take turns, so that a cap that they share leaves none unseen.
-        return for_amount(market, growth * arrived, ROUNDS)[0], 1 / arrived
+        return growth * shape, 1 / arrived

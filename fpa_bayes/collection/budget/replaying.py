@@ -60,8 +60,8 @@ def replay[T: (xr.Dataset, xr.DataTree)](
     Returns
     -------
     Dataset or DataTree
-        The rollouts bought. `attrs["stopped_by"]` is "budget", "precision", "min_size", "cap" or
-        "rollouts".
+        The rollouts bought. `attrs["stopped_by"]` is "budget", "precision", "cap" or "rollouts",
+        and with `top` also "min_size" or "outcomes".
         `attrs["steps"]` is how long the engine took, in units of the time that one token takes.
         `attrs["cost"]` is the money spent.
 

@@ -11,7 +11,7 @@ import xarray as xr
 from fpa_bayes.collection.budget.goal import Goal, Stop
 from fpa_bayes.collection.budget.lengths import Lengths
 from fpa_bayes.collection.budget.live import LiveSupply, lots_of
-from fpa_bayes.collection.budget.policy import CAP_SAMPLES, spend
+from fpa_bayes.collection.budget.policy import spend
 from fpa_bayes.collection.budget.tally import Tally, tally_of
 from fpa_bayes.collection.episodes.spending import Spending
 from fpa_bayes.collection.episodes.tries import redraws, varying
@@ -153,7 +153,7 @@ class EpisodeSupply(LiveSupply):
             )
 
     def _most(self) -> Estimate:
-        times = CAP_SAMPLES * sum(len(each.grid) for each in self._questions)
+        times = sum(self._goal.cap_samples(len(q.grid)) * len(q.grid) for q in self._questions)
         read, written = (times * n // self._spending.rollouts for n in super().used())
         cached = times * sum(each.cached or 0 for each in self._collector.ledger.bought())
         cached //= self._spending.rollouts

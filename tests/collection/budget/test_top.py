@@ -125,6 +125,19 @@ def test_it_says_when_the_cap_or_the_recorded_rollouts_came_first():
     assert (capped.attrs["stopped_by"], short.attrs["stopped_by"]) == ("cap", "rollouts")
 
 
+def test_rollouts_without_an_answer_end_a_run_at_its_pilot():
+    table = pd.DataFrame({"position": [0, 20, 40], "outcome": "Other", "count": 500, "length": 9})
+    bought = fpa.replay(fpa.load(table), precision=0.05, top=1)
+    assert bought.attrs["stopped_by"] == "outcomes"
+    assert bought["counts"].sum() < 100
+
+
+@pytest.mark.slow
+def test_the_cap_has_room_to_size_the_effects_of_a_few_sentences():
+    bought = fpa.replay(recorded(np.array([0.3, 0.7, 0.4, 0.6])), precision=0.05, top=3)
+    assert bought.attrs["stopped_by"] == "precision"
+
+
 @pytest.mark.slow
 def test_a_number_is_sized_in_its_own_unit():
     bought = fpa.replay(recorded(curve(50, s9=20, s25=-15), numeric=True), precision=2, top=2)
