@@ -53,8 +53,9 @@ def test_it_opens_on_the_deciding_turn_with_what_the_others_did(visit, report, e
     }
     table = fpa.actions(episode).query("turn == 3")
     assert next(iter(shown)) == "shed()" and shown.keys() == set(table["action"])
+    # The edit of turn 2 brought the rollouts from before turn 3 up to 100.
     for action, own in table.groupby("action"):
-        assert shown[action].startswith(f"{own['rollouts'].sum()} of 60, ending in")
+        assert shown[action].startswith(f"{own['rollouts'].sum()} of 100, ending in")
         assert all(f"{row.outcome} ({row.rollouts})" in shown[action] for row in own.itertuples())
     page.locator("#actions summary").first.click()
     assert re.search(r"shed\(\) → a drill\n.*Log: a\.eval", page.inner_text("#actions"), re.S)
