@@ -22,7 +22,12 @@ TOPICS = {
     "Raw curves, subsets and simulations": ("data",),
     "Fitting": ("inference",),
     "Models": ("models",),
-    "Reading a fit": ("analysis", "pipeline.summarising"),
+    "Reading a fit": ("analysis",),
+    "Claims about groups and conditions": (
+        "pipeline.claiming",
+        "pipeline.contrasting",
+        "pipeline.summarising",
+    ),
     "Reports, plots and the study": ("pipeline", "reporting", "studies"),
     "Errors": ("errors",),
 }

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from fpa_bayes.cli.options import Pair, option
+from fpa_bayes.cli.options import Behaviour, Pair, option
 from fpa_bayes.errors import FpaError
 
 
@@ -28,6 +28,7 @@ def fit(
     outcome: Annotated[
         str | None, option("Which named outcome to fit, such as a judge's, or length.", "NAME")
     ] = None,
+    claim: Behaviour = None,
     samples: Annotated[
         int | None, option("Fit S rollouts a position, and score against the rest.", "S")
     ] = None,

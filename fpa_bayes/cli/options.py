@@ -11,3 +11,12 @@ def option(text: str, metavar: str | None = None, *names: str) -> Any:
 
 Pair = tuple[float, float]
 Level = Annotated[float | None, option("The level of every interval. Default: the fits'.", "P")]
+
+Behaviour = Annotated[
+    str | None,
+    option(
+        "The label whose rate to state, or correct or wrong. Default: the one that --base asked "
+        "for, a judge's yes, or the correct answer.",
+        "LABEL",
+    ),
+]

@@ -15,6 +15,7 @@ from fpa_bayes.analysis.groups.summary import Summary
 from fpa_bayes.errors import FpaError, printable
 from fpa_bayes.pipeline.analysing import Results, listed
 from fpa_bayes.reporting import prose
+from fpa_bayes.reporting.claim import Claim
 from fpa_bayes.reporting.contrast import contrast_listings, partly_measured
 from fpa_bayes.reporting.index import coefficient_listing, index_listing
 from fpa_bayes.reporting.listings import Listing, top_listing
@@ -32,6 +33,7 @@ _LONGEST_UNWRAPPED = 24
 def print_results(results: Results) -> None:
     """Questions that could not be fitted are an error, after the results of the others."""
     screen = _Screen()
+    _print_claim(screen, results.claim)
     if results.analysis:
         _print_analysis(screen, results.analysis)
     if index := results.index:
@@ -53,16 +55,26 @@ def print_results(results: Results) -> None:
 
 
 def print_summary(summary: Summary, page: Path | None) -> None:
-    _print_summary(screen := _Screen(), summary)
+    _print_claim(screen := _Screen(), Claim(summary.rates) if summary.rates else None)
+    _print_summary(screen, summary)
     screen.point_to(page)
 
 
-def print_contrast(contrast: Contrast, page: Path | None) -> None:
+def print_contrast(contrast: Contrast | Claim, page: Path | None) -> None:
     screen = _Screen()
     screen.heading(contrast.headline)
-    screen.say(" ".join(contrast.details), *partly_measured(contrast))
-    screen.tables(*contrast_listings(contrast, _MOST_RANKED, _LONGEST_UNWRAPPED))
+    if isinstance(contrast, Claim):
+        screen.say(" ".join(contrast.details), contrast.along, *contrast.rates.notes)
+    else:
+        screen.say(" ".join(contrast.details), *partly_measured(contrast))
+        screen.tables(*contrast_listings(contrast, _MOST_RANKED, _LONGEST_UNWRAPPED))
     screen.point_to(page)
+
+
+def _print_claim(screen: "_Screen", claim: Claim | None) -> None:
+    if claim:
+        screen.heading(claim.headline)
+        screen.say(" ".join(claim.details), *claim.rates.notes)
 
 
 def _print_summary(screen: "_Screen", summary: Summary) -> None:

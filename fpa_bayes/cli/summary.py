@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from fpa_bayes.cli.options import Level, option
+from fpa_bayes.cli.options import Behaviour, Level, option
 
 
 def summary(
@@ -21,6 +21,7 @@ def summary(
         str | None,
         option("Group the questions by this fact, such as subject.", "NAME"),
     ] = None,
+    outcome: Behaviour = None,
     level: Level = None,
     min_size: Annotated[
         float | None,
@@ -31,9 +32,10 @@ def summary(
     """Summarise many questions, and compare groups of them."""
     from fpa_bayes.analysis.groups.grouping import grouped
     from fpa_bayes.cli.printout import print_summary
-    from fpa_bayes.pipeline.comparing import named_paths, write_summary
-    from fpa_bayes.pipeline.summarising import summarised
+    from fpa_bayes.pipeline.claiming import leading_rates
+    from fpa_bayes.pipeline.contrasting import named_paths
+    from fpa_bayes.pipeline.summarising import summarised, write_summary
 
-    fits = named_paths(groups) if len(groups) > 1 else groups[0]
-    found = summarised(grouped(fits, by, min_size), level, seed)
+    fits = grouped(named_paths(groups) if len(groups) > 1 else groups[0], by, min_size)
+    found = summarised(fits, level, seed, leading_rates(fits, outcome, level))
     print_summary(found, write_summary(found, out).path)

@@ -11,7 +11,7 @@ import xarray as xr
 from fpa_bayes.data.actions import action_tallies, outlined
 from fpa_bayes.data.building import storable
 from fpa_bayes.data.curve import counts_of, kind_of
-from fpa_bayes.data.rollouts import rank_within, rollouts_of
+from fpa_bayes.data.rollouts import rank_within, rollouts_of, with_rollouts
 from fpa_bayes.data.same_action import same_action
 from fpa_bayes.data.schema import BRANCH_DIMS, FORMAT_VERSION, branch_weights, is_mixture
 from fpa_bayes.errors import FpaError, FpaWarning
@@ -95,6 +95,11 @@ def data_groups(data: xr.Dataset) -> Groups:
             constant["value_square_sum"] = summed(np.nan_to_num(value) ** 2)
             in_curve = branch_weights(data)[rollouts.row, rollouts.slot] > 0
             constant = constant.assign_attrs(value_sd=float(np.nanstd(value[in_curve])))
+    if "rollout_searched" in data:
+        rollouts = rollouts_of(data)
+        searched = with_rollouts(data, rollouts.take(rollouts.extras["searched"].astype(bool)))
+        for name in {"counts", "value_sum"} & set(searched):
+            constant[f"searched_{name}"] = searched[name].variable
     if "base_turn" in data and "rollout_prompt_length" in data:
         constant = constant.assign_attrs(read_tokens=int(data["rollout_prompt_length"].sum()))
     if "base_turn" in data and "rollout_text" in data:

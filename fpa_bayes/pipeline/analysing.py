@@ -11,6 +11,8 @@ from typing import Any
 import xarray as xr
 
 from fpa_bayes.analysis.comparison import Analysis
+from fpa_bayes.analysis.groups.behaviour import Behaviour, Labelling
+from fpa_bayes.analysis.groups.grouping import grouped
 from fpa_bayes.data.named_outcomes import select_outcome
 from fpa_bayes.data.questions import Datasets, questions
 from fpa_bayes.data.schema import Data
@@ -20,9 +22,11 @@ from fpa_bayes.io.fits import load_fit
 from fpa_bayes.io.folders import is_folder_of_files, without_folder
 from fpa_bayes.io.loading import load_each
 from fpa_bayes.io.results import identity, is_result, writing_results
+from fpa_bayes.pipeline.claiming import leading_rates
 from fpa_bayes.pipeline.fitting import analysis_of, seen_by, usable, with_population
 from fpa_bayes.pipeline.plan import Plan
 from fpa_bayes.pipeline.reports import index_of
+from fpa_bayes.reporting.claim import Claim
 from fpa_bayes.reporting.folder import QUESTION_FILES, question_folders, write_question
 from fpa_bayes.reporting.index import INDEX_FILES, Index, QuestionRow, write_index
 
@@ -40,6 +44,7 @@ class Results:
     analysis: Analysis | None = field(default=None, repr=False)
     index: Index | None = field(default=None, repr=False)
     failures: dict[str, str] = field(default_factory=dict)
+    claim: Claim | None = field(default=None, repr=False)
 
 
 def analyse(
@@ -72,6 +77,7 @@ def analyse(
     -------
     Results
         `page` is the report or index to open, and `failures` says why any question was left out.
+        A judged or conditioned run has a `claim`.
 
     Examples
     --------
@@ -80,6 +86,8 @@ def analyse(
     plan, out = Plan(**options), Path(out).expanduser()
     reading: dict[str, Any] = {"columns": columns, "numeric": numeric, "outcome": plan.outcome}
     named = _read(source, out, design=design, tokenizer=tokenizer, **reading)
+    if plan.claim is not None and named:
+        Behaviour.named(plan.claim, list(map(Labelling.before_fitting, named.values())))
     references = {} if reference is None else _matched(_read(reference, out, **reading), named)
     folder = _folder_of_files(source)
     # A folder gets an index however few files it has, since it may have more another day.
@@ -92,7 +100,8 @@ def analyse(
         write_question(analysis, draft.root, name or None)
         draft.about["."] = [identity(name, named.first, source)]
         files = _names_in(draft.root)
-    return Results(out / "report.html", files, analysis)
+    rates = leading_rates(grouped(analysis.main.fit, None), None, plan.level)
+    return Results(out / "report.html", files, analysis, claim=Claim(rates) if rates else None)
 
 
 def _folder_of_files(source: Recorded) -> Path | None:
@@ -169,7 +178,7 @@ def _analyse_many(
         # A later run may read these as its prior, so only another formula's fit replaces them.
         draft.about.update({name: [*draft.about["."], "formula"] for name in POPULATION_FILES})
         files = _names_in(draft.root)
-    return Results(out / "index.html", files, None, index, failures)
+    return Results(out / "index.html", files, None, index, failures, index.claim)
 
 
 def _names_in(folder: Path) -> list[str]:

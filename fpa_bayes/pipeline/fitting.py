@@ -66,6 +66,7 @@ def analysis_of(
 ) -> Analysis:
     seen = _thinned(seen, plan)
     fit = fit_prepared(prepared(seen), plan.chosen_model(), plan.request())
+    fit.attrs |= {} if plan.claim is None else {"claim": str(plan.claim)}
     found = Findings.of(fit, plan.level, plan.min_size, plan.min_probability)
     counterfactual = None
     if plan.counterfactual:

@@ -23,6 +23,7 @@ _LEAST = {"samples": 1, "stride": 1, "draws": 4, "jobs": 1, "seed": 0}
 class Plan:
     model: ModelChoice | Population = DEFAULT_MODEL
     outcome: str | None = None
+    claim: str | None = None
     samples: int | None = None
     stride: int = 1
     budget: float | None = None

@@ -19,9 +19,11 @@ from fpa_bayes.errors import FpaError, FpaWarning
 from fpa_bayes.inference.population import coefficients
 from fpa_bayes.inference.result import fits_of
 from fpa_bayes.io.results import ResultsDraft, identity, writing_results
+from fpa_bayes.pipeline.claiming import leading_rates
 from fpa_bayes.pipeline.fitting import with_other_model
 from fpa_bayes.pipeline.summarising import summarised
 from fpa_bayes.progress import track
+from fpa_bayes.reporting.claim import Claim
 from fpa_bayes.reporting.contrast import write_contrast_files
 from fpa_bayes.reporting.folder import question_folders
 from fpa_bayes.reporting.index import INDEX_FILES, Index, QuestionRow, write_index
@@ -125,8 +127,10 @@ def index_of(
         contrasts[name] = (f"{folders[name]}/contrast.html", contrast.sentence)
     draft.about["."] = [each for own in about.values() for each in own]
     members = [replace(each.member, load=partial(fit_of, name)) for name, each in entries.items()]
-    summary = summarised(by_condition({ALL: members})) if len(first) > 1 else None
-    return Index(list(entries.values()), failures, summary, contrasts, coefficients)
+    rates = leading_rates(groups := by_condition({ALL: members}), None, level)
+    summary = summarised(groups, rates=rates) if len(first) > 1 else None
+    claim = Claim(rates) if rates else None
+    return Index(list(entries.values()), failures, summary, contrasts, coefficients, claim)
 
 
 def _reference_for(name: str, reference: Reference | xr.DataTree | None) -> Reference | None:

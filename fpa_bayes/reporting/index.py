@@ -15,6 +15,7 @@ from fpa_bayes.analysis.tokens import joined, token_rows
 from fpa_bayes.inference.trees import with_keys
 from fpa_bayes.io.files import write_csv
 from fpa_bayes.reporting import prose, text
+from fpa_bayes.reporting.claim import CLAIM_FILES, Claim, claim_parts, write_claim_files
 from fpa_bayes.reporting.listings import Listing
 from fpa_bayes.reporting.outcomes import looks
 from fpa_bayes.reporting.scale import Scale
@@ -22,7 +23,7 @@ from fpa_bayes.reporting.summary import SUMMARY_FILES, summary_parts, write_summ
 from fpa_bayes.reporting.templating import render_template, written
 from fpa_bayes.reporting.text import ColumnWriters, counted, level_name, quoted, visible
 
-INDEX_FILES = ("index.html", "tokens.csv", "coefficients.csv", *SUMMARY_FILES)
+INDEX_FILES = ("index.html", "tokens.csv", "coefficients.csv", *SUMMARY_FILES, *CLAIM_FILES)
 _SPARKLINE_POINTS = 51
 
 
@@ -73,6 +74,7 @@ class Index:
     summary: Summary | None
     contrasts: dict[str, tuple[str, str]]
     coefficients: pd.DataFrame | None = None
+    claim: Claim | None = None
 
 
 def write_index(index: Index, folder: Path) -> str:
@@ -84,6 +86,7 @@ def write_index(index: Index, folder: Path) -> str:
         coefficients=coefficient_listing(index),
         entries=_ranked(entries),
         headline=index_headline(entries),
+        stated=index.claim and claim_parts(index.claim),
         summary=index.summary and summary_parts(index.summary),
         level=level_name(entries[0].level),
         is_doubtful=any(text.WORST_CASE in entry.size_text for entry in entries),
@@ -95,6 +98,8 @@ def write_index(index: Index, folder: Path) -> str:
         write_csv(index.coefficients, folder / "coefficients.csv")
     if index.summary:
         write_summary_files(index.summary, folder)
+    if index.claim:
+        write_claim_files(index.claim, folder)
     return written(html, folder / "index.html").html
 
 

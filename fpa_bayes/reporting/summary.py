@@ -6,12 +6,15 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
+from fpa_bayes.analysis.groups.behaviour import is_behaviour
+from fpa_bayes.analysis.groups.rates import RATE
 from fpa_bayes.analysis.groups.summary import MEASURES, Summary
 from fpa_bayes.analysis.kinds.extremes import WORST
 from fpa_bayes.io.files import write_csv
+from fpa_bayes.reporting.claim import Claim, claim_parts
 from fpa_bayes.reporting.figures import data_uri, new_figure, png
 from fpa_bayes.reporting.listings import Listing
-from fpa_bayes.reporting.plots.groups import curves_of, draw_groups
+from fpa_bayes.reporting.plots.groups import curves_of, draw_groups, outcome_label
 from fpa_bayes.reporting.templating import render_template
 from fpa_bayes.reporting.text import (
     WORST_CASE,
@@ -36,7 +39,10 @@ def render_summary(summary: Summary) -> str:
     groups = ", ".join(visible(group, 30) for group in summary.groups[:4])
     groups += ", …" * (len(summary.groups) > 4)
     title = f"Summary of {groups if len(summary.groups) > 1 else 'the questions'}"
-    return render_template("summary.html", title=title, summary=summary_parts(summary))
+    stated = summary.rates and claim_parts(Claim(summary.rates))
+    return render_template(
+        "summary.html", title=title, stated=stated, summary=summary_parts(summary)
+    )
 
 
 def write_summary_files(summary: Summary, folder: Path) -> None:
@@ -51,26 +57,32 @@ def summary_listings(summary: Summary) -> list[Listing]:
     is_group = summary.table["group"].isin(summary.groups)
     own = (
         f"The {level_name(summary.level)} intervals allow both for which questions were drawn and "
-        "for each fit’s own uncertainty. A question has a fork if its own report finds one, so "
+        "for each one’s own uncertainty. A question has a fork if its own report finds one, so "
         "more rollouts can raise that share. An answer has settled once it stays above 90%; one "
         "that never does counts as settling at the end."
     )
     between = "Where two groups share questions, the difference is paired, on those alone."
     return [
-        _listing("Summary", own, summary.table[is_group], len(summary.groups) > 1, signed=False),
-        _listing("Differences", between, summary.table[~is_group], True, signed=True),
+        _listing("Summary", own, summary.table[is_group], summary, signed=False),
+        _listing("Differences", between, summary.table[~is_group], summary, signed=True),
     ]
 
 
 def _listing(
-    title: str, caption: str, table: pd.DataFrame, by_group: bool, signed: bool
+    title: str, caption: str, table: pd.DataFrame, summary: Summary, signed: bool
 ) -> Listing:
+    # The measures that are no shares, with their decimal places.
+    names, plain = dict(MEASURES), {"largest_step": 2} | {m: 0 for m in MEASURES if "median" in m}
+    if rates := summary.rates:
+        names[RATE] = f"{outcome_label(rates)} at the start"
+        plain |= {RATE: rates.digits} if rates.is_number else {}
+
     def figure(row: TableRow, column: str) -> str:
         value, measure = row[column], row["measure"]
         if math.isinf(value):
             return "unknown" if signed else "after the end"
-        if measure == "largest_step" or measure.startswith("median"):
-            return decimal(value, 2 if measure == "largest_step" else 0, signed)
+        if measure in plain:
+            return decimal(value, plain[measure], signed)
         return decimal(100 * value, 0, signed) + "%" * (not math.isnan(value))
 
     def between(row: TableRow, *columns: str) -> str:
@@ -80,13 +92,14 @@ def _listing(
         return low if low == high else f"{low} to {high}"
 
     def interval(row: TableRow) -> str:
-        digits = 0 if row["measure"].startswith("median") else 2
+        digits = plain.get(row["measure"], 2)
         own = between(row, "low", "high")
         return own + WORST_CASE + between(row, *WORST) if table_widens(row, digits) else own
 
+    by_group = len(summary.groups) > 1
     group: ColumnWriters = {"Group": lambda row: visible(row["group"], 60)} if by_group else {}
     columns: ColumnWriters = {
-        "Measure": lambda row: MEASURES[row["measure"]],
+        "Measure": lambda row: names[row["measure"]],
         **group,
         "Estimate": lambda row: figure(row, "mean"),
         "Interval": interval,
@@ -97,7 +110,12 @@ def _listing(
 
 
 def _figure(summary: Summary) -> Figure | None:
-    if not (shown := list(curves_of(summary))):
+    shown = list(curves_of(summary))
+    if rates := summary.rates:
+        # The claim has its own figure, and a behaviour's final "answer" differs from path to path.
+        hidden = {rates.behaviour.name, *["final answer"] * is_behaviour(rates.labellings)}
+        shown = [name for name in shown if name not in hidden]
+    if not shown:
         return None
     figure = new_figure(2.9, width=2 + 3 * len(shown))
     for ax, show in zip(figure.subplots(1, len(shown), squeeze=False)[0], shown, strict=True):

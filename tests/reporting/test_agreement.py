@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 import fpa_bayes as fpa
 from fpa_bayes.data.building import build_dataset, build_tree
 from fpa_bayes.data.named_outcomes import OutcomeInfo, with_outcome
+from tests.analysis.groups.support import judged
 
 pytestmark = pytest.mark.filterwarnings("ignore::fpa_bayes.FpaWarning")
 
@@ -233,6 +234,55 @@ def test_a_contrast(is_number, is_text, seed):
     row = table[table["position"] == at].iloc[0]
     for shown, column in zip(figures, ("difference", "low", "high"), strict=True):
         assert_rounded(shown, row[column])
+
+
+@pytest.mark.slow
+def test_a_claim(run_fpa, monkeypatch):
+    monkeypatch.setattr("fpa_bayes.reporting.contrast.png", lambda figure: b"")
+    monkeypatch.setattr("fpa_bayes.reporting.contrast.data_uri", lambda figure: "")
+    hits = {"plain": [1, 3, 2], "hint": [6, 5, 9]}
+    named = {
+        f"q{q}@{name}": judged([start / 10] * (2 + q) + [1] * (6 - q), condition=name)
+        for name, own in hits.items()
+        for q, start in enumerate(own)
+    }
+    fpa.save(build_tree(named), "run.nc")
+    said = run_fpa("fit", "run.nc", "--jobs", 1, "--draws", 25).out
+    claim = fpa.claim(fpa.fit(build_tree(named), draws=25))
+    assert " ".join(said.split()).startswith(str(claim))
+    assert text_of(Path("results/index.html")).count(str(claim)) == 1
+    assert " ".join(run_fpa("summary", "results").out.split()).startswith(str(claim))
+    assert " ".join(run_fpa("contrast", "results").out.split()).startswith(str(claim))
+    assert claim.along in text_of(Path("contrast/contrast.html"))
+
+    figures = ["mean", "low", "high", "questions"]
+    expected = claim.table[figures].to_numpy(float)
+    np.testing.assert_allclose(expected[:3, 0], [0.2, 2 / 3, 2 / 3 - 0.2])
+    np.testing.assert_allclose(fpa.summary("results", outcome="yes")[figures][:6], expected)
+    for file in ("results/claim.csv", "results/summary.csv", "summary/summary.csv"):
+        np.testing.assert_allclose(pd.read_csv(file)[figures][:6], expected, **CLOSE)
+    starts = pd.read_csv("results/mean_curve.csv").query("outcome == 'yes' and progress == 0")
+    np.testing.assert_allclose(starts[figures], expected[:2], **CLOSE)
+    for file in ("results/difference.csv", "contrast/contrast.csv"):
+        start = pd.read_csv(file).rename(columns={"difference": "mean"})[figures].iloc[0]
+        np.testing.assert_allclose(start, expected[2], **CLOSE)
+    shown = re.search(r"is (\d+) points higher .*? interval (\d+) to (\d+)", str(claim)).groups()
+    shown += re.search(r"commit to it (\d+)% \((\d+)% to (\d+)%", str(claim)).groups()
+    for each, value in zip(shown, expected[[2, 3], :3].ravel(), strict=True):
+        assert_rounded(each, 100 * value)
+
+
+@pytest.mark.slow
+def test_the_claim_of_one_question_is_its_curve(run_fpa):
+    fpa.save(judged([0.3] * 3 + [1] * 5), "one.nc")
+    assert "'no', 'yes'" in run_fpa("fit", "one.nc", "--claim", "cheats").err
+    assert not Path("results").exists()
+    said = " ".join(run_fpa("fit", "one.nc", "--claim", "no", "--draws", 50).out.split())
+    shown = re.match(r"The rate of “no” is (\d+)% \(90% interval (\d+)% to (\d+)%", said).groups()
+    start = pd.read_csv("results/curve.csv").query("outcome == 'no'").iloc[0]
+    for each, column in zip(shown, ("mean", "low", "high"), strict=True):
+        assert_rounded(each, 100 * start[column])
+    assert said.startswith(str(fpa.claim("results")))
 
 
 def test_a_number_far_from_zero_keeps_its_digits(tmp_path):

@@ -23,41 +23,13 @@ from fpa_bayes.inference.result import fits_of, interval
 _SURE = 0.975
 
 
-def contrast(
-    a: xr.DataTree, b: xr.DataTree | None = None, *, level: float | None = None
-) -> pd.DataFrame:
-    """Give the difference between two curves of one response, such as with a hint and without.
-
-    Parameters
-    ----------
-    a, b : DataTree
-        Two fits of the same base path, from separate rollouts. Or `a` is a tree of two fits.
-    level : float, optional
-        Of the intervals; by default that of `a`.
-
-    Returns
-    -------
-    DataFrame
-        A row for each `position` and `outcome`, with `difference` (b − a), `low` and `high`.
-        `attrs["parts_at"]` is the position from which the curves clearly differ, or None, and
-        `attrs["summary"]` says so in a sentence. If some outcomes are unknown, `worst_low` and
-        `worst_high` give the interval that holds whatever they were.
-
-    Examples
-    --------
-    >>> a, b = (fpa.fit(fpa.simulate(positions=20, seed=seed)[0]) for seed in (0, 1))
-    >>> fpa.contrast(a, b).attrs["summary"]
-    """
-    return Contrast.of(a, b, level=level).table
-
-
 def contrast_branches(a: xr.DataTree, b: xr.DataTree | None = None) -> pd.DataFrame:
     """List how the probability of each branch's token differs between two conditions.
 
     Parameters
     ----------
     a, b : DataTree
-        As for `contrast`.
+        Two fits of the same base path, as for `contrast`.
 
     Returns
     -------
@@ -105,7 +77,10 @@ class Contrast:
         said = [f"{outcome_name(each.data)!r} ({each.kind.name})" for each in (first, second)]
         if said[0] != said[1]:
             raise FpaError(f"these fits are of different outcomes: {' and '.join(said)}")
-        own = [str(c.data.attrs.get("condition") or c.fit.name or "") for c in (first, second)]
+        own = [
+            str(c.data.attrs.get("condition") or c.fit.name or c.fit.attrs.get("question_name", ""))
+            for c in (first, second)
+        ]
         names = names or ((own[0], own[1]) if all(own) and own[0] != own[1] else ("a", "b"))
         return cls((first, second), names, _shared_rows(first, second))
 

@@ -4,9 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fpa_bayes.analysis.curve import Curve
 from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.analysis.forks.settling import settled_rows
-from fpa_bayes.data.response import token_positions
+from fpa_bayes.data.checked import has_checks
+from fpa_bayes.data.response import has_base_path, token_positions
 
 DRAWS = 200
 PROGRESS = np.linspace(0, 1, 41)
@@ -28,6 +30,8 @@ class Digest:
     is_whole: bool
     left_out: float = 0.0  # the share of rollouts without a number, where that has no worst case
     unit: str = "token"  # of `settled_token`
+    has_path: bool = True
+    is_checked: bool = False  # its draws are then in line with those of the other questions
     # The same where the unknown outcomes make each chance and step least, and most.
     extremes: tuple["Digest", ...] = ()
 
@@ -46,8 +50,7 @@ class Digest:
         unit, counted = (
             (found.part, found.positions) if found.unit.is_numbered else ("token", tokens)
         )
-        # A position's value holds until the next one.
-        along = np.maximum(np.searchsorted(progress, PROGRESS, side="right") - 1, 0)
+        along = rows_along(progress)
         labels = found.kind.summarised(found.final_answer)
         followed = {name: label for name, label in labels.items() if label is not None}
 
@@ -64,10 +67,11 @@ class Digest:
                 float(found.counts[found.sampled].sum() / len(found.sampled)),
                 float(np.ptp(tokens[found.sampled]) / max(len(found.sampled) - 1, 1)),
                 str(found.data.attrs["design"]),
-                # A long stretch between two measured positions is only a long step.
-                bool(found.measured.all()) and found.coverage.reaches_end,
+                is_whole(found),
                 found.left_out,
                 unit,
+                has_base_path(found.data),
+                has_checks(found.data),
             )
 
         draws, rows, has_fork = (
@@ -88,6 +92,16 @@ class Digest:
         least = digest({k: v.least for k, v in ends.items()}, has_fork and must, steps.least, rows)
         most = digest({k: v.most for k, v in ends.items()}, has_fork or may, steps.most, early)
         return replace(own, extremes=(least, most))
+
+
+def is_whole(curve: Curve) -> bool:
+    """A long stretch between two measured positions is only a long step."""
+    return has_base_path(curve.data) and bool(curve.measured.all()) and curve.coverage.reaches_end
+
+
+def rows_along(progress: np.ndarray) -> np.ndarray:
+    """The row that holds at each PROGRESS: a position's value lasts until the next one."""
+    return np.maximum(np.searchsorted(progress, PROGRESS + 1e-9, side="right") - 1, 0)
 
 
 def _along(draws: np.ndarray) -> Along:

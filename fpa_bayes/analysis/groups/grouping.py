@@ -10,6 +10,7 @@ from typing import Any, Self
 import xarray as xr
 
 from fpa_bayes.analysis.findings import Findings
+from fpa_bayes.analysis.groups.behaviour import Labelling
 from fpa_bayes.analysis.groups.digests import Digest
 from fpa_bayes.data.facts import question_facts
 from fpa_bayes.data.keys import Key
@@ -40,6 +41,7 @@ class Member:
     level: float
     thresholds: tuple[float, float]  # min_size and min_probability
     digest: Digest
+    labelling: Labelling
     load: Callable[[], xr.DataTree] = xr.DataTree
 
     @classmethod
@@ -49,7 +51,8 @@ class Member:
         facts |= question_facts(found.data)
         of_fit = found.model, int(found.fit.attrs["seed"]), found.level
         thresholds = found.min_size, found.min_probability
-        return cls(name, Key.of(attrs, name), facts, *of_fit, thresholds, Digest.of(found))
+        read = Digest.of(found), Labelling.of(found)
+        return cls(name, Key.of(attrs, name), facts, *of_fit, thresholds, *read)
 
     def group(self, by: str | Mapping[str, str]) -> str:
         if isinstance(by, str) and by not in self.facts:
@@ -95,20 +98,21 @@ def _is_dict(fits: object) -> bool:
 def _members(fits: Any, group: object, min_size: float | None) -> Iterator[Member]:
     """A fit without a name of its own gets one that pairs with no other."""
     names: set[str] = set()
-    sources = _sources(fits)
+    sources = fit_sources(fits)
     for name, source in track(sources, f"Reading {group}", len(sources)):
-        found = Findings.of(_loaded(source), None, min_size)
-        name = name or found.fit.attrs.get("question_name")
+        found = Findings.of(loaded(source), None, min_size)
+        key = Key.of(found.data.attrs)
+        name = name or found.fit.attrs.get("question_name") or (key.path and key.name)
         name = str(name) if name and str(name) not in names else f"{group} {len(names)}"
         names.add(name)
-        yield replace(Member.of(name, found), load=partial(_loaded, source))
+        yield replace(Member.of(name, found), load=partial(loaded, source))
 
 
-def _loaded(source: xr.DataTree | Path) -> xr.DataTree:
+def loaded(source: xr.DataTree | Path) -> xr.DataTree:
     return result_fit(source) if isinstance(source, Path) else source
 
 
-def _sources(fits: Any) -> list[tuple[Any, xr.DataTree | Path]]:
+def fit_sources(fits: Any) -> list[tuple[Any, xr.DataTree | Path]]:
     """With their names, where those are known. A folder's fits may not all fit in memory."""
     if _is_dict(fits):
         return [(str(name), one_fit(fit)) for name, fit in fits.items()]

@@ -5,7 +5,7 @@ from each question's fit. So an interval carries both uncertainties.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, Self
 
@@ -14,10 +14,14 @@ import pandas as pd
 from scipy.special import ndtr, stdtrit
 
 from fpa_bayes.analysis.groups.digests import PROGRESS, Along, Digest
+from fpa_bayes.analysis.groups.pairing import by_question, pairs, question_of
+from fpa_bayes.analysis.groups.rates import COMMITTED_AT, RATE, Rates
 from fpa_bayes.data.keys import Key
 from fpa_bayes.errors import require_fraction
 
 MEASURES = {
+    RATE: "Rate",
+    COMMITTED_AT: "Share of the response before it is committed to",
     "has_fork": "Share of questions with a fork",
     "largest_step": "Size of a question's largest step",
     "settles": "Share of questions whose answer settles",
@@ -41,6 +45,13 @@ class Summary:
     survival: pd.DataFrame  # the share of questions that have not yet settled
     notes: list[str]
     level: float
+    rates: Rates | None = None
+
+    def with_rates(self, rates: Rates) -> Self:
+        """Their rows come first."""
+        table, curve = _joined(rates.table, self.table), _joined(rates.curve, self.curve)
+        groups = [group for group in rates.members if group in rates.groups + self.groups]
+        return replace(self, groups=groups, table=table, curve=curve, rates=rates)
 
     @classmethod
     def of(
@@ -65,6 +76,14 @@ class Summary:
         return cls(list(whole), table, curve, survival, table.attrs["notes"] + on_curves, level)
 
 
+def _joined(*tables: pd.DataFrame) -> pd.DataFrame:
+    joined = pd.concat([each for each in tables if len(each)] or tables, ignore_index=True)
+    if "worst_low" in joined:
+        joined = joined.fillna({"worst_low": joined["low"], "worst_high": joined["high"]})
+    joined.attrs = {"notes": list(dict.fromkeys(n for each in tables for n in each.attrs["notes"]))}
+    return joined
+
+
 def _whole(groups: Mapping[str, Members]) -> dict[str, Members]:
     kept = {g: {q: d for q, d in each.items() if d.is_whole} for g, each in groups.items()}
     return {group: members for group, members in kept.items() if members}
@@ -80,7 +99,7 @@ def _tables(
     """The measures, the mean curves, and the share not yet settled; or a `side` of their worst."""
     boot, groups = Bootstrap(groups, level, seed), {g: _at(m, side) for g, m in groups.items()}
     rows = [
-        (group, measure, *boot.interval(*found, len(members)), len(members), False)
+        (group, measure, *boot.interval(*found, _asked(members)), _asked(members), False)
         for group, members in groups.items()
         for measure, found in boot.measures(members).items()
     ]
@@ -89,9 +108,9 @@ def _tables(
     for group, members in groups.items():
         for outcome in dict.fromkeys(name for d in members.values() for name in d.curves):
             own = {q: d.curves[outcome] for q, d in members.items() if outcome in d.curves}
-            curves += [(group, outcome, *row, len(own)) for row in boot.along(own)]
+            curves += [(group, outcome, *row, _asked(own)) for row in boot.along(own, members)]
         if unsettled := {q: d.unsettled for q, d in members.items() if "settles" in d.measures}:
-            waiting += [(group, *row) for row in boot.along(unsettled)]
+            waiting += [(group, *row) for row in boot.along(unsettled, members)]
     figures = ["mean", "low", "high"]
     return [
         pd.DataFrame(rows, columns=["group", "measure", *figures, "questions", "paired"]),
@@ -112,27 +131,43 @@ def _with_worst_case(*tables: pd.DataFrame) -> pd.DataFrame:
 class Bootstrap:
     def __init__(self, groups: Mapping[str, Members], level: float, seed: int) -> None:
         self.level, self.rng = level, np.random.default_rng(seed)
-        names = dict.fromkeys(name for members in groups.values() for name in members)
+        asked = dict.fromkeys(name for members in groups.values() for name in by_question(members))
         # (replicate), by question: the same in every group.
-        self.weights = {name: self.rng.exponential(size=_REPLICATES) for name in names}
+        self.weights = {name: self.rng.exponential(size=_REPLICATES) for name in asked}
+        self.in_line = np.random.default_rng([seed, 3]).integers(2**31, size=_REPLICATES)
+
+    def _weighted(self, paths: Mapping[Key, Any]) -> tuple[np.ndarray, np.ndarray]:
+        """Each path's part of its question, (path), and of its weight, (path, replicate)."""
+        siblings = by_question(paths)
+        part = np.array([1 / len(siblings[question_of(key)]) for key in paths])
+        return part, part[:, None] * [self.weights[question_of(key)] for key in paths]
+
+    def _picks(self, members: Members) -> dict[Key, np.ndarray]:
+        """Which draws to take. Paths share theirs, and so do questions that share a judge's errors.
+
+        Others must not, since fits with one seed have correlated draws.
+        """
+        own = {name: self.rng.integers(2**31, size=_REPLICATES) for name in by_question(members)}
+        return {
+            q: self.in_line if d.is_checked else own[question_of(q)] for q, d in members.items()
+        }
 
     def measures(self, members: Members) -> dict[str, tuple[float, np.ndarray]]:
         """Each measure's estimate and replicates."""
-        draws = {name: len(each.settled_token) for name, each in members.items()}
-        found, picks = {}, {q: self.rng.integers(n, size=_REPLICATES) for q, n in draws.items()}
+        found, picks = {}, self._picks(members)
         for measure in dict.fromkeys(name for each in members.values() for name in each.measures):
             own = {q: each for q, each in members.items() if measure in each.measures}
-            weight = np.array([self.weights[q] for q in own])
-            values = np.array([each.measures[measure][picks[q]] for q, each in own.items()])
+            part, weight = self._weighted(own)
+            values = np.array([_taken(d.measures[measure], picks[q]) for q, d in own.items()])
             # Half a question of each kind: ten out of ten does not make a share certain.
             yes, no = self.rng.gamma(0.5, size=(2, _REPLICATES)) * (measure in _SHARES)
             replicates = ((weight * values).sum(0) + yes) / (weight.sum(0) + yes + no)
-            estimate = np.mean([each.measures[measure].mean() for each in own.values()])
+            estimate = np.average([d.measures[measure].mean() for d in own.values()], weights=part)
             found[measure] = estimate, replicates
             if measure == "settles":
-                tokens = np.array([each.settled_token[picks[q]] for q, each in own.items()])
-                unweighted = survival_median(tokens, values > 0, np.ones_like(weight))
-                median = np.quantile(unweighted, 0.5, method="inverted_cdf")
+                tokens = np.array([_taken(d.settled_token, picks[q]) for q, d in own.items()])
+                even = survival_median(tokens, values > 0, part[:, None] * np.ones_like(weight))
+                median = np.quantile(even, 0.5, method="inverted_cdf")
                 medians = survival_median(tokens, values > 0, weight)
         if "settles" in found and len(units := {each.unit for each in members.values()}) == 1:
             found[f"median_settled_{units.pop()}"] = median, medians
@@ -145,13 +180,14 @@ class Bootstrap:
         high = np.quantile(np.where(undefined, np.inf, replicates), 1 - tail, method="higher")
         return [estimate, np.fmin(low, estimate), np.fmax(high, estimate)]
 
-    def along(self, curves: Mapping[Key, Along]) -> Iterator[tuple[Any, ...]]:
-        """The progress, mean, low and high of the mean of these curves."""
-        total, tail = np.zeros((_REPLICATES, len(PROGRESS))), self._tail(len(curves))
-        for name, (_, draws) in curves.items():
-            total += self.weights[name][:, None] * self.rng.choice(draws, _REPLICATES)
-        total /= np.sum([self.weights[name] for name in curves], 0)[:, None]
-        mean = np.mean([own for own, _ in curves.values()], 0)
+    def along(self, curves: Mapping[Key, Along], members: Members) -> Iterator[tuple[Any, ...]]:
+        """The progress, mean, low and high of the mean of these curves of some `members`."""
+        total, tail = np.zeros((_REPLICATES, len(PROGRESS))), self._tail(_asked(curves))
+        (part, weight), picks = self._weighted(curves), self._picks(members)
+        for own, (name, (_, draws)) in zip(weight, curves.items(), strict=True):
+            total += own[:, None] * _taken(draws, picks[name])
+        total /= weight.sum(0)[:, None]
+        mean = np.average([own for own, _ in curves.values()], 0, part)
         return zip(PROGRESS, mean, *np.quantile(total, [tail, 1 - tail], axis=0), strict=True)
 
     def _tail(self, questions: int) -> float:
@@ -159,6 +195,10 @@ class Bootstrap:
         freedom = max(questions - 1, 1)
         reach = stdtrit(freedom, (1 - self.level) / 2) * np.sqrt((questions + 1) / freedom)
         return max(float(ndtr(reach)), min((1 - self.level) / 2, 0.005))
+
+
+def _taken(draws: np.ndarray, picks: np.ndarray) -> np.ndarray:
+    return draws[picks % len(draws)]
 
 
 def survival_median(times: np.ndarray, happened: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -173,36 +213,41 @@ def survival_median(times: np.ndarray, happened: np.ndarray, weight: np.ndarray)
 def _differences(
     groups: Mapping[str, Members], boot: Bootstrap, side: int | None
 ) -> Iterator[tuple[Any, ...]]:
-    """Each group less the first that shares questions with it, on those. Two need share none."""
-    names = list(groups)
-    for place, second in enumerate(names[1:], start=1):
-        sharing = (name for name in names[:place] if groups[name].keys() & groups[second].keys())
-        first = next(sharing, names[0])
-        a, b = _at(groups[first], side), _at(groups[second], None if side is None else 1 - side)
-        if shared := [name for name in a if name in b]:
-            a, b = ({name: each[name] for name in shared} for each in (a, b))
-        elif len(groups) > 2:
-            continue
-        before, after, questions = boot.measures(a), boot.measures(b), min(len(a), len(b))
+    for pair in pairs(groups):
+        a, b = _at(pair.a, side), _at(pair.b, None if side is None else 1 - side)
+        before, after, fewest = boot.measures(a), boot.measures(b), min(_asked(a), _asked(b))
         for measure in (name for name in before if name in after):
             with np.errstate(invalid="ignore"):
                 estimate = np.subtract(after[measure][0], before[measure][0])
                 replicates = after[measure][1] - before[measure][1]
-            figures = boot.interval(float(estimate), replicates, questions)
-            yield f"{second} - {first}", measure, *figures, len(a.keys() | b.keys()), bool(shared)
+            figures = boot.interval(float(estimate), replicates, fewest)
+            yield pair.name, measure, *figures, pair.questions, pair.paired
+
+
+def _asked(paths: Mapping[Key, Any]) -> int:
+    """The number of their questions."""
+    return len(by_question(paths))
 
 
 def typical(groups: Mapping[str, Members], field: str) -> pd.Series:
-    values = {g: [getattr(d, field) for d in each.values()] for g, each in groups.items() if each}
-    return pd.Series({group: np.median(each) for group, each in values.items()}, dtype=float)
+    values = {
+        g: [getattr(d, field) for d in own.values() if d.has_path] for g, own in groups.items()
+    }
+    return pd.Series({g: np.median(own) for g, own in values.items() if own}, dtype=float)
 
 
 def _left_out(groups: Mapping[str, Members], whole: Mapping[str, Members]) -> Iterator[str]:
     for group, members in groups.items():
-        if partial := sum(not each.is_whole for each in members.values()):
+        noun = "questions" if _asked(members) == len(members) else "paths"
+        if partial := sum(each.has_path and not each.is_whole for each in members.values()):
             yield (
-                f"{partial} of the {len(members)} questions in {group} are left out, because only "
-                "part of their response was measured."
+                f"{partial} of the {len(members)} {noun} in {group} are left out of what is said "
+                "along the response, because only part of it was measured."
+            )
+        if absent := sum(not each.has_path for each in members.values()):
+            yield (
+                f"For {absent} of the {_asked(members)} questions in {group}, no response had the "
+                "outcome that was sought. They count in a rate, and in nothing else."
             )
     for group, members in whole.items():
         if share := np.mean([each.left_out for each in members.values()]):
@@ -217,9 +262,11 @@ def _curves_of_some(groups: Mapping[str, Members]) -> Iterator[str]:
         name for each in groups.values() for d in each.values() for name in d.curves
     )
     for name, (group, members) in product(names, groups.items()):
-        if (having := sum(name in each.curves for each in members.values())) < len(members):
+        if (having := _asked({q: d for q, d in members.items() if name in d.curves})) < (
+            asked := _asked(members)
+        ):
             yield (
-                f"The mean curve of the {name} is of {having} of the {len(members)} questions in "
+                f"The mean curve of the {name} is of {having} of the {asked} questions in "
                 f"{group}, because the others have none."
             )
 

@@ -177,6 +177,10 @@ class Labels:
         """(position, branch, …): all that matters of each branch's rollouts. Tallies add up."""
         return self.data["counts"].to_numpy()
 
+    def sums(self, outcomes: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        """(position, branch): the rollouts behind the curve of these `outcomes`, and their sum."""
+        return self.tallies.sum(-1), self.tallies @ np.isin(self.outcomes, outcomes)
+
     def rollouts(self, tallies: np.ndarray) -> np.ndarray:
         return tallies.sum(1).astype(int)
 

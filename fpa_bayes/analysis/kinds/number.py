@@ -134,6 +134,9 @@ class Number:
         unknown = data["counts"].sum("outcome") - count
         return np.stack([count, data["value_sum"], data["value_square_sum"], unknown], axis=-1)
 
+    def sums(self, outcomes: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        return self.tallies[..., 0], self.tallies[..., 1]
+
     def rollouts(self, tallies: np.ndarray) -> np.ndarray:
         return tallies[:, 0].astype(int)
 

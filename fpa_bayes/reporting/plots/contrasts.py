@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import xarray as xr
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
@@ -13,44 +12,12 @@ from matplotlib.patches import Patch
 from fpa_bayes.analysis.groups.contrasts import Contrast
 from fpa_bayes.data.non_answers import UNKNOWN
 from fpa_bayes.reporting.outcomes import INK, Look, looks
-from fpa_bayes.reporting.plots.axes import Style, axes_or_new, corners, frame, hatch, held, legend
+from fpa_bayes.reporting.plots.axes import Style, corners, frame, hatch, held, legend
 from fpa_bayes.reporting.plots.marks import outcome_entries, shade_worst_case, worst_case_entry
 from fpa_bayes.reporting.scale import Scale
 from fpa_bayes.reporting.text import level_name, table_widens, told_apart
 
 _LONGEST_NAME = 22
-
-
-def plot_contrast(
-    a: xr.DataTree,
-    b: xr.DataTree | None = None,
-    *,
-    names: tuple[str, str] | None = None,
-    ax: Axes | None = None,
-    level: float | None = None,
-) -> Axes:
-    """Draw the difference between two curves of one response, and mark where they part.
-
-    Parameters
-    ----------
-    a, b, level
-        As in `contrast`.
-    names : pair of str, optional
-        What to call the two. By default their conditions, or their names in the tree.
-    ax : Axes, optional
-        Where to draw; by default on a new figure.
-
-    Returns
-    -------
-    Axes
-
-    Examples
-    --------
-    >>> a, b = (fpa.fit(fpa.simulate(positions=20, seed=seed)[0]) for seed in (0, 1))
-    >>> fpa.plot_contrast(a, b, names=("plain", "hinted"))
-    """
-    contrast = Contrast.of(a, b, names, level)
-    return draw_difference(axes_or_new(ax, 2.9), contrast)
 
 
 def contrast_looks(contrast: Contrast) -> dict[str, Look]:

@@ -9,6 +9,7 @@ from fpa_bayes.analysis.groups.digests import DRAWS, Digest
 from fpa_bayes.analysis.groups.summary import Summary, survival_median
 from fpa_bayes.data.building import build_tree
 from fpa_bayes.data.facts import with_facts
+from fpa_bayes.data.keys import Key
 
 pytestmark = pytest.mark.filterwarnings("ignore::fpa_bayes.FpaWarning")
 
@@ -19,7 +20,8 @@ def digest(**measures):
 
 
 def table_of(groups):
-    return Summary.of(groups).table.set_index(["group", "measure"])
+    keyed = {group: {Key(q): each for q, each in own.items()} for group, own in groups.items()}
+    return Summary.of(keyed).table.set_index(["group", "measure"])
 
 
 def settling(at, seed, positions=20, samples=100):

@@ -1,0 +1,55 @@
+"""Which base paths are of one question, and which groups are compared on which questions."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from fpa_bayes.data.keys import Key
+
+
+def by_question[T](paths: Mapping[Key, T]) -> dict[Key, list[T]]:
+    questions: dict[Key, list[T]] = {}
+    for key, each in paths.items():
+        questions.setdefault(question_of(key), []).append(each)
+    return questions
+
+
+def question_of(key: Key) -> Key:
+    return key._replace(path=0)
+
+
+class Pair[T](NamedTuple):
+    """If it is `paired`, both sides have the same questions, in one order."""
+
+    first: str
+    second: str
+    a: Mapping[Key, T]
+    b: Mapping[Key, T]
+    paired: bool
+
+    @property
+    def name(self) -> str:
+        return f"{self.second} - {self.first}"
+
+    @property
+    def questions(self) -> int:
+        return len(by_question({**self.a, **self.b}))
+
+
+def pairs[T](groups: Mapping[str, Mapping[Key, T]]) -> Iterator[Pair[T]]:
+    """Each group with the first that shares questions with it, on those. Two need share none."""
+    asked, names = {name: by_question(each) for name, each in groups.items()}, list(groups)
+    for place, second in enumerate(names[1:], start=1):
+        sharing = (name for name in names[:place] if asked[name].keys() & asked[second].keys())
+        first = next(sharing, names[0])
+        shared = [question for question in asked[first] if question in asked[second]]
+        order = {question: k for k, question in enumerate(shared)}
+        if shared:
+            a, b = (_only(groups[name], order) for name in (first, second))
+            yield Pair(first, second, a, b, True)
+        elif len(groups) == 2:
+            yield Pair(first, second, groups[first], groups[second], False)
+
+
+def _only[T](paths: Mapping[Key, T], order: Mapping[Key, int]) -> dict[Key, T]:
+    kept = [key for key in paths if question_of(key) in order]
+    return {key: paths[key] for key in sorted(kept, key=lambda key: order[question_of(key)])}

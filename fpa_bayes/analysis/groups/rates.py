@@ -1,0 +1,208 @@
+"""How often a behaviour happens in each group, where it is committed to, and how groups differ."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from fpa_bayes.analysis.groups.behaviour import Behaviour, Labelling
+from fpa_bayes.analysis.groups.commitment import Commitment
+from fpa_bayes.analysis.groups.counting import ALONG, Followed, pooled
+from fpa_bayes.analysis.groups.digests import PROGRESS
+from fpa_bayes.analysis.groups.grouping import Groups
+from fpa_bayes.analysis.groups.pairing import Pair, by_question, pairs, question_of
+from fpa_bayes.data.keys import Key
+from fpa_bayes.errors import require_fraction
+from fpa_bayes.progress import track
+
+RATE, COMMITTED_AT = "rate", "committed_at"
+
+type Paths = Mapping[Key, Followed]
+
+
+@dataclass(frozen=True)
+class Rates:
+    behaviour: Behaviour
+    members: Mapping[str, Paths]  # by group
+    level: float
+
+    @classmethod
+    def of(cls, groups: Groups, behaviour: Behaviour, level: float) -> Self:
+        require_fraction("level", level)
+        members = {
+            group: {key: Followed(behaviour, m.labelling, m.load) for key, m in own.items()}
+            for group, own in groups.items()
+        }
+        return cls(behaviour, members, level)
+
+    @property
+    def labellings(self) -> list[Labelling]:
+        return [each.labelling for own in self.members.values() for each in own.values()]
+
+    @cached_property
+    def is_number(self) -> bool:
+        return self.labellings[0].is_number
+
+    @cached_property
+    def digits(self) -> int:
+        return max(each.digits for each in self.labellings)
+
+    @cached_property
+    def whole_name(self) -> str:
+        return self.labellings[0].whole
+
+    @cached_property
+    def compared(self) -> dict[str, tuple[str, str]]:
+        """The first and second group of each difference."""
+        return {p.name: (p.first, p.second) for p in (*pairs(self.started), *pairs(self.whole))}
+
+    @cached_property
+    def started(self) -> dict[str, Paths]:
+        """The paths that have a rate."""
+        return _kept(self.members, self._has_rate, "Counting")
+
+    def _has_rate(self, path: Followed) -> bool:
+        return self.behaviour.applies_to(path.labelling) and path.counted.begins is not None
+
+    @cached_property
+    def whole(self) -> dict[str, Paths]:
+        """The paths that have a curve."""
+        return _kept(self.started, lambda path: path.counted.is_whole)
+
+    @cached_property
+    def commitments(self) -> dict[str, Commitment]:
+        return {group: Commitment.of(own) for group, own in self._showing.items()}
+
+    @cached_property
+    def _showing(self) -> dict[str, Paths]:
+        """The paths of the questions that have one which ends in the behaviour."""
+        groups: dict[str, Paths] = {}
+        for group, own in self.whole.items():
+            if asked := {question_of(key) for key, each in own.items() if each.shows}:
+                groups[group] = {key: own[key] for key in own if question_of(key) in asked}
+        return groups
+
+    @property
+    def groups(self) -> list[str]:
+        return list(self.started)
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        rows = list(self._rates()) + list(self._commitments())
+        columns = ["group", "measure", "questions", "paired", "paths"]
+        table = self._table(rows, columns, ["group", "measure"])
+        return table.astype({"paths": "Int64"})
+
+    def _rates(self) -> Iterator[tuple[Any, ...]]:
+        def having(*sides: Paths) -> int:
+            return sum(each.counted.has_path for own in sides for each in own.values())
+
+        for group, own in self.started.items():
+            figures = self._with_worst(partial(self._mean, own, [0]))[:, 0]
+            yield group, RATE, len(by_question(own)), False, having(own), *figures
+        for pair in pairs(self.started):
+            figures = self._with_worst(partial(self._difference, pair, [0]))[:, 0]
+            yield pair.name, RATE, pair.questions, pair.paired, having(pair.a, pair.b), *figures
+
+    def _commitments(self) -> Iterator[tuple[Any, ...]]:
+        for group, found in self.commitments.items():
+            figures = self._with_worst(partial(found.figures, self.level))
+            yield group, COMMITTED_AT, len(found.weight), False, found.paths, *figures
+        # With fewer groups here, two could be compared that are not compared in their rates.
+        compared = {(pair.name, pair.paired) for pair in pairs(self.started)}
+        for pair in (each for each in pairs(self._showing) if (each.name, each.paired) in compared):
+            a, b = Commitment.of(pair.a), Commitment.of(pair.b)
+            if not (a.is_from_the_start or b.is_from_the_start):
+                figures = self._with_worst(partial(b.less, a, pair.paired, self.level))
+                paths = a.paths + b.paths
+                yield pair.name, COMMITTED_AT, pair.questions, pair.paired, paths, *figures
+
+    @cached_property
+    def curve(self) -> pd.DataFrame:
+        rows = [
+            (group, self.behaviour.name, progress, len(by_question(own)), *figures)
+            for group, own in self.whole.items()
+            for progress, figures in self._along(partial(self._mean, own, ALONG))
+        ]
+        columns = ["group", "outcome", "progress", "questions"]
+        return self._table(rows, columns, columns[:3])
+
+    @cached_property
+    def difference(self) -> pd.DataFrame:
+        """Of the mean curves."""
+        rows = [
+            (pair.name, self.behaviour.name, progress, pair.questions, pair.paired, *figures)
+            for pair in pairs(self.whole)
+            for progress, figures in self._along(partial(self._difference, pair, ALONG))
+        ]
+        columns = ["group", "outcome", "progress", "questions", "paired"]
+        return self._table(rows, columns, columns[:3]).rename(columns={"mean": "difference"})
+
+    def _mean(self, paths: Paths, columns: Any, side: int) -> np.ndarray:
+        found = pooled(by_question(paths).values(), side).columns(columns)
+        return found.figures(self.level).clip(*self._limits)
+
+    def _difference(self, pair: Pair[Followed], columns: Any, side: int) -> np.ndarray:
+        a = pooled(by_question(pair.a).values(), -side % 3).columns(columns)
+        b = pooled(by_question(pair.b).values(), side).columns(columns)
+        reach = np.ptp(self._limits)
+        return b.less(a, pair.paired, self.level).clip(-reach, reach)
+
+    @cached_property
+    def _limits(self) -> tuple[float, float]:
+        return (-np.inf, np.inf) if self.is_number else (0, 1)
+
+    @cached_property
+    def _has_worst_case(self) -> bool:
+        return any(p.counted.has_worst_case for own in self.started.values() for p in own.values())
+
+    def _with_worst(self, figures_of: Callable[[int], np.ndarray]) -> np.ndarray:
+        """The mean, low and high, and then any worst case."""
+        if not self._has_worst_case:
+            return figures_of(0)
+        sides = np.array([figures_of(side) for side in range(3)])
+        return np.array([*sides[0], sides[:, 1].min(0), sides[:, 2].max(0)])
+
+    def _along(self, figures_of: Callable[[int], np.ndarray]) -> Iterator[tuple[float, Any]]:
+        return zip(PROGRESS, self._with_worst(figures_of).T, strict=True)
+
+    def _table(self, rows: list[Any], columns: list[str], first: list[str]) -> pd.DataFrame:
+        own, worst = ["mean", "low", "high"], ["worst_low", "worst_high"] * self._has_worst_case
+        table = pd.DataFrame(rows, columns=columns + own + worst)
+        table = table[first + own + columns[len(first) :] + worst]
+        table.attrs["notes"] = self.notes
+        return table
+
+    @cached_property
+    def notes(self) -> list[str]:
+        return [note for group in self.members for note in self._notes(group)]
+
+    def _notes(self, group: str) -> Iterator[str]:
+        paths = self.members[group]
+        noun = "questions" if len(by_question(paths)) == len(paths) else "paths"
+        among = f"of the {len(paths)} {noun} in {group}"
+        known = [each for each in paths.values() if self.behaviour.applies_to(each.labelling)]
+        begins = [each.counted.begins for each in known]
+        if len(known) < len(paths):
+            lack = "correct answer" if self.behaviour.by_answer else "such outcome"
+            yield f"{len(paths) - len(known)} {among} have no {lack}, and so no rate."
+        if None in begins:
+            yield f"{begins.count(None)} {among} have no rate, as their start was not measured."
+        if late := list(filter(None, begins)):
+            yield (
+                f"{len(late)} {among} have no rollouts from position 0, so their rate is that at "
+                f"their first position, up to {max(late):.1%} of the way along."
+            )
+
+
+def _kept(
+    groups: Mapping[str, Paths], is_kept: Callable[[Followed], bool], doing: str = "Choosing"
+) -> dict[str, Paths]:
+    kept: dict[str, Paths] = {
+        group: {key: each for key, each in track(own.items(), doing, len(own)) if is_kept(each)}
+        for group, own in groups.items()
+    }
+    return {group: own for group, own in kept.items() if own}
