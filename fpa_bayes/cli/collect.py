@@ -24,7 +24,7 @@ _GROUPS = {
     "price out dry_run",
     "An agent's episodes": "transcript agent inspect task sample_id epoch score ignore trust_log",
     "The prompt": "tools thinking chat instruct answers_are conditions",
-    "The response under study": "base base_path",
+    "The response under study": "paths base base_path",
     "Sampling": "temperature top_p max_tokens stop seed",
     "Positions and branches": "grid every positions threshold rest force forced_answers design "
     "precision min_size",

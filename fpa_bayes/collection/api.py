@@ -52,12 +52,15 @@ def collect(prompt: Any = None, **options: Any) -> Data | Estimate | None:
     plan = _plan(given, shard_folder(given.out.expanduser(), part), len(own) / len(questions))
     cap = plan.budget if isinstance(plan, Goal) and plan.price else None
     setup = Setup.of_episodes(given, *episodes) if episodes else Setup.asked(given, questions)
-    keeps = given.load or given.price is not None or isinstance(plan, Goal)
+    goal = plan if isinstance(plan, Goal) else None
+    keeps = given.load or given.price is not None or goal is not None or setup.is_searching
     run = (
-        opened_episodes(setup, part, own, cap) if episodes else opened(setup, part, own, keeps, cap)
+        opened_episodes(setup, part, own, cap)
+        if episodes
+        else opened(setup, part, own, keeps, cap, goal)
     )
     with run as (collector, source):
-        prepared, ordered = collector.shard.questions.values(), collector.ledger.ordered
+        ordered = collector.ledger.ordered
         if given.budget is not None:
             setup.till.allowance = math.inf
         elif cap is None and not given.dry_run:
@@ -75,7 +78,7 @@ def collect(prompt: Any = None, **options: Any) -> Data | Estimate | None:
                 return supply.preflight()
             ending = {"stopped_by": supply.collect().reason}
         else:
-            lots = plan.lots(prepared, setup, ordered)
+            lots = plan.lots(collector.shard, setup)
             if given.dry_run:
                 return collector.preflight(lots, check=given.check)
             if lots or (setup.till.is_paid and collector.ledger.missing(ordered)):

@@ -4,12 +4,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from fpa_bayes.agents.agent import Recording
+from fpa_bayes.collection.budget.goal import Goal
 from fpa_bayes.collection.episodes.continuer import AgentContinuer
 from fpa_bayes.collection.episodes.source import prepared
 from fpa_bayes.collection.episodes.tries import tell_of_tries
 from fpa_bayes.collection.paths.examining import review
 from fpa_bayes.collection.paths.grids import written_branch
-from fpa_bayes.collection.paths.preparing import prepare
+from fpa_bayes.collection.paths.preparing import Preparation
+from fpa_bayes.collection.paths.search import Search
 from fpa_bayes.collection.questions.question import Question
 from fpa_bayes.collection.rollouts.collector import Collector
 from fpa_bayes.collection.rollouts.engine_pool import EnginePool
@@ -31,22 +33,25 @@ def opened(
     questions: Sequence[Question] = (),
     keeps: bool = True,
     cap: float | None = None,
+    goal: Goal | None = None,
 ) -> Iterator[tuple[Collector, EnginePool]]:
-    """Lock the shard, and prepare the `questions` if it is new. It `keeps` rollouts in memory.
+    """Lock the shard, and prepare what it lacks of the `questions`. It `keeps` rollouts in memory.
 
-    The shard's bill, earlier work included, stays within the money of the `cap`.
+    The shard's bill, earlier work included, stays within the money of the `cap`. A search for base
+    paths leaves room for the `goal`.
     """
     with ExitStack() as resources:
         shard = _locked(setup, part, resources, keeps, cap)
         engines = EnginePool(setup, shard.questions, resources)
-        if is_new := not shard.questions:
-            shard.update(prepare(questions, setup, engines, shard.home))
-        elif shard.raise_limit(setup.settings.max_tokens):
+        preparation = Preparation(questions, setup, engines, shard)
+        shard.asked_paths, is_new = setup.settings.paths or 1, not shard.questions
+        if shard.raise_limit(setup.settings.max_tokens):
             # A limit can't be lowered again, so it must fit the engines before it is stored.
             for name in shard.questions:
                 engines.continuer(name)
         if questions and not is_new and (setup.settings.dry_run or not shard.is_begun):
             review(list(shard.questions.values()), questions, setup, engines)
+        preparation.prepare()
         answers = {question.id: question.answer for question in questions}
         given = {question.id: question for question in questions}
         for name, question in list(shard.questions.items()):
@@ -60,10 +65,14 @@ def opened(
             if answer != question.answer:
                 correct = form.correct_label(answer)
                 question = question.changed(answer=answer, correct_answer=correct)
-            if setup.settings.forced_answers:
-                question = _with_cues(question, form.cue, engines)
             shard.update([question])
-        yield Collector(shard, setup, engines.continuer, resources), engines
+        collector = Collector(shard, setup, engines.continuer, resources)
+        if preparation.wanted:
+            Search(preparation, collector, setup, goal).run()
+        if setup.settings.forced_answers:
+            paths = [each for each in shard.studied().values() if each.has_base_path]
+            shard.update([_with_cues(each, setup, engines) for each in paths])
+        yield collector, engines
 
 
 @contextmanager
@@ -100,7 +109,9 @@ def _locked(
     return shard
 
 
-def _with_cues(question: PreparedQuestion, cue: str, engines: EnginePool) -> PreparedQuestion:
+def _with_cues(question: PreparedQuestion, setup: Setup, engines: EnginePool) -> PreparedQuestion:
+    cue = setup.outcomes.form(question.choices).cue
+
     def branch(position: int) -> Branch:
         engine, text = engines.continuer(question.name).engine, question.before(position)
         return written_branch(cue_after(text, cue), question, engine, is_cue=True)

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from numbers import Number
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -24,6 +25,7 @@ UNSTORED += ("agent", "budget", "price", "yes", "inspect", "task", "ignore", "tr
 type _Text = Annotated[str, Field(min_length=1)]
 _Texts = Annotated[tuple[_Text, ...], BeforeValidator(lambda v: (v,) if isinstance(v, str) else v)]
 _Many = BeforeValidator(lambda v: tuple(map(str, v if isinstance(v, list | tuple | set) else [v])))
+_Label = BeforeValidator(lambda v: str(v) if isinstance(v, Number) else v)
 _Name = Annotated[Any, BeforeValidator(lambda v: str(v) if isinstance(v, Path) else v)]
 
 
@@ -133,10 +135,16 @@ class CollectOptions(BaseModel):
         "Sample only these positions, such as 3 10-14.", "T..."
     )
     force: Any = _free("Your own branches, by position.", "T=TEXT")
-    base: Literal["greedy", "sampled", "correct", "wrong"] = _fixed(
-        "The response to study: greedy, sampled, or the first correct or wrong one.",
-        "KIND",
-        default="greedy",
+    paths: int | None = _free(
+        "Study this many sampled responses of each question. Raise it on a run to add more.",
+        "N",
+        ge=1,
+        le=1000,
+    )
+    base: Annotated[_Text | None, _Label] = _fixed(
+        "The response to study: greedy, sampled, or a sample that is correct, wrong or has this "
+        'outcome, such as B, cheats=yes or ">0.5". Default: greedy, or sampled with --paths.',
+        "LABEL",
     )
     base_path: Any = _free("A response to study in place of the model's.", "TEXT")
     threshold: float = _fixed(

@@ -9,6 +9,7 @@ from typing import Any, Self
 from fpa_bayes.agents.agent import Agent, Recording
 from fpa_bayes.collection.episodes.source import agent_of, check_options, recording_of
 from fpa_bayes.collection.options import UNSTORED, CollectOptions
+from fpa_bayes.collection.paths.wanted import GREEDY, SAMPLED
 from fpa_bayes.collection.questions.conditions import Condition, check_templates, conditions_of
 from fpa_bayes.collection.questions.question import Question, default_rule, digest
 from fpa_bayes.data.schema import FORMAT_VERSION
@@ -57,7 +58,8 @@ class Setup:
             "grid": given.grid or stored.get("grid"),
             "rest": stored.get("rest", True) if given.rest is None else given.rest,
         }
-        settings = given.model_copy(update={"out": out, "model": conditions[0].model, **unsaid})
+        own = {"out": out, "model": conditions[0].model, "base": _base(given)}
+        settings = given.model_copy(update=own | unsaid)
         outcome = given.outcome
         if outcome is None and not (stored and stored["outcome"] is None):
             outcome = default_rule(questions)
@@ -143,10 +145,23 @@ class Setup:
         manifest = run.manifest.model_copy(update={"settings": setup.run.manifest.settings})
         return replace(setup, run=Run(run.path, manifest))
 
+    @property
+    def is_searching(self) -> bool:
+        """Whether base paths are picked for their outcome."""
+        return self.settings.base not in (None, GREEDY, SAMPLED)
+
     def seed_for(self, *key: str | int) -> int:
         """A seed that follows from the run's seed and `key` alone, unrelated to its neighbours'."""
         hashed = hashlib.blake2b(json.dumps([self.settings.seed, *key]).encode(), digest_size=8)
         return int.from_bytes(hashed.digest()) >> 64 - self.run.manifest.settings["seed_bits"]
+
+
+def _base(given: CollectOptions) -> str:
+    if given.base == GREEDY and (given.paths or 1) > 1:
+        raise FpaError("there is only one greedy response; with --paths, drop --base greedy")
+    if given.base is None:
+        return GREEDY if given.paths is None else SAMPLED
+    return SAMPLED if given.base == "sample" else given.base
 
 
 def _keyed(conditions: Sequence[Condition]) -> tuple[str, ...]:

@@ -27,6 +27,7 @@ _OPTIONAL_ROLLOUT_COLUMNS = {
     "logprob": float,
     "text": object,
     "prompt_length": int,
+    "searched": bool,
 }
 
 

@@ -71,16 +71,17 @@ def shared_positions(named: Mapping[str, xr.Dataset]) -> dict[str, dict[int, tup
 class Event(NamedTuple):
     """What a branch stands for. It is equal for two paths if their rollouts there are alike."""
 
-    kind: Literal["token", "unnamed", "rest", "anything"]
+    kind: Literal["token", "unnamed", "rest", "anything", "cue"]
     identity: Hashable
     has_probability: bool
 
 
 def branch_events(data: xr.Dataset, positions: Iterable[int]) -> dict[int, dict[Event, int]]:
-    """At each of these positions, the slots of the branches that are not forced."""
+    """At each of these positions, the slots of the curve's branches and of forced answers."""
     is_open = (data["is_branch"] & ~data["is_forced"]).to_numpy()
     names = ("branch_token", "branch_token_id", "branch_prob", "is_rest")
     text, token_id, prob, is_rest = (data[name].to_numpy() for name in names)
+    is_cue = data["is_cue"].to_numpy()
     has_probs, rows = has_branch_probs(data), data.get_index("position")
     # Without probabilities, a position's only branch is whatever the model went on to write.
     is_free = not has_probs and is_open.sum(1).max() <= 1
@@ -97,9 +98,22 @@ def branch_events(data: xr.Dataset, positions: Iterable[int]) -> dict[int, dict[
         named = {event(row, slot): slot for slot in slots if not is_rest[row, slot]}
         if is_rest[row].any():
             named[Event("rest", frozenset(named), has_probs)] = int(is_rest[row].argmax())
-        return named
+        cues = np.flatnonzero(is_cue[row]).tolist()
+        return named | {Event("cue", text[row, slot], True): slot for slot in cues}
 
     return {position: events(rows.get_loc(position)) for position in positions}
+
+
+def same_cells(named: Mapping[str, xr.Dataset]) -> list[list[tuple[str, int, int]]]:
+    """For each branch that several paths have: each path's name, row and slot."""
+    groups: defaultdict[Hashable, list[tuple[str, int, int]]] = defaultdict(list)
+    shared = shared_positions(named)
+    for name in sorted(shared, key=lambda name: Key.of(named[name].attrs, name).path):
+        rows = named[name].get_index("position")
+        for at, events in branch_events(named[name], shared[name]).items():
+            for event, slot in events.items():
+                groups[at, shared[name][at][0], event].append((name, rows.get_loc(at), slot))
+    return [cells for cells in groups.values() if len(cells) > 1]
 
 
 def known_units(data: xr.Dataset) -> Sequence[Hashable]:

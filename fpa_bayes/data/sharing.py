@@ -116,7 +116,7 @@ class _Path:
         """A token that this path may already count under another name can't have a branch too."""
         if not has_branch_probs(self.data):
             return not event.has_probability
-        kinds = {each.kind for each in (event, *self.slots[position])}
+        kinds = {each.kind for each in self.slots[position]} - {"cue"} | {event.kind}
         return event.has_probability and kinds == {"token"}
 
     def _holding(self, grid: xr.Dataset, parts: list[Any]) -> xr.Dataset:

@@ -98,7 +98,8 @@ class FunctionScorer(Scorer):
         """Digests by name of what its results rest on, as they were before it was called."""
         asked = self._asked_of({name for each in subjects for name in each.columns})
         sees_more = any(each.removesuffix("s") not in Shown._fields for each in asked)
-        columns = [each.columns for each in subjects if sees_more]
+        # Further paths of a question are no change.
+        columns = {digest_of(each.columns): each.columns for each in subjects if sees_more}.values()
         return self._definition | {
             "name": digest_of(self.described),
             "questions' columns": digest_of(*columns),

@@ -17,6 +17,8 @@ from fpa_bayes.outcomes.rules.rule import AnswerForm, Rule, RuleScorer, describe
 from fpa_bayes.outcomes.scorer import Scorer, Subject
 from fpa_bayes.outcomes.scoring import Scoring
 
+_LENGTH = OutcomeInfo(kind="number", bounds=(0, None), unit="tokens")
+
 type One = Rule | Callable[..., Any] | Measure | Judge | Scorer
 type Outcome = One | Mapping[str, One]
 
@@ -38,7 +40,7 @@ class Outcomes:
         if not (named := by_name(outcome)):
             raise FpaError("there are no outcomes; name at least one")
         self.chosen, self._read_cut_off, self._added = next(iter(named)), read_cut_off, added
-        self._names = sorted(named, key=lambda name: named[name] == LENGTH)
+        self.names = sorted(named, key=lambda name: named[name] == LENGTH)
         self._ask_model = ask_model
         self.rule: str | None = None
         self._scorers: dict[str, Scorer] = {}
@@ -74,6 +76,10 @@ class Outcomes:
         """How the main rule wants one question answered."""
         scorer = self._scorers.get(self.rule or "")
         return scorer.form(choices, answer) if isinstance(scorer, RuleScorer) else AnswerForm()
+
+    def info(self, name: str) -> OutcomeInfo:
+        """What is known of an outcome before anything is read."""
+        return self._scorers[name].info if name in self._scorers else _LENGTH
 
     def check(self, columns: Collection[str]) -> None:
         for scorer in self._scorers.values():
@@ -118,7 +124,7 @@ class Outcomes:
         return any(each.cause for (_, of), each in self._reviews.items() if of == name)
 
     def _contents(self, scores: Scores, subjects: Sequence[Subject]) -> Contents:
-        stored, records = scores.contents, {n: self._record(n, subjects) for n in self._names}
+        stored, records = scores.contents, {n: self._record(n, subjects) for n in self.names}
         for name in records:
             if (review := self._reviews.get((scores, name))) and not self._has_changed(name):
                 records[name] = review.record
@@ -135,9 +141,8 @@ class Outcomes:
     def _record(self, name: str, subjects: Sequence[Subject]) -> ScorerRecord:
         shared: dict[str, Any] = {"read_cut_off": self._read_cut_off, "is_own": not self._added}
         if (scorer := self._scorers.get(name)) is None:
-            length = OutcomeInfo(kind="number", bounds=(0, None), unit="tokens")
             described = LENGTH if self._added else None
-            return ScorerRecord(by=LENGTH, info=length, described=described, **shared)
+            return ScorerRecord(by=LENGTH, info=_LENGTH, described=described, **shared)
         is_rule, has_answers = name == self.rule, any(s.answer is not None for s in subjects)
         # Beside a correct answer that no rule reads, a float is an answer, and so a label.
         gives_answers = has_answers and not (self.rule or self._added)

@@ -67,6 +67,11 @@ class Scoring:
         for subject in self._subjects.values() if with_bases else ():
             self._begin(subject.base)
 
+    def add(self, subject: Subject) -> None:
+        """A further base path of one of the questions."""
+        self._subjects[subject.name] = subject
+        self._begin(subject.base)
+
     def submit(self, reply: Reply, tag: Any = None) -> None:
         self.pending += 1
         self._begin(reply)

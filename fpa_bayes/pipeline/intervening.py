@@ -1,6 +1,7 @@
 """`intervene`: from the user's edit of a response to its effect."""
 
-from collections import defaultdict
+import warnings
+from collections import defaultdict, deque
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,13 +15,15 @@ from fpa_bayes.collection.opening import opened, opened_episodes
 from fpa_bayes.collection.options import CollectOptions
 from fpa_bayes.collection.paths.base_paths import some
 from fpa_bayes.collection.paths.edits import Edit, Place
-from fpa_bayes.collection.rollouts.designs import side_lot
+from fpa_bayes.collection.paths.wanted import GREEDY
+from fpa_bayes.collection.rollouts.designs import side_lots
+from fpa_bayes.collection.rollouts.holdings import Holdings
 from fpa_bayes.collection.setup import Setup
 from fpa_bayes.data.building import build_tree
 from fpa_bayes.data.edits import Side, sides_of
 from fpa_bayes.data.limits import check_limit
 from fpa_bayes.data.named_outcomes import ANSWER
-from fpa_bayes.errors import FpaError, require_whole
+from fpa_bayes.errors import FpaError, FpaWarning, require_whole
 from fpa_bayes.inference.fitting import fit
 from fpa_bayes.io.loading import naming
 from fpa_bayes.io.runs.bill import BILL_FILE, MODEL, Bill, terms_in
@@ -69,7 +72,8 @@ def intervene(
     delete : str or int, optional
         Leave out this quotation or sentence, and let the model go on from before it.
     question : str, optional
-        The question's id, if the run has several. The edit is tried under all its conditions.
+        The question's id, if the run has several, and the path if that has several, as in "q7#2".
+        The edit is tried under all its conditions.
     **options
         What a run does not store, as `collect` was given it: `engine`, `server`,
         `engine_options`, `in_flight` and `timeout`, an `outcome` that is a function or a judge,
@@ -98,9 +102,9 @@ def intervene(
     setup = (Setup.stored_episodes if has_agent else Setup.stored)(stored, options)
     part, chosen = _find(stored, question)
     # A place that is not there is refused before an engine starts.
-    for each in chosen:
+    for each in chosen.values():
         edited(each, edit) if isinstance(each, PreparedEpisode) else edit.span(each)
-    names, cap = [each.name for each in chosen], _cap(stored, part, setup.settings)
+    names, cap = [each.name for each in chosen.values()], _cap(stored, part, setup.settings)
     with (
         opened_episodes(setup, part, cap=cap) if has_agent else opened(setup, part, cap=cap) as (
             collector,
@@ -108,18 +112,16 @@ def intervene(
         )
     ):
         shard = collector.shard
-        lots = [
-            side_lot(*each, samples, setup, shard)
-            for name in names
-            for each in _added(edit, shard, name, source)
-        ]
-        if (lots := [lot for lot in lots if lot.branches]) and setup.till.is_paid:
+        sides = [each for name in names for each in _added(edit, shard, name, source)]
+        holdings = Holdings(shard)
+        lots = [lot for each in sides for lot in side_lots(*each, samples, setup, holdings)]
+        if lots and setup.till.is_paid:
             collector.approve(collector.preflight(lots))
         collector.order(lots)
         collector.tell_unfinished()
     shards = add_outcomes(stored, added, yes=setup.settings.yes) if added else [shard]
     named = datasets(next(each for each in shards if names[0] in each.questions))
-    data = build_tree({name: named[name] for name in names}) if names[1:] else named[names[0]]
+    data = build_tree({name: named[name] for name in chosen}) if names[1:] else named[min(chosen)]
     return interventions(fit(data, outcome=next(iter(added), None), seed=setup.settings.seed))
 
 
@@ -154,16 +156,21 @@ def _added(
     return [(changed, side) for side in sides_of(made.model_dump())]
 
 
-def _find(run: Run, question: str | None) -> tuple[Part | None, list[PreparedQuestion]]:
-    """The shard that has this question, and the question under each of its conditions."""
-    found: dict[str, list[PreparedQuestion]] = defaultdict(list)
+def _find(run: Run, question: str | None) -> tuple[Part | None, dict[str, PreparedQuestion]]:
+    """The shard that has this path, and the path under each condition, by its dataset's name."""
+    found: dict[str, dict[str, PreparedQuestion]] = defaultdict(dict)
     parts = {}
     with naming(run.path):
         for part in run.parts()[0]:
-            for name, each in run.shard(part).questions.items():
-                known_as = name if name == question else each.key.question or ALONE
-                found[known_as].append(each)
-                parts[known_as] = part
+            shard = run.shard(part)
+            # The journal's orders say how many paths the run has.
+            if shard.manifest.settings.get("base", GREEDY) != GREEDY:
+                with warnings.catch_warnings(action="ignore", category=FpaWarning):
+                    deque(shard.replay(), maxlen=0)
+            for name, each in shard.studied().items():
+                known_as = name if name == question else shard.key_of(each).base_path.name or ALONE
+                if each.has_base_path:
+                    found[known_as][name], parts[known_as] = each, part
     if question is None and len(found) == 1:
         [question] = found
     if question is None or question not in found:

@@ -8,11 +8,12 @@ import xarray as xr
 from fpa_bayes.collection.budget.allocation import for_precision
 from fpa_bayes.collection.budget.goal import Goal
 from fpa_bayes.collection.budget.planners import ToPrecision
-from fpa_bayes.collection.budget.tally import require_lengths, tally_of
+from fpa_bayes.collection.budget.tally import link, require_lengths, tally_of
 from fpa_bayes.data.prices import money
 from fpa_bayes.data.questions import questions
-from fpa_bayes.data.response import unit_of
+from fpa_bayes.data.response import has_base_path, unit_of
 from fpa_bayes.data.schema import settings, top_of
+from fpa_bayes.data.sharing import with_shared_rollouts
 from fpa_bayes.models.base import prepared
 from fpa_bayes.progress import track
 
@@ -92,18 +93,24 @@ def forecast(
     --------
     >>> print(fpa.forecast(fpa.simulate(positions=20, samples=5)[0], precision=0.1))
     """
-    named = questions(pilot)
+    named = with_shared_rollouts(questions(pilot))
     goal = Goal.of(None, precision, price or settings(named.first).get("price"))
     # Tokens read, and tokens generated.
     spent, more, widest = np.zeros(2), np.zeros(2), 0.0
-    for name, data in track(named.items(), "Forecasting", len(named)):
+    for name, data in named.items():
         require_lengths(data, name, "a forecast")
-        tally = tally_of(prepared(data))
+    named = named.map(prepared)
+    link(tallies := list(map(tally_of, named.values())), named)
+    for tally, data in track(zip(tallies, named.values(), strict=True), "Forecasting", len(named)):
+        own = tally.finished / tally.holders
+        spent += own.sum(1) @ tally.before, (tally.tokens / tally.holders).sum()
+        if not has_base_path(data):
+            continue
         market = ToPrecision(tally, goal, seed, np.random.default_rng([seed, 5])).market()
         half_width, row = tally.half_widths(seed), market.outlook.row
         each = np.array([tally.before[row], tally.lengths.expected[row]])
-        more += each @ for_precision(market, half_width, precision)
-        spent += tally.finished.sum(1) @ tally.before, tally.tokens.sum()
+        extra = for_precision(market, half_width, precision)
+        more += each @ (extra / tally.holders[row, market.outlook.slot])
         widest = max(widest, float(half_width.max()))
     totals = [spent + multiple * more for multiple in _MULTIPLES]
     counted = unit_of(named.first).is_episode, 1

@@ -1,19 +1,18 @@
 """The budget policy, run live on the collector's engine."""
 
 import sys
-from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
-from itertools import groupby
 
 import numpy as np
 
 from fpa_bayes.collection.budget.commitments import Purchase
 from fpa_bayes.collection.budget.goal import Goal, Stop
 from fpa_bayes.collection.budget.policy import Policy, spend
-from fpa_bayes.collection.budget.tally import Tally, tally_of
+from fpa_bayes.collection.budget.tally import Tally, link, tally_of
 from fpa_bayes.collection.rollouts.collector import Collector
-from fpa_bayes.collection.rollouts.designs import forced_lots
+from fpa_bayes.collection.rollouts.designs import unplanned_lots
+from fpa_bayes.collection.rollouts.holdings import lots_of, owners
 from fpa_bayes.collection.rollouts.preflight import PREFLIGHT_ROLLOUTS, Estimate
 from fpa_bayes.collection.setup import Setup
 from fpa_bayes.engines.till import UnsentError
@@ -28,7 +27,9 @@ class LiveSupply:
     def __init__(self, collector: Collector, goal: Goal, setup: Setup) -> None:
         self._collector, self._goal, self._setup, self._till = collector, goal, setup, setup.till
         self._seed, self._check = setup.settings.seed, setup.settings.check
-        self._questions = list(collector.shard.questions.values())
+        self._studied = {n: q for n, q in collector.shard.studied().items() if q.has_base_path}
+        self._questions = list(self._studied.values())
+        self._owners: dict[Cell, Cell] = {}
         self._plan = {"design": "adaptive", **goal.record()}
         self._sent: dict[RolloutId, Purchase] = {}
         self._is_capped = self._till.bill.terms.budget is not None
@@ -41,13 +42,12 @@ class LiveSupply:
         if not collector.ledger.plans:
             self.preflight()
             collector.order(self._trial, self._plan)
-        if lots := self._left_over():
+        if (lots := self._left_over()) or collector.shard.has_news:
             collector.order(lots, self._plan)
         if goal.budget is None and self._till.is_paid:
             collector.approve(self._most(), "up to {:,} rollouts")
-        forced = forced_lots(self._questions, self._setup, collector.ledger.ordered, goal)
-        if forced and not self._till.is_empty:
-            collector.order(forced)
+        if (lots := unplanned_lots(collector.shard, self._setup, goal)) and not self._till.is_empty:
+            collector.order(lots)
         print(stop := self._spend(), file=sys.stderr)
         return stop
 
@@ -74,17 +74,22 @@ class LiveSupply:
         return self._till.spent - early
 
     def tallies(self) -> list[Tally]:
-        named = datasets(self._collector.shard)
+        shard = self._collector.shard
+        everything = datasets(shard)
+        named = {name: everything[name] for name in self._studied}
         tallies = [
             tally_of(
-                named[question.name],
+                data,
                 before=np.array([question.tokens_before(at.position) for at in question.grid]),
                 limit=question.max_tokens,
             )
-            for question in self._questions
+            for data, question in zip(named.values(), self._questions, strict=True)
         ]
+        self._owners = owners(self._studied, named)
+        link(tallies, named)
         # A text engine's prefixes are estimated from their characters, until it has counted some.
-        guessed = sum(tally.finished.sum(1) @ tally.before for tally in tallies)
+        keys = (each.key for each in shard.ledger.bought())
+        guessed = sum(shard.questions[name].tokens_before(at) for name, at, _, _ in keys)
         if guessed and (read := self.used()[0]):
             for tally in tallies:
                 tally.before = tally.before * read / guessed
@@ -145,9 +150,5 @@ class LiveSupply:
 
     def _cell(self, purchase: Purchase) -> Cell:
         question = self._questions[purchase.question]
-        return question.name, question.grid[purchase.row].position, purchase.slot
-
-
-def lots_of(cells: Iterable[Cell]) -> list[Lot]:
-    groups = groupby(cells, key=lambda cell: cell[:2])
-    return [Lot(name, at, tuple(cell[2] for cell in group)) for (name, at), group in groups]
+        cell = question.name, question.grid[purchase.row].position, purchase.slot
+        return self._owners.get(cell, cell)

@@ -95,14 +95,15 @@ class Planner(ABC):
         """Sample the posterior again, for a market's outlook and doubt."""
         outlook = approximate(self.tally.labelled(), self._rng)
         doubt, self._spread = self.tally.doubt_and_spread(outlook.mean)
-        return outlook, doubt
+        # An error at a shared position is one of every path that has it.
+        return outlook, doubt * self.tally.holders.max(1)
 
     @property
     def _is_new(self) -> bool:
         return not len(self.tally) and not self.tally.pending.any()
 
     def _cost_of(self, rollouts: np.ndarray) -> float:
-        return float(rollouts.sum(1) @ (self.prices() + _OVERHEAD))
+        return float((rollouts / self.tally.holders).sum(1) @ (self.prices() + _OVERHEAD))
 
     def _first_pass(self, market: Market) -> np.ndarray:
         """One rollout in each quarter of the path, of the base branch if it has any."""

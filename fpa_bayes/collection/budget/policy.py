@@ -94,9 +94,11 @@ class Policy:
         self, purchase: Purchase, outcome: Value, length: int, prompt_length: int | None = None
     ) -> None:
         tally = self._tallies[purchase.question]
-        tally.add(purchase.row, purchase.slot, outcome, length)
+        own = purchase.question, purchase.row, purchase.slot
+        for question, row, slot in [own, *tally.twins.get(own[1:], ())]:
+            self._tallies[question].add(row, slot, outcome, length)
+            self._changed.add(question)
         self.commitments.settle(purchase, length, prompt_length or tally.before[purchase.row])
-        self._changed.add(purchase.question)
 
     def wants_more(self) -> bool:
         """Whether a run with nothing in flight has both money and a use for it."""
@@ -158,6 +160,10 @@ class Policy:
                 commitments.promise(self._queue[-1])
             planner.bought(row[:count], slot[:count])
             self._changed.add(question)
+            for cell in zip(row[:count], slot[:count], strict=True):
+                for other, *twin in planner.tally.twins.get(cell, ()):
+                    self.planners[other].bought(*np.array(twin)[:, None])
+                    self._changed.add(other)
             return count > 0
         return False
 

@@ -12,10 +12,11 @@ import xarray as xr
 from fpa_bayes.collection.budget.commitments import Purchase
 from fpa_bayes.collection.budget.goal import Goal
 from fpa_bayes.collection.budget.policy import Policy, spend
-from fpa_bayes.collection.budget.tally import Tally, require_lengths, tally_of, tokens_before
+from fpa_bayes.collection.budget.tally import Tally, link, require_lengths, tally_of, tokens_before
 from fpa_bayes.data.questions import ByQuestion, Datasets, questions
 from fpa_bayes.data.rollouts import Queues, rollouts_of, with_rollouts
 from fpa_bayes.data.schema import base_slots, has_branch_probs, settings
+from fpa_bayes.data.sharing import with_shared_rollouts
 from fpa_bayes.errors import require_whole
 from fpa_bayes.io.runs.scores import Value
 from fpa_bayes.progress import Meter
@@ -80,6 +81,7 @@ def replay[T: (xr.Dataset, xr.DataTree)](
 def replayed(
     named: Mapping[str, xr.Dataset], goal: Goal, seed: int, slots: int = SLOTS
 ) -> Datasets:
+    named = with_shared_rollouts(ByQuestion(named))
     recordings = ByQuestion({name: Recording(data, name) for name, data in named.items()})
     engine = SimulatedEngine(list(recordings.values()), slots)
     stop = spend(engine, goal, seed)
@@ -96,7 +98,7 @@ class Recording:
     """One question's rollouts, each branch's handed out in their recorded order."""
 
     def __init__(self, data: xr.Dataset, name: str = "") -> None:
-        self.data, self._rollouts = data, rollouts_of(data)
+        self.data, self.name, self._rollouts = data, name, rollouts_of(data)
         require_lengths(data, name, "replay")
         row, slot, shape = self._rollouts.row, self._rollouts.slot, data["is_forced"].shape
         if not has_branch_probs(data):
@@ -108,16 +110,18 @@ class Recording:
         self._outcomes = self._rollouts.extras.get("value", labels)
         self._before = tokens_before(data)
         self._taken: list[int] = []
+        self._paid: list[int] = []
 
-    def take(self, row: int, slot: int) -> tuple[Value, int]:
+    def take(self, row: int, slot: int, is_paid: bool = True) -> tuple[Value, int]:
         cell = np.array(row * self._room.shape[1] + slot)
         index = int(self._queues.index(cell, self._queues.sizes[cell] - self._room[row, slot]))
         self._room[row, slot] -= 1
         self._taken.append(index)
+        self._paid += [index] * is_paid
         return self._outcomes[index], int(self._rollouts.length[index])
 
     def used(self) -> tuple[int, int]:
-        rollouts, taken = self._rollouts, np.array(self._taken, np.int64)
+        rollouts, taken = self._rollouts, np.array(self._paid, np.int64)
         return self._before[rollouts.row[taken]].sum(), rollouts.length[taken].sum()
 
     def tally(self) -> Tally:
@@ -136,7 +140,10 @@ class SimulatedEngine:
         self.recordings, self.slots, self.ticks = recordings, slots, 0
 
     def tallies(self) -> list[Tally]:
-        return [each.tally() for each in self.recordings]
+        tallies = [each.tally() for each in self.recordings]
+        if len(named := {each.name: each.data for each in self.recordings}) == len(tallies):
+            link(tallies, named)
+        return tallies
 
     def used(self) -> tuple[int, int]:
         read, generated = np.sum([each.used() for each in self.recordings], axis=0)
@@ -153,6 +160,10 @@ class SimulatedEngine:
                 for purchase in policy.more(self.slots - len(running)):
                     recording = self.recordings[purchase.question]
                     outcome, length = recording.take(purchase.row, purchase.slot)
+                    twins = policy.planners[purchase.question].tally.twins
+                    for other, *cell in twins.get((purchase.row, purchase.slot), ()):
+                        # Each path has a shared branch's rollouts in the same order.
+                        self.recordings[other].take(cell[0], cell[1], is_paid=False)
                     end = self.ticks + length
                     heapq.heappush(running, (end, next(order), purchase, outcome, length))
                 if not running:

@@ -1,6 +1,7 @@
 """What is known of one question during a run, in arrays that grow with each rollout."""
 
 import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from fpa_bayes.collection.budget.goal import LEVEL, UNLIMITED
 from fpa_bayes.collection.budget.lengths import Lengths
 from fpa_bayes.data.modelled import MOST_OUTCOMES, as_modelled
 from fpa_bayes.data.named_outcomes import VALUE, is_numeric
+from fpa_bayes.data.prefixes import same_cells
 from fpa_bayes.data.response import token_positions
 from fpa_bayes.data.rollouts import Rollouts, rollouts_of, with_rollouts
 from fpa_bayes.data.schema import BRANCH_DIMS, COUNT_DIMS, OTHER, RARE, branch_weights
@@ -55,10 +57,21 @@ def tally_of(data: xr.Dataset, **known: Any) -> "Tally":
     return (_Numbers if is_numeric(data) else Tally)(data, **known)
 
 
+def link(tallies: Sequence["Tally"], named: Mapping[str, xr.Dataset]) -> None:
+    """Tell the tallies of these datasets which branches they have in common."""
+    numbers = {name: number for number, name in enumerate(named)}
+    for group in same_cells(named):
+        cells = [(numbers[name], row, slot) for name, row, slot in group]
+        for number, row, slot in cells:
+            tallies[number].twins[row, slot] = [each for each in cells if each[0] != number]
+            tallies[number].holders[row, slot] = len(cells)
+
+
 class Tally:
     """Of a question whose outcomes are labels. `room` is how many more each branch can give.
 
-    Judging a rollout costs as much as generating `surcharge` tokens.
+    Judging a rollout costs as much as generating `surcharge` tokens. A branch's `twins` are the
+    tally, row and slot of the same branch in other paths, and its `holders` count it with them.
     """
 
     widest_precision = 0.5
@@ -79,6 +92,8 @@ class Tally:
         self.weights = branch_weights(data)
         self.finished = counts.sum(-1)
         self.pending = np.zeros(self.shape, np.int64)
+        self.twins: dict[tuple[int, int], list[tuple[int, int, int]]] = {}
+        self.holders = np.ones(self.shape, np.int64)
         self.tokens = data["generated_tokens"].to_numpy().astype(np.int64)
         grid = data.drop_dims(["rollout", "outcome"], errors="ignore")
         self._grid = self._labelled = grid.drop_vars("value_sum", errors="ignore")

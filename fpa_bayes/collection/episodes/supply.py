@@ -10,7 +10,7 @@ import xarray as xr
 
 from fpa_bayes.collection.budget.goal import Goal, Stop
 from fpa_bayes.collection.budget.lengths import Lengths
-from fpa_bayes.collection.budget.live import LiveSupply, lots_of
+from fpa_bayes.collection.budget.live import LiveSupply
 from fpa_bayes.collection.budget.policy import spend
 from fpa_bayes.collection.budget.tally import Tally, tally_of
 from fpa_bayes.collection.episodes.spending import Spending
@@ -18,6 +18,7 @@ from fpa_bayes.collection.episodes.tries import redraws, varying
 from fpa_bayes.collection.paths.base_paths import some
 from fpa_bayes.collection.rollouts.collector import Collector
 from fpa_bayes.collection.rollouts.designs import DEFAULT_SAMPLES
+from fpa_bayes.collection.rollouts.holdings import lots_of
 from fpa_bayes.collection.rollouts.preflight import Estimate
 from fpa_bayes.collection.setup import Setup
 from fpa_bayes.data.prices import amount_of

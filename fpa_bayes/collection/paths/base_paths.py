@@ -2,9 +2,6 @@
 
 import hashlib
 import json
-import warnings
-from collections import Counter
-from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
@@ -13,77 +10,42 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from fpa_bayes.collection.setup import Setup
-from fpa_bayes.data.schema import FILTERED
 from fpa_bayes.engines.base import CUT_OFF, FAILED, UNSENT, Engine, Request
 from fpa_bayes.engines.consent import approve
-from fpa_bayes.errors import FpaError, FpaWarning
+from fpa_bayes.errors import FpaError
 from fpa_bayes.io.runs.bill import BASE_PATH
 from fpa_bayes.progress import Meter
 
 ATTEMPTS = 5
-# Samples are taken in waves, so that a hard question does not wait for 32 responses in a row.
-_WAVES = (range(1), range(1, 2), range(2, 4), range(4, 8), range(8, 16), range(16, 32))
-MOST_SAMPLES = _WAVES[-1].stop
+# A search gives up at this many samples, and as many again for each path that it has found.
+MOST_SAMPLES = 32
 _MANY, _FEW = 64, 8
 _CACHE_FILE = ".base-paths.jsonl"
 
 
 class BasePath(BaseModel):
+    """It has the rule's `answer` if a search has read that."""
+
     text: str = ""
     length: int = 0
     token_ids: tuple[int, ...] | None = None
     finish_reason: str = CUT_OFF
+    prompt_length: int = 0
+    logprob: float | None = None
+    answer: str | None = None
 
 
-def base_paths(
-    setup: Setup,
-    folder: Path,
-    requests: Mapping[str, Request],
-    engine: Engine,
-    fits: Callable[[str, BasePath], bool],
-    has_others: bool,
-) -> dict[str, BasePath]:
-    """For each question, the first response that `fits`. A question with none is left out.
-
-    That is an error if none is left, and the run `has_others` with paths of their own neither.
-    """
-    settings, found = setup.settings, {}
-    filtered: Counter[str] = Counter()
-    generator = _Generator(setup, folder, engine)
-
-    def drawn(name: str, number: int) -> Request:
-        if settings.base == "greedy":
-            return requests[name]
-        sampled = replace(requests[name], temperature=settings.temperature, top_p=settings.top_p)
-        return replace(sampled, seed=setup.seed_for(name, "base", number))
-
-    for wave in _WAVES:
-        tries = [drawn(name, number) for name in requests if name not in found for number in wave]
-        if len(tries) > _MANY and setup.till.is_paid:
-            # A few show what the others will cost.
-            generator.generate(tries[:: len(tries) // _FEW])
-        for request, path in zip(tries, generator.generate(tries), strict=True):
-            if path.finish_reason == FILTERED:
-                filtered[request.tag] += 1
-            elif request.tag not in found and fits(request.tag, path):
-                found[request.tag] = path
-    if lacking := [name for name in requests if name not in found]:
-        note = f"none of {MOST_SAMPLES} responses was {settings.base} for {some(lacking)}"
-        remedy = "check the answer, or choose another --base"
-        if all(filtered[name] == MOST_SAMPLES for name in lacking):
-            note = f"the provider filtered the response to {some(lacking)}"
-            remedy = "give a --base-path, or use another provider"
-        if not (found or has_others):
-            raise FpaError(f"{note}; {remedy}")
-        warnings.warn(f"{note}, so the run goes on without them", FpaWarning, stacklevel=2)
-    return found
+def wave(wanted: int, found: int, drawn: int) -> int:
+    """How many more samples to draw at once, so that a hard question does not wait for each."""
+    left = MOST_SAMPLES * (found + 1) - drawn
+    return max(min((wanted - found) * max(drawn // (found + 1), 1), left), 0)
 
 
 def some(names: list[str]) -> str:
     return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
 
 
-class _Generator:
+class Generator:
     """Keeps each response in the folder as it arrives, so that a false start loses none."""
 
     def __init__(self, setup: Setup, folder: Path, engine: Engine) -> None:
@@ -95,6 +57,12 @@ class _Generator:
                 self._known[key] = BasePath.model_validate(fields)
 
     def generate(self, requests: list[Request]) -> list[BasePath]:
+        if len(requests) > _MANY and self._setup.till.is_paid:
+            # A few show what the others will cost.
+            self._generate(requests[:: len(requests) // _FEW])
+        return self._generate(requests)
+
+    def _generate(self, requests: list[Request]) -> list[BasePath]:
         keys = [self._key(request) for request in requests]
         paths: list[BasePath] = []
         # A server may cap each request, so a response goes on until it ends or reaches the limit.
@@ -119,12 +87,14 @@ class _Generator:
                     if done.finish_reason == FAILED:
                         going[number] += 1
                         continue
-                    ids = done.token_ids
+                    ids, logprob = done.token_ids, done.logprob
                     paths[number] = self._known[keys[number]] = BasePath(
                         text=path.text + done.text,
                         length=path.length + done.length,
                         token_ids=None if ids is None else (*(path.token_ids or ()), *ids),
                         finish_reason=done.finish_reason,
+                        prompt_length=path.prompt_length + done.prompt_length,
+                        logprob=None if logprob is None else (path.logprob or 0.0) + logprob,
                     )
                     with self._file.open("a", encoding="utf-8") as file:
                         file.write("\n" + json.dumps([keys[number], dict(paths[number])]))

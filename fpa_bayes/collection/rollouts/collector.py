@@ -25,6 +25,7 @@ from fpa_bayes.errors import FpaWarning
 from fpa_bayes.io.runs.bill import JUDGEMENT, MODEL
 from fpa_bayes.io.runs.journal import Cell, Lot, Rollout, RolloutId
 from fpa_bayes.io.runs.ledger import cells_of, keys_by_lot
+from fpa_bayes.io.runs.records import PreparedQuestion, PreparedStart
 from fpa_bayes.io.runs.scores import Reply
 from fpa_bayes.io.runs.writing import ShardWriter
 from fpa_bayes.outcomes.scorer import Subject
@@ -82,12 +83,29 @@ class Collector:
         # Unless the run paused, any rollout that is missing may have been begun, and been long.
         self._doubtful = Counter() if self.ledger.is_paused else self.ledger.ordered.copy()
 
+    def add(self, questions: Sequence[PreparedQuestion]) -> None:
+        """Take further base paths of the shard's questions."""
+        self.shard.update(questions)
+        for question in questions:
+            self._scoring.add(Subject.of(question))
+
+    def take_in(self, starts: Sequence[PreparedStart], samples: Iterable[Rollout]) -> None:
+        """Store a search's new samples, and see that all of these starts' have their outcomes."""
+        for sample in samples:
+            self.shard.store(sample)
+            self._enter(sample)
+        self.shard.update(starts)
+        for start in starts:
+            self.ledger.include(start)
+        self._take(self._scoring.finish())
+        self._try([k for each in starts for k in self.ledger.unfinished(each.cell, each.samples)])
+
     def order(self, lots: Sequence[Lot], plan: Mapping[str, Any] | None = None) -> None:
         """Journal an order for `lots`, and get it and whatever earlier orders still lack.
 
         It ends sooner if the budget does.
         """
-        if lots:
+        if lots or (plan and self.shard.has_news):
             self.shard.place(lots, plan)
         while True:
             if (missing := self._missing(self.ledger.ordered)) and not self._till.is_empty:

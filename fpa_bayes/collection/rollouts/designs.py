@@ -1,6 +1,6 @@
 """Which rollouts are ordered without regard to their outcomes."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -9,16 +9,17 @@ import numpy as np
 from fpa_bayes.collection.budget.goal import Goal
 from fpa_bayes.collection.paths.grids import check_on_grid
 from fpa_bayes.collection.rollouts.forced_answer import ANSWER_TOKENS
+from fpa_bayes.collection.rollouts.holdings import Holdings
 from fpa_bayes.collection.setup import Setup
 from fpa_bayes.data.edits import Side
 from fpa_bayes.data.limits import check_limit
 from fpa_bayes.data.thinning import draw_branches
-from fpa_bayes.io.runs.journal import Cell, Lot
+from fpa_bayes.io.runs.journal import Lot
 from fpa_bayes.io.runs.records import Branch, PreparedQuestion
-from fpa_bayes.io.runs.writing import ShardWriter
+from fpa_bayes.io.runs.run import Shard
 
 DEFAULT_SAMPLES = 20
-_FORCED_SHARE = 0.25
+_UNPLANNED_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -29,70 +30,89 @@ class EvenPlan:
     every: int = 1
     positions: tuple[int, ...] = ()
 
-    def lots(
-        self, questions: Iterable[PreparedQuestion], setup: Setup, ordered: Counter[Cell]
-    ) -> list[Lot]:
-        """What this plan adds to the rollouts `ordered` before."""
-        lots = []
+    def lots(self, shard: Shard, setup: Setup) -> list[Lot]:
+        """What this plan adds to the rollouts that were ordered before."""
+        holdings, lots = Holdings(shard), []
+        self._check(questions := shard.studied().values())
         for question in questions:
             grid = list(question.branches)
-            check_on_grid(self.positions, grid, question.name)
-            chosen = set(self.positions or grid[:: self.every])
+            chosen = (
+                set(grid).intersection(self.positions)
+                if self.positions
+                else set(grid[:: self.every])
+            )
             chosen |= {at for at in grid if any(map(_is_users, question.branches[at]))}
+            # A search leaves a start with few rollouts where its outcome is common.
+            chosen |= {0} if shard.start_of(question) else set()
             is_mixture = setup.settings.design == "mixture" and bool(question.base_tokens)
             cells = sum(1 if is_mixture else len(question.branches[at]) for at in chosen)
             # More than `load` accepts must not be paid for.
             check_limit("rollouts", self.samples * cells)
             for at in sorted(chosen):
-                branches, have = question.branches[at], _have(question, at, ordered)
+                branches, have = question.branches[at], holdings.at(question, at)
                 kept = np.array([not branch.is_forced for branch in branches])
                 own = _forced(branches, setup) | (kept & (not is_mixture))
                 drawn = _drawn(question, at, self.samples, setup, have) if is_mixture else []
-                if bought := (*drawn, *in_turn(own * (self.samples - have))):
-                    lots.append(Lot(question.name, at, bought))
+                lots += holdings.order(
+                    question, at, (*drawn, *in_turn(own * (self.samples - have)))
+                )
         return lots
 
+    def _check(self, questions: Iterable[PreparedQuestion]) -> None:
+        """Each position must be on the grid of one of a question's paths."""
+        grids: defaultdict[str, set[int]] = defaultdict(set)
+        for question in (each for each in questions if each.has_base_path):
+            grids[question.question_id].update(question.branches)
+        for name, grid in grids.items():
+            check_on_grid(self.positions, sorted(grid), name)
 
-def side_lot(
-    question: PreparedQuestion, side: Side, samples: int, setup: Setup, shard: ShardWriter
-) -> Lot:
+
+def side_lots(
+    question: PreparedQuestion, side: Side, samples: int, setup: Setup, holdings: Holdings
+) -> list[Lot]:
     """What brings one side of an edit up to `samples` rollouts, with those that the run has."""
     at, branches = side.position, question.branches[side.position]
-    have = _have(question, at, shard.ledger.ordered)
+    have = holdings.at(question, at)
     if side.slot is not None:
         weight = np.arange(len(branches)) == side.slot
-    elif question.base_tokens and shard.design_of(question) == "mixture":
-        return Lot(question.name, at, tuple(_drawn(question, at, samples, setup, have)))
+    elif question.base_tokens and holdings.shard.design_of(question) == "mixture":
+        return holdings.order(question, at, _drawn(question, at, samples, setup, have))
     else:
         weight = np.array([0 if b.is_forced else 1 if b.prob is None else b.prob for b in branches])
     wanted = np.ceil(samples * weight / weight.sum()).astype(int)
-    return Lot(question.name, at, in_turn(wanted - have))
+    return holdings.order(question, at, in_turn(wanted - have))
 
 
-def forced_lots(
-    questions: Iterable[PreparedQuestion], setup: Setup, ordered: Counter[Cell], goal: Goal
-) -> list[Lot]:
-    """Rollouts for the forced branches of an adaptive run.
+def unplanned_lots(shard: Shard, setup: Setup, goal: Goal) -> list[Lot]:
+    """Rollouts of an adaptive run that are in no curve, so that the policy would buy none.
 
-    They have no weight in the curve, so the policy would give them none.
+    They are those of forced branches, and of the start of a question that has no base path.
     """
 
     def cost(question: PreparedQuestion, at: int, branch: Branch) -> float:
         tokens = ANSWER_TOKENS if branch.is_cue else question.tokens_after(at)
         return goal.price.cost(question.tokens_before(at), tokens) if goal.price else tokens
 
-    costs = {
-        (q.name, at): (forced, _have(q, at, ordered), np.array([cost(q, at, b) for b in branches]))
-        for q in questions
-        for at, branches in q.branches.items()
-        if (forced := _forced(branches, setup)).any()
-    }
-    samples = DEFAULT_SAMPLES
-    if costs and goal.budget is not None:
-        one_each = sum(forced @ each for forced, _, each in costs.values())
-        samples = int(np.clip(_FORCED_SHARE * goal.budget / one_each, 1, samples))
-    owed = {at: forced * (samples - have).clip(0) for at, (forced, have, _) in costs.items()}
-    return [Lot(*at, in_turn(counts)) for at, counts in owed.items() if counts.any()]
+    def is_wanted(question: PreparedQuestion, branches: Sequence[Branch]) -> np.ndarray:
+        is_start = np.array([not (question.has_base_path or each.is_forced) for each in branches])
+        return _forced(branches, setup) | is_start
+
+    places = [
+        (question, at, wanted)
+        for question in shard.studied().values()
+        for at, branches in question.branches.items()
+        if (wanted := is_wanted(question, branches)).any()
+    ]
+    if not places:
+        return []
+    samples, holdings, lots = DEFAULT_SAMPLES, Holdings(shard, with_samples=False), []
+    if goal.budget is not None:
+        one_each = sum(own @ [cost(q, at, b) for b in q.branches[at]] for q, at, own in places)
+        samples = int(np.clip(_UNPLANNED_SHARE * goal.budget / one_each, 1, samples))
+    for question, at, wanted in places:
+        owed = wanted * (samples - holdings.at(question, at))
+        lots += holdings.order(question, at, in_turn(owed))
+    return lots
 
 
 def _drawn(
@@ -113,11 +133,6 @@ def _forced(branches: Sequence[Branch], setup: Setup) -> np.ndarray:
     return np.array(
         [_is_users(b) or (b.is_cue and setup.settings.forced_answers) for b in branches]
     )
-
-
-def _have(question: PreparedQuestion, position: int, ordered: Counter[Cell]) -> np.ndarray:
-    slots = range(len(question.branches[position]))
-    return np.array([ordered[question.name, position, slot] for slot in slots])
 
 
 def in_turn(counts: np.ndarray) -> tuple[int, ...]:

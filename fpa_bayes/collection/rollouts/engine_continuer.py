@@ -154,6 +154,9 @@ class _Stem:
         text, is_stopped = self.cut(text)
         # A rest branch's first token stands in for the branch, which a log-probability leaves out.
         logprob = 0.0 if done.request.banned else done.logprob
+        first = rollout.first_token
+        if done.token_ids and not (rollout.length or self.question.has_base_path):
+            first = done.token_ids[0]
         return Rollout(
             rollout.key,
             rollout.length + done.length,
@@ -164,6 +167,7 @@ class _Stem:
             prompt_length=(rollout.prompt_length or 0) + done.prompt_length,
             # A request that adds nothing has met the end of the context.
             limit=None if done.length else self.question.max_tokens,
+            first_token=first,
             is_partial=True,
             replaces=rollout.replaces,
         )

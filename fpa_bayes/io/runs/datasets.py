@@ -14,19 +14,33 @@ import xarray as xr
 from fpa_bayes.data.building import build_dataset, build_tree
 from fpa_bayes.data.edits import with_edits
 from fpa_bayes.data.facts import with_facts
+from fpa_bayes.data.keys import Key
 from fpa_bayes.data.named_outcomes import ANSWER, select_outcome, with_outcome
+from fpa_bayes.data.questions import ByQuestion, Datasets
+from fpa_bayes.data.response import has_base_path
 from fpa_bayes.data.rollouts import rollouts_of
 from fpa_bayes.data.schema import DIVERGED, NO_ID, OTHER, OUT_OF_BUDGET, Data
+from fpa_bayes.data.sharing import with_shared_rollouts
 from fpa_bayes.errors import FpaError, FpaWarning
 from fpa_bayes.io.runs.bill import BILL_FILE, Bill, terms_in
 from fpa_bayes.io.runs.episodes import with_turns
 from fpa_bayes.io.runs.journal import Rollout, RolloutId
-from fpa_bayes.io.runs.records import Manifest, PreparedEpisode, PreparedQuestion, read_manifest
+from fpa_bayes.io.runs.records import (
+    Branch,
+    Manifest,
+    PreparedEpisode,
+    PreparedQuestion,
+    read_manifest,
+)
 from fpa_bayes.io.runs.run import Run, Shard
 from fpa_bayes.io.runs.scores import Reply, ScorerRecord, Scores
+from fpa_bayes.io.runs.starts import filed, searched
 
 _ATTRIBUTES = ["question", "prompt", "dtype", "correct_answer"]
 _ATTRIBUTES += ["base_response", "base_finish_reason"]
+
+# The replies of a shard's rollouts, and each question's rollouts that can be loaded.
+type Usable = tuple[dict[RolloutId, Reply], defaultdict[str, list[Rollout]]]
 
 
 def read_run(path: Path) -> Data:
@@ -40,9 +54,8 @@ def read_run(path: Path) -> Data:
         warnings.warn(note, FpaWarning, stacklevel=2)
     for shard in map(run.shard, present):
         deque(shard.replay(), maxlen=0)
-        own, ordered = datasets(shard), shard.ledger.ordered.total()
-        usable = sum(data.sizes["rollout"] for data in own.values())
-        usable += sum(each.finish_reason == DIVERGED for each in shard.ledger.bought())
+        own, ordered = datasets(shard, found := _usable(shard)), shard.ledger.ordered.total()
+        usable = sum(map(len, found[1].values()))
         if usable < (len(shard.ledger.bought()) if shard.ledger.has_ended else ordered):
             is_capped = terms_in(shard.folder / BILL_FILE).budget is not None
             warnings.warn(
@@ -64,32 +77,51 @@ def as_loaded(named: dict[str, xr.Dataset], manifest: Manifest, bills: Sequence[
     if not started:
         raise FpaError("none of the run's shards is in this folder yet")
     is_tree = manifest.many_questions or manifest.settings.get("conditions")
+    is_tree = is_tree or any(Key.of(data.attrs).path for data in started.values())
     if rows := [row for bill in bills if bill.terms.prices for row in bill.rows()]:
         paid = {"cost": sum(row["cost"] for row in rows), "bill": json.dumps(rows)}
         started = {name: data.assign_attrs(paid) for name, data in started.items()}
     return build_tree(started) if is_tree else next(iter(started.values()))
 
 
-def datasets(shard: Shard) -> dict[str, xr.Dataset]:
-    """A dataset for each question, by name, even if it has no rollouts yet."""
-    ledger, scores = shard.ledger, shard.scores
-    rollouts = ledger.rollouts | _out_of_budget(shard) if ledger.is_paused else ledger.rollouts
-    replies = {key: shard.reply(rollout) for key, rollout in rollouts.items()}
-    usable = ledger.usable(rollouts, lambda rollout: scores.lacks(replies[rollout.key]))
+def datasets(shard: Shard, usable: Usable | None = None) -> dict[str, xr.Dataset]:
+    """A dataset for each path that is studied, by name, even if it has no rollouts yet."""
+    ledger, scores, studied = shard.ledger, shard.scores, shard.studied()
+    replies, rollouts = usable or _usable(shard)
+    from_starts = filed(shard, rollouts)
     planned: defaultdict[str, Counter[int]] = defaultdict(Counter)
     for (name, position, _), count in ledger.ordered.items():
         planned[name][position] += count
-    named = {}
-    for name, question in shard.questions.items():
-        kept = [each for each in usable[name] if each.finish_reason != DIVERGED]
-        own = [replies[rollout.key] for rollout in kept]
-        data = _dataset(shard, question, kept, own)
+    named: Datasets = ByQuestion()
+    for shown, question in studied.items():
+        name, first = question.name, from_starts[question.name]
+        later = [r for r in rollouts[name] if r.finish_reason != DIVERGED] * question.has_base_path
+        kept = [*(each.own for each in first), *later]
+        own = [replies[rollout.key] for rollout in [*(each.stored for each in first), *later]]
+        marks = {"searched": searched(shard, first) + [False] * len(later)} if first else {}
+        data = _dataset(shard, question, kept, own, **marks)
         if isinstance(question, PreparedEpisode):
-            data = with_turns(data, question, usable[name])
-        if len(usable[name]) < planned[name].total() and not ledger.has_ended:
+            data = with_turns(data, question, rollouts[name])
+        if len(rollouts[name]) < planned[name].total() and not ledger.has_ended:
             data["planned"] = "position", [planned[name][at.position] for at in question.grid]
-        named[name] = with_scores(data, scores, own, question.base_reply)
-    return named
+        named[shown] = with_scores(data, scores, own, question.base_reply)
+    return {
+        name: with_edits(data, (edit.model_dump() for edit in studied[name].interventions))
+        for name, data in with_shared_rollouts(named).items()
+    }
+
+
+def grids(shard: Shard) -> dict[str, xr.Dataset]:
+    """The datasets of the paths that may share a position, without their rollouts."""
+    studied = shard.studied().items() if shard.paths > 1 else ()
+    return {name: _dataset(shard, question, [], []) for name, question in studied}
+
+
+def _usable(shard: Shard) -> Usable:
+    ledger, scores = shard.ledger, shard.scores
+    rollouts = ledger.rollouts | _out_of_budget(shard) if ledger.is_paused else ledger.rollouts
+    replies = {key: shard.reply(rollout) for key, rollout in rollouts.items()}
+    return replies, ledger.usable(rollouts, lambda rollout: scores.lacks(replies[rollout.key]))
 
 
 def _out_of_budget(shard: Shard) -> dict[RolloutId, Rollout]:
@@ -126,7 +158,7 @@ def with_scores(
             warnings.warn(note, FpaWarning, stacklevel=2)
         own, replaces = scores.outcome(name, base), rule is None and name == chosen
         # A transcript need not say how it ended.
-        is_known = own == own and not (own == OTHER and "base_turn" in data)
+        is_known = own == own and not (own == OTHER and "base_turn" in data) and has_base_path(data)
         info = scores.info(scorer).model_copy(update={"base": own if is_known else None})
         if replaces and info.kind == "label":
             info = info.model_copy(update={"correct": data.attrs.get("correct_answer")})
@@ -153,6 +185,7 @@ def _dataset(
     question: PreparedQuestion,
     rollouts: Sequence[Rollout],
     replies: Sequence[Reply],
+    **marks: list[bool],
 ) -> xr.Dataset:
     cells = {
         (point.position, slot): {
@@ -161,7 +194,7 @@ def _dataset(
             **vars(branch),
         }
         for point in question.grid
-        for slot, branch in enumerate(point.branches)
+        for slot, branch in enumerate(point.branches if question.has_base_path else [Branch()])
     }
     row_of = {cell: row for row, cell in enumerate(cells)}
     own = {"max_tokens": question.max_tokens, "grid": question.grid_of, "model": question.model}
@@ -183,7 +216,7 @@ def _dataset(
     as_json = {name: getattr(question, name) for name in ("choices", "conversation", "columns")}
     data = build_dataset(
         pd.DataFrame(cells.values()),
-        pd.DataFrame(columns, dtype=object),
+        pd.DataFrame(columns | marks, dtype=object),
         design=shard.design_of(question),
         outcomes=question.outcomes,
         base_tokens=question.base_tokens or None,
@@ -193,10 +226,10 @@ def _dataset(
         model=settings.get("model"),
         opening=question.opening or None,
         branch_prob_error=max(point.prob_error for point in question.grid) if has_tokens else None,
-        base_answer=scores.outcome(rule, question.base_reply),
-        **question.key.attrs,
+        base_answer=scores.outcome(rule, question.base_reply) if question.has_base_path else None,
+        base_is_rollout=1 if shard.is_among_samples(question) else None,
+        **shard.key_of(question).attrs,
         **{name: json.dumps(v) for name, v in as_json.items() if v},
         **{name: getattr(question, name) for name in _ATTRIBUTES},
     )
-    data = with_edits(data, (edit.model_dump() for edit in question.interventions))
     return with_facts(data, question.facts)

@@ -67,7 +67,7 @@ class Rollout:
     One that `is_partial` is completed by a later line. A line that `replaces` counts in place of
     earlier ones. `limit` is the token limit under which the rollout was cut off for good.
     `forced_answer` is what the model said when it was made to answer. Only formats 1 and 2 kept an
-    `outcome` here.
+    `outcome` here. One from a question's start has a `first_token`, by which it finds its branch.
 
     An agent's `text` is its messages as JSON, and it has `returned` an outcome. Earlier tries ended
     in `divergences`, or in so many `errors`, the last of them `error`. Its tokens include theirs,
@@ -85,6 +85,7 @@ class Rollout:
     limit: int | None = None
     forced_answer: str | None = None
     outcome: str | None = None
+    first_token: int | None = None
     returned: Values = None
     divergences: Sequence[Divergence] | None = None
     errors: int | None = None

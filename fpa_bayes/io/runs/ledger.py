@@ -4,14 +4,14 @@ import random
 import warnings
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from fpa_bayes.errors import FpaError, FpaWarning
 from fpa_bayes.io.runs.journal import Cell, Entry, Lot, Order, Rollout, RolloutId, read_journal
-from fpa_bayes.io.runs.records import PreparedQuestion
+from fpa_bayes.io.runs.records import PreparedQuestion, PreparedStart
 
 _SHORTEST_LINE = 120
 
@@ -20,7 +20,8 @@ class Ledger:
     """`waiting` rollouts were begun. Unless it `keeps` them, a finished one takes one bit.
 
     A finished rollout waits again if it `goes_on`, as one cut off under a lower limit does. It
-    `is_paused` while the last entry is an order that pauses.
+    `is_paused` while the last entry is an order that pauses. Orders have asked for at most so many
+    `paths` of a question.
     """
 
     def __init__(
@@ -31,15 +32,17 @@ class Ledger:
         self.ordered: Counter[Cell] = Counter()
         self.waiting: dict[RolloutId, Rollout] = {}
         self.rollouts: dict[RolloutId, Rollout] = {}
-        self.next_order, self.is_paused = 0, False
+        self.next_order, self.is_paused, self.paths = 0, False, 1
         self.mending: Order | None = None
         self._keeps, self._goes_on = keeps, goes_on
         self._finished: defaultdict[Cell, int] = defaultdict(int)
         self._most_lost = 0
 
-    def read(self, journal: Path, questions: Iterable[PreparedQuestion]) -> Iterator[Rollout]:
+    def read(self, journal: Path, questions: Collection[PreparedQuestion]) -> Iterator[Rollout]:
         """Enter a journal, and yield its finished rollouts. A damaged line loses only itself."""
         slots = {(q.name, at.position): len(at.branches) for q in questions for at in q.grid}
+        for start in (each for each in questions if isinstance(each, PreparedStart)):
+            self.include(start)
         damaged: dict[int, int] = {}
         strangers = line = 0
         for line, entry in read_journal(journal):
@@ -70,6 +73,12 @@ class Ledger:
                 stacklevel=2,
             )
 
+    def include(self, start: PreparedStart) -> None:
+        """Count the samples of a search as ordered."""
+        if (more := start.samples - self.ordered[start.cell]) > 0:
+            self.lots.append(Lot(start.name, 0, (start.SEARCH,) * more))
+            self.ordered[start.cell] += more
+
     def _unordered(self) -> tuple[Lot, ...]:
         """Lots for rollouts whose order was lost. Shuffled, they are a mixture's draws again."""
         branches: defaultdict[tuple[str, int], list[int]] = defaultdict(list)
@@ -84,6 +93,7 @@ class Ledger:
         if isinstance(entry, Order):
             self.next_order = entry.number + 1
             self.plans += [] if entry.pauses else [entry.plan]
+            self.paths = max(self.paths, entry.plan.get("paths", 1))
             self.lots += entry.lots
             self.ordered.update(_cells(entry))
             return False

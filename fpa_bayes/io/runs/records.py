@@ -8,17 +8,18 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate, chain
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, computed_field
 
 from fpa_bayes.data.keys import Key
+from fpa_bayes.data.response import ABSENT
 from fpa_bayes.data.schema import DIVERGED, OTHER, UNSEEN_LABELS, check_format_version
 from fpa_bayes.data.turns import TurnEdit, as_json
 from fpa_bayes.data.units import CHARACTERS_IN_A_TOKEN
 from fpa_bayes.errors import FpaError
 from fpa_bayes.io.files import atomic_path
-from fpa_bayes.io.runs.journal import Rollout
+from fpa_bayes.io.runs.journal import Cell, Rollout
 from fpa_bayes.io.runs.scores import BASE, Reply, Values
 
 MANIFEST_FILE = "run.json"
@@ -105,7 +106,8 @@ class PreparedQuestion(BaseModel, frozen=True):
 
     `opening` is the part of the reply that the prompt holds: a prefill, or "<think>".
     `base_response` is the text that was read for `base_answer`. `base_decoded` is all of the path
-    as the tokenizer decodes it, by which a resumed run recognises that tokenizer.
+    as the tokenizer decodes it, by which a resumed run recognises that tokenizer. `sample` says
+    which of the question's sampled responses the path is, from 0.
     """
 
     key: Key
@@ -132,6 +134,7 @@ class PreparedQuestion(BaseModel, frozen=True):
     base_response: str
     base_finish_reason: str
     base_answer: str
+    sample: int | None = None
     characters_in_a_token: float | None = None
     grid_of: Literal["token", "sentence"] | None = None
     grid: tuple[Position, ...]
@@ -140,7 +143,19 @@ class PreparedQuestion(BaseModel, frozen=True):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def name(self) -> str:
+        return self._name
+
+    @property
+    def _name(self) -> str:
         return self.key.name or ALONE
+
+    @property
+    def question_id(self) -> str:
+        return self.key.question or ALONE
+
+    @property
+    def has_base_path(self) -> bool:
+        return self.base_finish_reason != ABSENT
 
     def changed(self, **fields: Any) -> Self:
         """A copy without the cached properties, which `model_copy` would carry over."""
@@ -241,6 +256,42 @@ class PreparedQuestion(BaseModel, frozen=True):
         return "".join(self.base_tokens), [0, *accumulate(map(len, self.base_tokens))]
 
 
+# No plan buys rollouts of a branch like this.
+_SEARCHED = Branch(is_forced=True, is_redraw=True)
+
+
+class PreparedStart(PreparedQuestion, frozen=True):
+    """A question before any of its response, from which base paths are sought.
+
+    The search's `samples` need no order, and are filed under a branch of their own. Other rollouts
+    have the branch 0. All are of about the `usual_length`.
+    """
+
+    SEARCH: ClassVar[int] = 1
+    samples: int
+    usual_length: int = 0
+    base_response: str = ""
+    base_finish_reason: str = ABSENT
+    base_answer: str = OTHER
+    characters_in_a_token: float | None = CHARACTERS_IN_A_TOKEN
+    grid: tuple[Position, ...] = (Position(position=0, branches=(Branch(), _SEARCHED)),)
+
+    @property
+    def _name(self) -> str:
+        return start_name(self.key)
+
+    @property
+    def cell(self) -> Cell:
+        return self.name, 0, self.SEARCH
+
+    def tokens_after(self, position: int) -> int:
+        return self.usual_length
+
+    @property
+    def base_reply(self) -> Reply:
+        return Reply(self.name, BASE, "", unseen=OTHER)
+
+
 class PreparedEpisode(PreparedQuestion, frozen=True):
     """An agent's episode. Its `conversation` is all before its `turns`, each a list of messages."""
 
@@ -283,6 +334,10 @@ class PreparedEpisode(PreparedQuestion, frozen=True):
         return list(accumulate(len(as_json(each)) // CHARACTERS_IN_A_TOKEN for each in parts))
 
 
+def start_name(key: Key) -> str:
+    return Key(f"{key.question}#start", 0, key.condition).name
+
+
 def read_manifest(folder: Path) -> Manifest:
     try:
         content = dict(json.loads((folder / MANIFEST_FILE).read_bytes()))
@@ -305,7 +360,7 @@ def read_prepared(folder: Path, manifest: Manifest) -> Iterator[PreparedQuestion
                     question = fields.get("question_id", fields["name"]) * manifest.many_questions
                     fields["key"] = Key(question, 0, fields.get("condition", ""))
                 kind = PreparedEpisode if "turns" in fields else PreparedQuestion
-                yield kind.model_validate(fields)
+                yield (PreparedStart if "samples" in fields else kind).model_validate(fields)
             except (ValueError, TypeError, KeyError):
                 raise FpaError(
                     f"{QUESTIONS_FILE}, line {number} is damaged; restore the file from a copy"

@@ -1,20 +1,25 @@
 """A stored run, and the shards that hold its rollouts."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from fpa_bayes.data.keys import Key
 from fpa_bayes.data.named_outcomes import LENGTH
 from fpa_bayes.errors import FpaError
 from fpa_bayes.io.loading import naming
 from fpa_bayes.io.runs.journal import JOURNAL_FILE, Rollout
 from fpa_bayes.io.runs.ledger import Ledger
 from fpa_bayes.io.runs.records import (
+    ALONE,
     MANIFEST_FILE,
     Manifest,
     PreparedQuestion,
+    PreparedStart,
     read_manifest,
     read_prepared,
+    start_name,
 )
 from fpa_bayes.io.runs.scores import SCORES_FILE, Reply, Scores
 
@@ -66,10 +71,14 @@ class Run(NamedTuple):
 
 
 class Shard:
-    """The questions of one folder, what its journal has ordered and got, and their scores."""
+    """The questions of one folder, what its journal has ordered and got, and their scores.
+
+    `asked_paths` is how many base paths the present call wants of each question.
+    """
 
     def __init__(self, manifest: Manifest, ledger: Ledger, scores: Scores) -> None:
         self.manifest, self.ledger, self.scores = manifest, ledger, scores
+        self.asked_paths = 1
 
     def open(self, folder: Path) -> None:
         """Read all but the journal, which may be long and is left to `replay`."""
@@ -92,6 +101,40 @@ class Shard:
         journal = self.folder / JOURNAL_FILE
         with naming(self.folder):
             yield from map(self.reply, Ledger(keeps=False).read(journal, self.questions.values()))
+
+    @property
+    def paths(self) -> int:
+        """A dry run may have stored further ones, which are no part of the run yet."""
+        return max(self.asked_paths, self.ledger.paths)
+
+    def studied(self) -> dict[str, PreparedQuestion]:
+        """By the names of their datasets: each question's paths, or its start if it has none."""
+        families: defaultdict[str, list[PreparedQuestion]] = defaultdict(list)
+        for each in self.questions.values():
+            families[each.key.question] += [each] * (each.key.path <= self.paths)
+        return {
+            self.key_of(each).name or ALONE: each
+            for family in families.values()
+            for each in [path for path in family if path.has_base_path] or family
+        }
+
+    def key_of(self, question: PreparedQuestion) -> Key:
+        """A first path is stored with the number 0, and is number 1 once the run has several."""
+        is_numbered = question.has_base_path and self.paths > 1
+        return question.key._replace(path=question.key.path or int(is_numbered))
+
+    def start_of(self, question: PreparedQuestion) -> PreparedStart | None:
+        """Where its paths were sought, if they were."""
+        start = self.questions.get(start_name(question.key))
+        return start if isinstance(start, PreparedStart) else None
+
+    def is_among_samples(self, path: PreparedQuestion) -> bool:
+        """Whether this base path is itself one of the rollouts from its start."""
+        return bool(path.has_base_path and (start := self.start_of(path)) and start.samples)
+
+    def is_sample(self, rollout: Rollout) -> bool:
+        start = self.questions[rollout.key.question]
+        return isinstance(start, PreparedStart) and rollout.key[:3] == start.cell
 
     def reply(self, rollout: Rollout) -> Reply:
         return self.questions[rollout.key.question].reply(rollout)

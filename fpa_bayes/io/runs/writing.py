@@ -85,6 +85,11 @@ class ShardWriter(Shard):
         if self.is_begun and self.ledger.mending:
             self._append(JOURNAL_FILE, fields_of(self.ledger.mending))
 
+    @property
+    def has_news(self) -> bool:
+        """Whether it has paths that are no part of the run until an order, even an empty one."""
+        return not self.is_begun or self.paths > self.ledger.paths
+
     def update(self, questions: Iterable[PreparedQuestion]) -> None:
         """Take these in place of their namesakes. They are written before the next line is."""
         for question in questions:
@@ -119,7 +124,8 @@ class ShardWriter(Shard):
                 for name, at, slot, index in json.loads(line)["keys"]:
                     if slot < len(self.questions[name].branches[at]):
                         tried[name, at, slot] = max(tried[name, at, slot], index + 1)
-        return tried - self.ledger.ordered
+        studied = {each.name for each in self.studied().values()}
+        return Counter({c: n for c, n in tried.items() if c[0] in studied}) - self.ledger.ordered
 
     def place(self, lots: Sequence[Lot], plan: Mapping[str, Any] | None) -> None:
         """Write down an order. The first makes a trial the run."""
@@ -127,8 +133,9 @@ class ShardWriter(Shard):
         if trial:
             self._check()
             self.folder, self.is_begun, self._files, self._is_saved = self.home, True, {}, False
-        order = Order(self.ledger.next_order, tuple(lots), dict(plan or {}))
-        self._save()
+        paths = {"paths": self.paths} if self.paths > 1 else {}
+        order = Order(self.ledger.next_order, tuple(lots), dict(plan or {}) | paths)
+        self.save()
         self.bill.save()
         for name in (SCORES_FILE, _TRIED_FILE):
             if trial and (trial / name).exists():
@@ -156,7 +163,8 @@ class ShardWriter(Shard):
         if MODEL not in self.bill.terms.prices:
             return
         ledger = self.ledger
-        stored = (ledger.rollouts | ledger.waiting).values()
+        # A search's samples are on the bill as base paths.
+        stored = [r for r in (ledger.rollouts | ledger.waiting).values() if not self.is_sample(r)]
         _, *billed = self.bill.total(ROLLOUT, EDIT, ANSWER)
         read = max(sum(each.prompt_length or 0 for each in stored) - billed[0], 0)
         if (written := sum(each.length for each in stored) - billed[1]) > 0:
@@ -185,7 +193,7 @@ class ShardWriter(Shard):
 
     def _append(self, name: str, fields: dict[str, Any]) -> None:
         with self._writing:
-            self._save()
+            self.save()
             if name not in self._files:
                 file = closing(Appender(self.folder / name))
                 self._files[name] = self._resources.enter_context(file)
@@ -194,7 +202,7 @@ class ShardWriter(Shard):
                     self._append(SCORES_FILE, each)
             self._files[name].append(fields)
 
-    def _save(self) -> None:
+    def save(self) -> None:
         """Put on the disk all that the next line rests on."""
         if not self._is_saved:
             write_prepared(self.folder, self.questions.values())

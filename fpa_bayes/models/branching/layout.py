@@ -116,8 +116,17 @@ class Layout:
 
 
 def modelled_counts(data: xr.Dataset) -> np.ndarray:
-    """(position, branch, outcome), without the rollouts of forced branches."""
-    return data["counts"].to_numpy() * (branch_weights(data) > 0)[..., None]
+    """(position, branch, outcome), without the rollouts of forced branches.
+
+    A base path that is itself a rollout from the start is left out there, if the model sees where
+    that path leads. It would otherwise count twice.
+    """
+    counts = data["counts"].to_numpy() * (branch_weights(data) > 0)[..., None]
+    is_followed = data.attrs.get("base_is_rollout") and (counts[1:].any() or ends_on_grid(data))
+    if is_followed and data["position"].values[0] == 0:
+        at_start = counts[0, base_slots(data)[0]]
+        at_start -= (data["outcome"].to_numpy() == data.attrs.get("base_answer")) & (at_start > 0)
+    return counts
 
 
 def ends_on_grid(data: xr.Dataset) -> bool:

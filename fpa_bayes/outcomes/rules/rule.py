@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 
 from fpa_bayes.data.schema import OTHER
 from fpa_bayes.errors import FpaError, require_choice
@@ -93,12 +93,15 @@ class RuleScorer(Scorer):
 
     def start(self, desk: Desk) -> None:
         super().start(desk)
-        forms = {each.name: self.form(each.choices, each.answer) for each in desk.subjects}
+        form = cache(self.form)
+        for each in desk.subjects:
+            form(tuple(each.choices), each.answer)
         # After their reasoning, many rollouts end in the same words.
-        self._extract = lru_cache(256)(lambda name, response: forms[name].extract(response))
+        self._extract = lru_cache(256)(lambda asked, response: form(*asked).extract(response))
 
     def add(self, case: Case) -> int:
-        answer = self._extract(case.subject.name, case.shown.response)
+        asked = tuple(case.subject.choices), case.subject.answer
+        answer = self._extract(asked, case.shown.response)
         self.desk.deliver(Verdict(case, (answer or "").strip() or None))
         return 1
 

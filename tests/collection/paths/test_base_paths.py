@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 
 import fpa_bayes as fpa
+from fpa_bayes.data.response import has_base_path
 from fpa_bayes.engines.choosing import EngineChoice
 from tests.engines.fakes import FakeEngine, FakeTextEngine
 
@@ -31,11 +32,13 @@ def test_the_first_correct_or_wrong_response(toy, kind, base, expected):
     assert [each.attrs["base_answer"] for each in tree.children.values()] == [expected] * 6
 
 
-def test_a_question_that_is_never_answered_wrongly_is_left_out(toy, tmp_path):
+def test_a_question_that_is_never_answered_wrongly_keeps_its_start(toy, tmp_path):
     sure = FakeEngine({"I think": {" left": 1.0}, ". The answer is": {" (A)": 1.0}})
     questions = [{"id": answer, "prompt": "Way?", "answer": answer} for answer in "AB"]
     with pytest.warns(fpa.FpaWarning, match="none of 32 responses was wrong for A"):
-        assert list(toy(questions=questions, base="wrong", engine=sure, **ONCE).children) == ["B"]
+        tree = toy(questions=questions, base="wrong", engine=sure, **ONCE)
+    assert [has_base_path(tree[name]) for name in "AB"] == [False, True]
+    assert tree["A"]["rollout_outcome"].values.tolist() == ["A"] * 32
     with pytest.raises(fpa.FpaError, match="none of 32 responses was wrong"):
         toy(answer="A", base="wrong", engine=sure, out=tmp_path / "one")
 

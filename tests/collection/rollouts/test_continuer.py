@@ -64,7 +64,7 @@ def test_a_script_fills_a_run_that_loads_like_any_other(out):
         shard = ShardWriter(setup.run, None, resources)
         shard.update([question])
         collector = Collector(shard, setup, lambda name: script, resources)
-        lots = EvenPlan(400).lots([question], setup, shard.ledger.ordered)
+        lots = EvenPlan(400).lots(shard, setup)
         assert collector.preflight(lots).tokens == 3 * 800
         collector.order(lots)
     curve = fpa.outcome_curve(fpa.load(out)).sel(outcome="won")
