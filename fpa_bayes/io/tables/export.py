@@ -58,6 +58,8 @@ def to_table(data: Data, *, unsampled: bool = False) -> pd.DataFrame:
         )
     if "base_path_id" in table:
         table["base_path_id"] = table["base_path_id"].fillna(0).astype(int)
+    if "searched" in table:
+        table["searched"] = table["searched"].eq(True)
     table = table.astype({name: dtype for name, dtype in _TYPES.items() if name in table})
     table = table[list(dict.fromkeys([*filter(table.__contains__, ("question", *NAMES)), *table]))]
     is_empty = table["count"] == 0
