@@ -16,6 +16,7 @@ from fpa_bayes.analysis.forks.distance import sizes_between
 from fpa_bayes.analysis.kinds.extremes import WORST
 from fpa_bayes.analysis.kinds.labels import Labels
 from fpa_bayes.analysis.kinds.number import Number
+from fpa_bayes.analysis.misreading import base_draws
 from fpa_bayes.analysis.worst_case import WorstCase, unknown_shares
 from fpa_bayes.data.coverage import Coverage, coverage_of, sampled_rows
 from fpa_bayes.data.edits import edits_of, sides_of
@@ -197,7 +198,7 @@ class Curve:
     @cached_property
     def final_answer(self) -> str | None:
         """The base path's answer, or else the one that leads where measuring ends."""
-        return self.kind.final_answer(self.mean[self.sampled[-1]])
+        return self.kind.final_answer(self.mean[self.sampled[-1]], base_draws(self.fit))
 
     @cached_property
     def default_outcome(self) -> str | None:

@@ -19,6 +19,7 @@ from fpa_bayes.analysis.forks.table import fork_table
 from fpa_bayes.analysis.kinds.extremes import WORST
 from fpa_bayes.analysis.kinds.labels import NOT_FORKS
 from fpa_bayes.analysis.luck import luck_table
+from fpa_bayes.analysis.misreading import read_draws
 from fpa_bayes.analysis.sentences.forced_text import forced_answer_table, intervention_table
 from fpa_bayes.analysis.sentences.importance import Ranking
 from fpa_bayes.analysis.sentences.missed import Missed, missed_in
@@ -89,7 +90,9 @@ class Findings(Curve):
 
     @property
     def predictive_shares(self) -> tuple[str, xr.DataTree] | None:
-        return self.kind.predictive_shares(self.draws, self.sampled, self.fit.attrs["seed"])
+        return self.kind.predictive_shares(
+            read_draws(self.fit), self.sampled, self.fit.attrs["seed"]
+        )
 
     @cached_property
     def widest_traces(self) -> xr.DataTree | None:

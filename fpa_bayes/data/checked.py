@@ -75,6 +75,14 @@ def base_truth(data: xr.Dataset) -> Any:
     return data.attrs.get("base_truth") if has_checks(data) else None
 
 
+def true_labels(data: xr.Dataset) -> list[str]:
+    """The truth of each check that found a label misread, and of the base path."""
+    if is_numeric(data) or not has_checks(data):
+        return []
+    table, own = checked_table(data), base_truth(data)
+    return table["truth"][table["truth"] != table["outcome"]].tolist() + [own] * (own is not None)
+
+
 def checked_cells(data: xr.Dataset) -> np.ndarray:
     """(checked, 3): for each row of `checked_table`, a cell of `counts` with a rollout to spare.
 

@@ -1,6 +1,7 @@
 """Outcomes as models see them: each kind of unknown one apart, rare answers pooled."""
 
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from fpa_bayes.data.checked import true_labels
 from fpa_bayes.data.curve import curve_of
 from fpa_bayes.data.non_answers import UNFINISHED
 from fpa_bayes.data.rollouts import relabel, rollouts_of
@@ -23,7 +25,8 @@ def as_modelled(data: xr.Dataset) -> xr.Dataset:
 
 def modelled_alike(paths: Sequence[xr.Dataset]) -> list[xr.Dataset]:
     """With the same outcomes in each, since one that any path reaches is open at their start."""
-    paths = _with_rare_pooled([_with_unfinished_apart(data) for data in paths])
+    paths = [with_labels(_with_unfinished_apart(data), true_labels(data)) for data in paths]
+    paths = _with_rare_pooled(paths)
     labels = _all_labels(paths)
     return [
         data
@@ -31,6 +34,14 @@ def modelled_alike(paths: Sequence[xr.Dataset]) -> list[xr.Dataset]:
         else data.reindex(outcome=labels, fill_value=0)
         for data in paths
     ]
+
+
+def with_labels(data: xr.Dataset, labels: list[str]) -> xr.Dataset:
+    """With these outcomes too, though no rollout was read so. Once pooled, they count as rare."""
+    labels = list(dict.fromkeys([*(known := data["outcome"].values.tolist()), *labels]))
+    if labels == known or "pooled_outcomes" in data.attrs:
+        return data
+    return data.reindex(outcome=labels, fill_value=0)
 
 
 def _all_labels(paths: Sequence[xr.Dataset]) -> list[str]:
@@ -88,10 +99,12 @@ def _with_rare_pooled(paths: list[xr.Dataset]) -> list[xr.Dataset]:
         own = index.get_indexer(data["outcome"].to_numpy())
         totals[own] += data["counts"].sum(("position", "branch")).to_numpy()
     by_frequency = np.argsort(-totals, kind="stable")
-    names = ("correct_answer", "base_answer")
+    names = ("correct_answer", "base_answer", "base_truth")
     keep = np.isin(
         labels, [*(data.attrs.get(k, OTHER) for data in paths for k in names), *NOT_ANSWERS]
     )
+    found = Counter(label for data in paths for label in true_labels(data))
+    keep |= np.isin(labels, [label for label, times in found.most_common(10) if times > 1])
     for data in paths:
         # Of answers that tie for the lead, the one most frequent overall leads.
         ranked = by_frequency[np.isin(labels[by_frequency], data["outcome"].to_numpy())]

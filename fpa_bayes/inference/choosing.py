@@ -7,15 +7,19 @@ from typing import Any
 
 import xarray as xr
 
+from fpa_bayes.data.checked import has_checks
 from fpa_bayes.data.curve import MEANS, SHARES, kind_of
 from fpa_bayes.errors import FpaError, require_choice
 from fpa_bayes.inference.own_model import UsersModel
 from fpa_bayes.models.base import Model
 from fpa_bayes.models.branching.model import Branching
+from fpa_bayes.models.misreading.labels import CheckedBranching
+from fpa_bayes.models.misreading.scores import CheckedNumeric
 from fpa_bayes.models.numeric.model import Numeric
 from fpa_bayes.models.nuts import PyMCModel
 from fpa_bayes.models.pooled.model import Pooled
-from fpa_bayes.models.population.model import Population
+from fpa_bayes.models.population.model import Learned, Population
+from fpa_bayes.models.priors import WithPriors
 from fpa_bayes.models.raw import Raw
 from fpa_bayes.models.segments.model import Segments
 
@@ -39,7 +43,9 @@ def chosen_model(model: ModelChoice, **options: Any) -> Model:
         raise FpaError("a Population is fitted to a tree of questions, with no further options")
     # The names of its priors tell which default model is meant.
     named = set(priors) if isinstance(priors := options.get("priors"), Mapping) else set()
-    if model == "numeric" or (model == DEFAULT_MODEL and named & set(Numeric.default_priors)):
+    if model == "numeric" or (
+        model == DEFAULT_MODEL and named & {*Numeric.default_priors, "score_noise"}
+    ):
         model = Numeric()
     if callable(model) and not isinstance(model, type):
         return UsersModel(model_name(model), lambda data: model(data, **options))
@@ -55,9 +61,27 @@ def chosen_model(model: ModelChoice, **options: Any) -> Model:
 
 def suited(model: Model, data: xr.Dataset) -> Model:
     """The default model becomes the one for these outcomes. Any other must suit them."""
+    if has_checks(data):
+        return correcting(model, data)
     model = _DEFAULTS[kind_of(data)] if model == Branching() else model
     model.require_suited(data)
+    if isinstance(model, WithPriors) and (idle := model.priors.keys() & model.scorer_priors.keys()):
+        raise FpaError(f"the prior {min(idle)!r} is of a scorer's errors, so it needs `checked`")
     return model
+
+
+def correcting(choice: ModelChoice, data: xr.Dataset) -> CheckedBranching | CheckedNumeric:
+    """The model of the true outcome, for rollouts that were checked."""
+    model: Any = choice if isinstance(choice, Population) else chosen_model(choice)
+    if type(model) not in (Branching, Learned, Numeric, CheckedBranching, CheckedNumeric):
+        raise FpaError(
+            f"the model {'population' if isinstance(model, Population) else model_name(model)!r} "
+            "can't allow for a scorer's errors; use the default model, or leave out the checks"
+        )
+    if kind_of(data) is MEANS and getattr(model, "steps", None) is None:
+        return CheckedNumeric(model.priors)
+    model.require_suited(data)
+    return CheckedBranching(model.priors, model.steps)
 
 
 def model_name(model: ModelChoice) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from fpa_bayes.data.checked import has_checks
 from fpa_bayes.data.curve import SHARES
 from fpa_bayes.data.schema import validate
 from fpa_bayes.errors import FpaError, FpaWarning, require_whole
@@ -55,6 +56,8 @@ def compare(
         raise FpaError("give one or more models with different names, or a dict of names to models")
     data = prepared(validate(data))
     SHARES.require(data, "compare ranks models of labels; for numbers, use fpa.split and fpa.score")
+    if has_checks(data):
+        raise FpaError("compare predicts the labels as read, so give it rollouts without checks")
     chosen = [suited(chosen_model(model), data) for model in named.values()]
     if any(getattr(model, "written", None) is not None for model in chosen):
         raise FpaError("a pm.Model has seen all the rollouts; give the function that builds it")

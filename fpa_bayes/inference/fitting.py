@@ -18,6 +18,7 @@ from fpa_bayes.data.schema import Data, validate
 from fpa_bayes.data.sharing import counted_once
 from fpa_bayes.errors import FpaError, FpaWarning, require_choice, require_fraction, require_whole
 from fpa_bayes.inference.assembling import assemble, data_groups, root_of
+from fpa_bayes.inference.checked import with_shared_errors, without_shared_errors
 from fpa_bayes.inference.choosing import (
     DEFAULT_MODEL,
     ModelChoice,
@@ -34,6 +35,8 @@ from fpa_bayes.inference.parallel import map_questions
 from fpa_bayes.inference.paths import joined, ready_together
 from fpa_bayes.inference.population import learn
 from fpa_bayes.inference.result import as_described
+from fpa_bayes.io.checks.matching import with_checks
+from fpa_bayes.io.checks.sheets import Checked
 from fpa_bayes.models.base import prepared
 from fpa_bayes.models.nuts import run_pymc
 from fpa_bayes.models.population.model import Population
@@ -92,6 +95,7 @@ def fit(
     model: ModelChoice = DEFAULT_MODEL,
     *,
     outcome: str | None = None,
+    checked: Checked | None = None,
     seed: int = 0,
     level: float = 0.9,
     sampler: str = "auto",
@@ -117,6 +121,9 @@ def fit(
         For numbers, the default fits their mean.
     outcome : str, optional
         Which of the rollouts' named outcomes to fit.
+    checked : DataFrame or path, optional
+        Rollouts whose true outcome you know, each with its `position`, its `outcome` as read and
+        its `truth`. The curve is then of the true outcome. Only the default models can do this.
     seed : int
         The same seed gives the same draws, whatever `jobs` is.
     level : float
@@ -159,13 +166,14 @@ def fit(
 
     select = partial(select_outcome, name=outcome)
     if named.is_lone:
-        return fit_prepared(ready(select(named.first)), chosen, request)
+        return fit_prepared(ready(with_checks(named.map(select), checked).first), chosen, request)
     if not named:
         raise FpaError("this tree has no questions")
-    named = _for_each(select, named, 1, "Reading")
+    named = with_checks(_for_each(select, named, 1, "Reading"), checked)
     if not (isinstance(chosen, UsersModel) and chosen.written is not None):
         named = ready_together(named)
     many, tree = _for_each(ready, named, 1, "Preparing"), build_tree({})
+    many = with_shared_errors(many, model if is_population else chosen, request)
     graph = chosen.of_tree(counted_once(many), seed) if isinstance(chosen, UsersModel) else None
     if isinstance(chosen, UsersModel) and graph is not None:
         return _fit_together(many, graph, chosen.name, request)
@@ -200,7 +208,7 @@ def fit_prepared(data: xr.Dataset, model: ModelChoice, request: FitRequest) -> x
     record = {"model": model_name(model), "sampler": sampler, "level": request.level}
     if isinstance(model, WithPriors) and model.priors:
         record["replaced_priors"] = json.dumps(list(model.priors))
-    return assemble(data, groups, model, sampling, **record)
+    return assemble(without_shared_errors(data), groups, model, sampling, **record)
 
 
 def _fit_together(
@@ -229,13 +237,18 @@ def _fit_together(
 
 
 def to_pymc(
-    data: xr.Dataset, model: ModelChoice = DEFAULT_MODEL, *, seed: int = 0, **options: Any
+    data: xr.Dataset,
+    model: ModelChoice = DEFAULT_MODEL,
+    *,
+    checked: Checked | None = None,
+    seed: int = 0,
+    **options: Any,
 ) -> "pm.Model":
     """Write a model in PyMC, to inspect, extend or sample.
 
     Parameters
     ----------
-    data, model, seed, **options
+    data, model, checked, seed, **options
         As for `fit`, with one question.
 
     Returns
@@ -247,5 +260,6 @@ def to_pymc(
     --------
     >>> model = fpa.to_pymc(fpa.simulate(positions=20)[0], "pooled")
     """
-    data = prepared(validate(data))
+    named = ByQuestion({"": validate(data)})
+    data = prepared(with_checks(named, checked).first)
     return suited(chosen_model(model, **options), data).graph(data, seed)

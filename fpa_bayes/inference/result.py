@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from fpa_bayes.data.checked import has_checks
 from fpa_bayes.data.keys import Key
 from fpa_bayes.data.questions import ByQuestion
 from fpa_bayes.data.schema import FORMAT_VERSION, completed, validate
@@ -52,6 +53,8 @@ def as_fit(
     groups = {name: group.to_dataset() for name, group in trace.children.items()}
     posterior = groups["posterior"]
     data = as_described(validate(data), posterior.coords.get("outcome", ()))
+    if has_checks(data):
+        raise FpaError("a trace that you sampled does not allow for these rollouts' checks")
     sampling = Sampling(posterior.sizes["chain"], posterior.sizes["draw"], 0)
     return assemble(data, groups, None, sampling, model="custom", sampler="nuts", level=level)
 
@@ -95,6 +98,11 @@ def data_of(fit: xr.DataTree) -> xr.Dataset:
     fit = one_fit(fit)
     data = fit["constant_data"].to_dataset().assign(counts=fit["observed_data"]["branch_counts"])
     return data if data.attrs.get("format_version") == FORMAT_VERSION else completed(data)
+
+
+def is_corrected(fit: xr.DataTree) -> bool:
+    """Whether the curve is of the true outcome, and not of what a scorer read."""
+    return "as_read" in one_fit(fit).children
 
 
 def curve_draws(fit: xr.DataTree) -> np.ndarray:

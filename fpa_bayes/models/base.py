@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 import xarray as xr
 
+from fpa_bayes.data.checked import has_checks
 from fpa_bayes.data.curve import SHARES, kind_of
 from fpa_bayes.data.modelled import as_modelled
 from fpa_bayes.data.schema import COUNT_DIMS, branch_weights, validate
@@ -39,6 +40,8 @@ class Model(ABC):
         >>> model = fpa.Raw().build(fpa.simulate(positions=20)[0])
         """
         self.require_suited(data := validate(data))
+        if has_checks(data):
+            raise FpaError("these rollouts were checked, so use fpa.to_pymc(data, model)")
         return self.graph(prepared(data), seed)
 
     @property

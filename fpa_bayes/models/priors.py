@@ -75,13 +75,14 @@ class WithPriors:
     default_priors: ClassVar[Priors]
     prior_bounds: ClassVar[Mapping[str, tuple[float, float]]]  # of those that have any
     prior_dims: ClassVar[Mapping[str, str]] = {}
+    scorer_priors: ClassVar[Priors] = {}  # those of a scorer's errors, where it was checked
 
     def __post_init__(self) -> None:
-        known = ", ".join(self.default_priors)
+        known = ", ".join(names := [*self.default_priors, *self.scorer_priors])
         if not isinstance(self.priors, Mapping):
             raise FpaError(f"priors must be a dict, with some of the keys {known}")
         for name, prior in self.priors.items():
-            if name not in self.default_priors:
+            if name not in names:
                 raise FpaError(f"there is no prior {name!r}; there are {known}")
             if not callable(prior):
                 raise FpaError(
@@ -91,7 +92,7 @@ class WithPriors:
 
     @property
     def all_priors(self) -> Priors:
-        return {**self.default_priors, **self.priors}
+        return {name: self.priors.get(name, own) for name, own in self.default_priors.items()}
 
     def hyperparameters(self) -> list[Any]:
         """Add them to the enclosing PyMC model, in the order of `default_priors`."""

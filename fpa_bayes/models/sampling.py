@@ -17,7 +17,7 @@ LEAST_PROBABILITY = 1e-30
 DEFAULT_CHAINS = 4
 _DEFAULT_DRAWS = 1000
 _DEFAULT_BYTES = 256_000_000
-_LEAST_DRAWS = 4
+_LEAST_DRAWS, _BRIEF_DRAWS = 4, 200
 
 type Groups = dict[str, xr.Dataset]
 
@@ -43,6 +43,11 @@ class Sampling:
     @property
     def shape(self) -> tuple[int, int]:
         return self.chains, self.draws
+
+    @property
+    def brief(self) -> "Sampling":
+        """Enough for a curve that is only shown beside the fitted one."""
+        return Sampling(1, min(self.chains * self.draws, _BRIEF_DRAWS), self.seed)
 
     def warmup(self, default: int) -> int:
         return default if self.tune is None else self.tune

@@ -6,6 +6,7 @@ import xarray as xr
 
 from fpa_bayes.analysis.kinds.labels import Labels
 from fpa_bayes.analysis.kinds.number import Number
+from fpa_bayes.analysis.misreading import true_counts
 from fpa_bayes.data.schema import base_slots
 
 _DRAWS = 250
@@ -32,6 +33,9 @@ class BranchDraws:
         wanted = pd.MultiIndex.from_arrays([positions[row], slot])
         index = pd.MultiIndex.from_arrays(kept).get_indexer(wanted)
         known = index >= 0
+        if "error_rate" in fit["posterior"]:
+            seen = seen.astype(float)
+            seen[~known] = true_counts(fit, row[~known], seen[~known], rng).mean(0)
         self.draws[:, known] = stored[:, index[known]]
 
         picked = np.linspace(0, len(curve) - 1, len(stored)).astype(int)[:, None]

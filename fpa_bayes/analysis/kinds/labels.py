@@ -10,6 +10,7 @@ import xarray as xr
 from scipy.special import gammaln, softmax
 
 from fpa_bayes.analysis.kinds.extremes import Extremes
+from fpa_bayes.data.checked import true_labels
 from fpa_bayes.data.curve import curve_of, variance_of
 from fpa_bayes.data.modelled import relabelled
 from fpa_bayes.data.non_answers import UNKNOWN
@@ -109,11 +110,16 @@ class Labels:
     def _reached(self) -> list[str]:
         """Without forced text, so that adding an edit changes nothing else."""
         unforced = self.data["counts"].to_numpy()[~self.data["is_forced"].to_numpy()]
-        return self.directions[unforced.any(0)].tolist()
+        is_found = np.isin(self.outcomes, true_labels(self.data))
+        return self.directions[unforced.any(0) | is_found].tolist()
 
-    def final_answer(self, last: np.ndarray) -> str | None:
-        """The base path's answer, or else the one that leads in the `last` row of the curve."""
+    def final_answer(self, last: np.ndarray, true: np.ndarray | None) -> str | None:
+        """The base path's answer, or else the one that leads in the `last` row of the curve.
+
+        `true` has draws of that answer, where the scorer may have misread it.
+        """
         own = self.data.attrs.get("base_answer")
+        own = own if true is None else self.outcomes[true.mean(0).argmax()]
         if own in self.outcomes and own not in NOT_ANSWERS:
             return own
         answers = [label for label in self._reached if label not in NOT_ANSWERS]

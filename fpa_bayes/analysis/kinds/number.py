@@ -90,7 +90,7 @@ class Number:
     def jump_kinds(self, change: np.ndarray, start: Any, end: Any, min_size: float) -> list[str]:
         return ["value"] * len(change)
 
-    def final_answer(self, last: np.ndarray) -> None:
+    def final_answer(self, last: np.ndarray, true: np.ndarray | None) -> None:
         return None
 
     @property

@@ -8,8 +8,10 @@ import xarray as xr
 
 from fpa_bayes.analysis.curve import Curve
 from fpa_bayes.analysis.kinds.extremes import WORST, Extremes
+from fpa_bayes.analysis.misreading import base_draws
 from fpa_bayes.analysis.sentences.stretch_search import StretchSearch
 from fpa_bayes.analysis.worst_case import WorstCase
+from fpa_bayes.data.checked import base_truth
 from fpa_bayes.data.facts import position_facts
 from fpa_bayes.data.named_outcomes import outcome_info
 from fpa_bayes.data.non_answers import UNFINISHED, UNKNOWN
@@ -116,9 +118,11 @@ def _at_the_end(curve: Curve, index: int, draws: np.ndarray) -> np.ndarray | flo
         return np.nan
     if curve.sentences[-1] < last:
         return draws[:, last] if curve.measured[last] else np.nan
-    own = outcome_info(data).base
+    own = outcome_info(data).base if base_truth(data) is None else base_truth(data)
     if own is None or own in UNKNOWN or data.attrs.get("base_finish_reason") in UNFINISHED:
         return np.nan
+    if (true := base_draws(curve.fit)) is not None:
+        return true[:, index]
     base_path = pd.DataFrame({"outcome": [own], "value": [own]})
     return float(curve.kind.values(base_path, curve.outcomes[index]).item())
 

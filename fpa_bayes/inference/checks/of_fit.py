@@ -80,8 +80,10 @@ def _stray_counts(
     return np.asarray((as_far + 1) / (_REPLICATES + 1) <= 0.05)
 
 
-def _stray_means(data: xr.Dataset, curve: np.ndarray, *_: object) -> np.ndarray:
+def _stray_means(data: xr.Dataset, curve: np.ndarray, draws: xr.Dataset, *_: object) -> np.ndarray:
     """Whether each sampled position's plain mean lies outside its 95% predictive range."""
+    if "read_mean" in draws:
+        curve = draws["read_mean"].to_numpy()[..., None]
     # With its branches taken together, a position's scatter includes that between them.
     values = Values.of(data.assign_attrs(has_branch_probs=0))
     rollouts = counts_of(data).sel(outcome=VALUE).to_numpy()

@@ -1,5 +1,6 @@
 """`Branching` as a PyMC model, and a step method for its path. `model.py` has its equations."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ import xarray as xr
 from pymc.step_methods.compound import BlockedStep, Competence
 from pytensor.graph import ancestors
 
+from fpa_bayes.data.checked import has_checks
 from fpa_bayes.data.schema import COUNT_DIMS
 from fpa_bayes.errors import FpaError
 from fpa_bayes.models.branching.kernels.symbols import Path, Targets
@@ -17,6 +19,7 @@ from fpa_bayes.models.branching.layout import Layout, modelled_counts
 from fpa_bayes.models.branching.prior import DEFAULT_PRIORS, LOADINGS, VARIANCES
 from fpa_bayes.models.branching.quick import Chain
 from fpa_bayes.models.graphs import coords, reader
+from fpa_bayes.models.misreading.priors import NO_NUTS
 from fpa_bayes.models.priors import SCORES, WithPriors
 from fpa_bayes.models.trace_data import carry
 
@@ -25,7 +28,10 @@ _PATH = ("regime", "step_class", "step_prob", "end_prob")
 _ITERATIONS = 12
 
 
-def branching_model(data: xr.Dataset, chain: Chain, priors: WithPriors) -> pm.Model:
+def branching_model(
+    data: xr.Dataset, chain: Chain, priors: WithPriors, observe: Callable[[Any], None] | None = None
+) -> pm.Model:
+    """`observe`, if given, adds another likelihood of each branch's distribution."""
     layout, prior = chain.layout, chain.prior
     if data.sizes["outcome"] == 1:
         raise FpaError("with a single outcome the curve is 1 everywhere, so PyMC has nothing to do")
@@ -57,7 +63,10 @@ def branching_model(data: xr.Dataset, chain: Chain, priors: WithPriors) -> pm.Mo
         slots[layout.move_row[moves], layout.move_slot[moves]] = len(layout.path.base_share) + moves
         prob = pt.concatenate([after, theta])[slots]
         prob /= prob.sum(-1, keepdims=True)
-        pm.Multinomial("branch_counts", counts.sum(-1), prob, observed=counts, dims=COUNT_DIMS)
+        if observe is None:
+            pm.Multinomial("branch_counts", counts.sum(-1), prob, observed=counts, dims=COUNT_DIMS)
+        else:
+            observe(prob)
 
         carry(data)
     # NUTS keeps step_tilt. It diverges on the other two, whose scale changes with the classes.
@@ -157,6 +166,8 @@ class BranchingStep(BlockedStep):
     def __init__(self, vars: list[Any], model: pm.Model, rng: Any = None, **_: Any) -> None:
         self.vars, self.rng = vars, np.random.default_rng(rng)
         data, chain = model.values_to_rvs[vars[0]].tag.branching
+        if has_checks(data):
+            raise FpaError(NO_NUTS)
         drawable = _drawable(model, chain.tabled)
         counts = model.rvs_to_values[model["branch_counts"]].eval()
         layout = Layout.of(data.assign(counts=data["counts"].copy(data=counts)))

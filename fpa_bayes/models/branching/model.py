@@ -27,6 +27,7 @@ from fpa_bayes.models.base import Model
 from fpa_bayes.models.branching.layout import Layout, modelled_counts
 from fpa_bayes.models.branching.prior import DEFAULT_PRIORS, class_log_odds
 from fpa_bayes.models.branching.quick import Chain
+from fpa_bayes.models.misreading.priors import Misreading
 from fpa_bayes.models.nuts import PyMCModel
 from fpa_bayes.models.population.coefficients import Coefficients
 from fpa_bayes.models.predictive import log_probability
@@ -62,6 +63,7 @@ class Branching(WithPriors, Model):
     steps: Coefficients | None = None
 
     default_priors: ClassVar = DEFAULT_PRIORS
+    scorer_priors: ClassVar = Misreading.default_priors
     prior_bounds: ClassVar = {"concentration": POSITIVE, "end_concentration": POSITIVE}
 
     def sample(self, data: xr.Dataset, sampling: Sampling) -> Groups:

@@ -54,12 +54,14 @@ class Chain:
         values, sums = np.empty((draws, len(DEFAULT_PRIORS))), np.zeros(self.prior.odds.shape)
         return Draws(values, classes, regimes, theta, curve, branches, sums)
 
+    def start(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        below = rng.random((len(self.prior.odds), 1)) > self.prior.odds.cumsum(1)[:, :-1]
+        return rng.standard_normal(len(DEFAULT_PRIORS)) / 2, below.sum(1)
+
     def run(self, warmup: int, draws: Draws, rng: np.random.Generator, start: Any = None) -> Draws:
         """Fill `draws`, going on from `start`: the hyperparameters' normal scores, and classes."""
         layout, odds = self.layout, self.prior.odds
-        if start is None:
-            below = rng.random((len(odds), 1)) > odds.cumsum(1)[:, :-1]
-            start = rng.standard_normal(len(DEFAULT_PRIORS)) / 2, below.sum(1)
+        start = start or self.start(rng)
         shapes = LOADINGS.shape[1:], (len(odds), LOADINGS.shape[2]), odds.shape, odds.shape
         classes = start[1].astype(np.int8)
         state = State(start[0], classes, np.empty_like(classes), *map(np.empty, shapes))
@@ -83,6 +85,10 @@ class Chain:
         parts = [each.reshape(*sampling.shape, *each.shape[1:]) for each in room[:-1]]
         for rng, *own in zip(sampling.chain_rngs(), *parts, strict=True):
             self.run(sampling.warmup(_WARMUP), Draws._make([*own, room.chances]), rng)
+        return self.labelled(data, *parts)
+
+    def labelled(self, data: xr.Dataset, *parts: np.ndarray) -> xr.Dataset:
+        """Of the fields of `Draws` but the last, each (chain, draw, …)."""
         values, classes, regimes, theta, curve, branches = parts
         variables = {
             "outcome_prob": (CURVE_DIMS, curve),

@@ -22,6 +22,7 @@ import xarray as xr
 from fpa_bayes.data.curve import MEANS
 from fpa_bayes.models.base import Model
 from fpa_bayes.models.branches import branch_labels
+from fpa_bayes.models.misreading.priors import Misscoring
 from fpa_bayes.models.numeric.gaussian_path import END_VARIANCE
 from fpa_bayes.models.numeric.moves import DRIFT, KINDS, RATE, SCALE, Moves
 from fpa_bayes.models.numeric.sampler import VARIABLES, run_chain
@@ -58,6 +59,7 @@ class Numeric(WithPriors, Model):
     default_priors: ClassVar = MappingProxyType(
         {"step_scale": SCALE, "jump_rate": RATE, "drift": DRIFT}
     )
+    scorer_priors: ClassVar = Misscoring.default_priors
     prior_bounds: ClassVar = {"step_scale": POSITIVE, "jump_rate": FRACTION}
     prior_dims: ClassVar = {"step_scale": "kind", "jump_rate": "kind"}
 
