@@ -70,7 +70,7 @@ def what_mattered(found: Findings) -> Iterator[str]:
         yield f"{capital(what)} changes by {listed}."
     else:
         yield (
-            f"No {_part(found)}, alone or with its neighbours, is "
+            f"No {_part(found)}, alone or with a few neighbours, is "
             f"{level_name(found.min_probability)} sure to change {what} by more than "
             f"{found.min_size:g}."
         )
@@ -86,7 +86,8 @@ def _what_may_be_missed(found: Findings) -> Iterator[str]:
         if missed.worst_probability - missed.probability >= 0.01:
             chance += f" (worst case {percent(missed.worst_probability)})"
         if missed.sentence is not None and missed.probability >= _WORTH_PLACING:
-            chance += f", most likely {_name(found, missed.sentence, missed.sentence)}"
+            where = _name(found, missed.sentence, missed.sentence)
+            chance += f"; the likeliest is {where}, at {percent(missed.sentence_probability)}"
         if missed.named:
             yield (
                 f"The chance that another {part} has a larger effect than "

@@ -14,9 +14,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import fpa_bayes as fpa
+from fpa_bayes.cli.printout import print_results
 from fpa_bayes.data.building import build_dataset, build_tree
 from fpa_bayes.data.named_outcomes import OutcomeInfo, with_outcome
 from tests.analysis.groups.support import judged
+from tests.analysis.support import trace
 
 pytestmark = pytest.mark.filterwarnings("ignore::fpa_bayes.FpaWarning")
 
@@ -86,6 +88,74 @@ def text_of(page):
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page.read_text("utf-8"))).split())
 
 
+def assert_percent(shown, chance):
+    assert_rounded({"<1": "0", ">99": "100"}.get(shown, shown), 100 * chance)
+
+
+def check_stretches(folder, truth, min_size):
+    """In importance.csv, the finding, the page's table and what it says of a selected sentence."""
+    table, page = (
+        pd.read_csv(folder / "importance.csv"),
+        (folder / "report.html").read_text("utf-8"),
+    )
+    words, curve = text_of(folder / "report.html"), truth.draws[..., 0]
+    own = fpa.load_fit(folder / "fit.nc")["constant_data"].attrs.get("base_answer")
+    values = np.c_[curve, np.full(len(curve), np.nan if own is None else own == "A")]
+    assert len(table) == len(truth.positions), "each position is taken for a sentence"
+    selected = json.loads(re.search(r'id="payload"[^>]*>(.*?)</script>', page, re.S)[1])[
+        "sentences"
+    ]
+    listing = re.search(r'<table id="sentences".*?</table>', page, re.S)[0]
+    rows = [
+        [html.unescape(re.sub("<[^>]*>", "", cell)).strip() for cell in row.split("</td>")]
+        for row in re.findall("<tr>(.*?)</tr>", listing, re.S)[1:]
+    ]
+    figures, sizes = r"([+−\d.,]+) \(([+−\d.,]+) to ([+−\d.,]+\d)", []
+
+    def check(said, first, last):
+        effect = values[:, last] - values[:, first - 1]
+        for shown, value in zip(said, truth.figures(effect), strict=True):
+            assert_rounded(shown, value)
+        return effect
+
+    ranges = []
+    for name, _, cell, chance, *_ in rows:
+        first, *last = map(int, re.findall(r"\d+", name))
+        ranges.append((first, *(last or [first])))
+        effect = check(re.match(figures, cell).groups(), *ranges[-1])
+        assert_percent(chance[:-1], (np.sign(effect.mean()) * effect > min_size).mean())
+        assert name.endswith("together") == bool(last)
+    for rank, members in table.groupby("stretch"):
+        first, last = ranges[int(rank) - 1]
+        effect = values[:, last] - values[:, first - 1]
+        assert members["sentence"].tolist() == list(range(first, last + 1))
+        assert (np.sign(effect.mean()) * effect > min_size).mean() >= 0.9
+        stored = members[[f"stretch_{k}" for k in ("first", "last", "effect", "low", "high")]]
+        expected = [[first, last, *truth.figures(effect)]] * len(members)
+        np.testing.assert_allclose(stored, expected, **CLOSE)
+        check(re.findall(figures, selected[last - 1]["told"])[-1], first, last)
+        sizes.append(abs(effect.mean()))
+    assert sizes == sorted(sizes, reverse=True)
+
+    named = re.findall(figures + r"[^)]*\) at (sentence|position)s? (\d+)(?: to (\d+))?", words)
+    assert len(named) == (len(sizes) if len(sizes) <= 4 else 3)
+    for (*said, part, first, last), expected in zip(named, ranges, strict=False):
+        assert tuple(int(k or first) + (part == "position") for k in (first, last)) == expected
+        check(said, *expected)
+    is_open = table["stretch"].isna() & table["measured"]
+    outside = abs(np.diff(values))[:, is_open]
+    chances = re.findall(r"The chance that (?:another|some) .*? is ([<>]?\d+)%", words)
+    leasts = ([sizes[-1], min_size] if sizes else [min_size]) * bool(outside.size)
+    for shown, least in zip(chances, leasts, strict=True):
+        assert_percent(shown, (outside > least).any(1).mean())
+    for part, number, shown in re.findall(r"the likeliest is (\w+) (\d+), at (\S+)%", words):
+        each = (outside > leasts[0]).mean(0)
+        assert_percent(shown, each.max())
+        assert int(number) + (part == "position") == table["sentence"][is_open].iloc[each.argmax()]
+    for fork in pd.read_csv(folder / "forks.csv").to_dict("records"):
+        assert table["stretch"][slice(*truth.rows(fork))].nunique(dropna=False) == 1
+
+
 def check_question(folder, level, min_size):
     """Returns its true forks."""
     truth, curve = Truth(folder, level), pd.read_csv(folder / "curve.csv")
@@ -116,6 +186,7 @@ def check_question(folder, level, min_size):
             **CLOSE,
         )
 
+    check_stretches(folder, truth, min_size)
     forks, words = pd.read_csv(folder / "forks.csv"), text_of(folder / "report.html")
     covered = np.zeros(len(chance), bool)
     for fork in forks.to_dict("records"):
@@ -168,6 +239,19 @@ def test_one_question(is_number, is_text, seed, level, share, model):
         forks = check_question(Path(scratch), level, min_size)
         assert len(forks) == (share < 0.5) or share == 0.25
         assert len(fpa.forks(fpa.load_fit(Path(scratch) / "fit.nc"))) == len(forks)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_sentences_that_cannot_be_told_apart(tmp_path, capsys, seed):
+    data = trace(np.repeat([0.9, 0.65, 0.4, 0.15, 0.7], [6, 1, 1, 8, 6]), 15, seed)
+    results = fpa.analyse(data.assign_attrs(settings='{"top": 3}'), tmp_path, draws=100)
+    check_stretches(tmp_path, Truth(tmp_path, 0.9), 0.1)
+    print_results(results)
+    printed, words = " ".join(capsys.readouterr().out.split()), text_of(tmp_path / "report.html")
+    finding = re.search(r"The chance of “right” changes by .*? could not be measured", words)[0]
+    assert "together" in finding and finding in printed
+    cell = r"[+−][\d.]+ \([+−][\d.]+ to [+−][\d.]+\) [<>]?\d+%"
+    assert re.findall(cell, printed) == re.findall(cell, words)[:3]
 
 
 @settings(max_examples=3)
