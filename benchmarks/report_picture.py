@@ -1,4 +1,4 @@
-"""Take the manual's pictures of reports: of the shipped example, and of a scripted agent.
+"""Take the manual's pictures of reports: the shipped example, a scripted agent, and paths.
 
 python benchmarks/report_picture.py
 """
@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 from playwright.sync_api import sync_playwright
+from response_trees import TUNING, Tree
 
 import fpa_bayes as fpa
 
@@ -34,3 +35,6 @@ if __name__ == "__main__":
             panel = page.locator("#selection").bounding_box()
             clip = {"x": 0, "y": 0, "width": WIDTH, "height": panel["y"] + panel["height"] + 20}
             page.screenshot(path=ROOT / f"docs/images/{name}.png", full_page=True, clip=clip)
+        page.set_content(fpa.report(fpa.fit(Tree(2, **TUNING["tokens"]).paths(8, 30)[0])).html)
+        clip["height"] = page.locator(".axis:visible").bounding_box()["y"] + 30
+        page.screenshot(path=ROOT / "docs/images/paths.png", full_page=True, clip=clip)

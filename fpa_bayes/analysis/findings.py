@@ -25,6 +25,7 @@ from fpa_bayes.analysis.sentences.importance import Ranking
 from fpa_bayes.analysis.sentences.missed import Missed, missed_in
 from fpa_bayes.data.coverage import missing_mass
 from fpa_bayes.data.schema import NOT_ANSWERS, base_slots, top_of
+from fpa_bayes.data.sharing import own_tokens
 from fpa_bayes.inference.checks.table import diagnostics
 from fpa_bayes.inference.result import interval
 from fpa_bayes.models.sampling import DRAW_DIMS
@@ -115,7 +116,8 @@ class Findings(Curve):
 
     @property
     def generated_tokens(self) -> int:
-        return int(self.data["generated_tokens"].sum())
+        """Without those of rollouts that belong to another path, so that totals are right."""
+        return own_tokens(self.data)
 
     @property
     def without_answer(self) -> dict[str, int]:

@@ -41,10 +41,12 @@ def print_results(results: Results) -> None:
         if index.summary:
             _print_summary(screen, index.summary)
         screen.tables(coefficient_listing(index))
-        if index.contrasts:
-            screen.heading("Contrasts")
-            told = [f"{name}: {sentence}" for name, (_, sentence) in index.contrasts.items()]
-            screen.say(*told[:_MOST_ROWS], "… and more in index.html." * (len(told) > _MOST_ROWS))
+        for title, pages in (("Paths together", index.fans), ("Contrasts", index.contrasts)):
+            if told := [f"{name}: {sentence}" for name, (_, sentence) in pages.items()]:
+                screen.heading(title)
+                screen.say(
+                    *told[:_MOST_ROWS], "… and more in index.html." * bool(told[_MOST_ROWS:])
+                )
     *names, last = results.files
     screen.console.print()
     screen.say(f"Wrote {', '.join(names)} and {last}.")

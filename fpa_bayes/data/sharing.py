@@ -12,7 +12,7 @@ import xarray as xr
 from fpa_bayes.data.building import label_outcomes
 from fpa_bayes.data.keys import Key
 from fpa_bayes.data.named_outcomes import NAMED, UNREAD
-from fpa_bayes.data.prefixes import Event, branch_events, shared_positions
+from fpa_bayes.data.prefixes import Event, branch_events, common_starts, shared_positions
 from fpa_bayes.data.questions import ByQuestion, Datasets
 from fpa_bayes.data.rollouts import LENDER, OWN, Rollouts, relabel, rollouts_of, with_rollouts
 from fpa_bayes.data.schema import BRANCH_DIMS, NO_ID, has_branch_probs, is_mixture
@@ -22,6 +22,8 @@ type _Place = tuple[int, tuple[str, ...]]
 # What a new branch takes from another path's.
 _COPIED = ("branch_prob", "branch_token", "branch_token_id", "is_branch")
 _UNUSED = {"branch_prob": np.nan, "branch_token": "", "branch_token_id": NO_ID}
+# So many different texts don't come twice by chance.
+_SURELY_COPIES = 5
 _BLANK: dict[str, Any] = {"O": "", "U": "", "f": np.nan}
 
 
@@ -33,6 +35,7 @@ def with_shared_rollouts(named: Datasets) -> Datasets:
     event as its own, so forced text stays where it is, and so do the unlikely tokens of a position
     where the paths name different ones.
     """
+    named = _from_the_start(named)
     shared = shared_positions(named)
     paths = {name: _Path(name, named[name], shared[name]) for name in shared}
     places: defaultdict[_Place, list[_Path]] = defaultdict(list)
@@ -65,6 +68,33 @@ def counted_once(named: Datasets) -> Datasets:
 def own_tokens(data: xr.Dataset) -> int:
     """The generated tokens that were bought for this path. It may be a fit's data."""
     return int((data["generated_tokens"] - data.get("borrowed_tokens", 0)).sum())
+
+
+def _from_the_start(named: Datasets) -> Datasets:
+    """A table may list the start's rollouts under one path only, and leave it out of the others.
+
+    That does not do where there are branches, since their own first token is then unknown.
+    """
+    named = ByQuestion(named, named.left_out)
+    for start in common_starts(named):
+        late = [name for name in start.names if named[name]["position"].values[0] > 0]
+        for name in late * (len(late) < len(start.names)):
+            if not has_branch_probs(data := named[name]):
+                data = _reindexed(data, position=np.append(0, data["position"]))
+                data["is_branch"][0, 0] = True
+                named[name] = data
+    return named
+
+
+def _reindexed(data: xr.Dataset, **labels: np.ndarray) -> xr.Dataset:
+    """With empty cells for new positions or branches."""
+    blank = {
+        name: _BLANK.get(each.dtype.kind, 0)
+        if str(name).startswith("fact_") or each.dtype.kind in "OU"
+        else each.dtype.type(0)
+        for name, each in data.items()
+    }
+    return data.reindex(labels, fill_value=blank | _UNUSED)
 
 
 class _Path:
@@ -105,7 +135,8 @@ class _Path:
                 parts.append((holder, which[to >= 0], np.full((to >= 0).sum(), row), to[to >= 0]))
         own = np.flatnonzero(is_unshared)
         parts.append((self, own, self.rollouts.row[own], self.rollouts.slot[own]))
-        if sum(len(part[1]) for part in parts) == len(self.rollouts):
+        owners = np.concatenate([path.owner[which] for path, which, *_ in parts])
+        if np.array_equal(np.sort(owners), np.sort(self.owner)):
             return self.data
         data = self._holding(_widened(self.data, added), parts)
         # A mixture's counts are summed, which is right only if tokens were picked by probability.
@@ -173,10 +204,16 @@ def _pool(position: int, holders: list[_Path]) -> list[_Lot]:
     lots: defaultdict[tuple[int, _Path], dict[int, Event]] = defaultdict(dict)
     for (owner, event), (_, path, which) in sorted(most.items(), key=lambda each: each[0][0]):
         lots[owner, path] |= dict.fromkeys(which.tolist(), event)
-    return [
-        (path, np.array(sorted(events)), [events[index] for index in sorted(events)])
-        for (_, path), events in lots.items()
-    ]
+    distinct: dict[object, _Lot] = {}
+    for (_, path), events in lots.items():
+        which = np.array(sorted(events))
+        texts = (
+            frozenset(path.rollouts.extras["text"][which]) if "text" in path.rollouts.extras else ()
+        )
+        # Two lots of the same texts are one, which a table has listed under both paths.
+        mark = texts if len(texts) == len(which) >= _SURELY_COPIES else len(distinct)
+        distinct.setdefault(mark, (path, which, [events[index] for index in which]))
+    return list(distinct.values())
 
 
 def _widened(data: xr.Dataset, added: Mapping[tuple[int, int], Mapping[str, Any]]) -> xr.Dataset:
@@ -184,8 +221,7 @@ def _widened(data: xr.Dataset, added: Mapping[tuple[int, int], Mapping[str, Any]
     if not added:
         return data
     width = max(data.sizes["branch"], *(slot + 1 for _, slot in added))
-    blank = {name: each.dtype.type(0) for name, each in data.items() if "branch" in each.dims}
-    data = data.reindex(branch=np.arange(width), fill_value=blank | _UNUSED)
+    data = _reindexed(data, branch=np.arange(width))
     for name in _COPIED:
         values = (
             data[name].to_numpy().astype(object if name == "branch_token" else data[name].dtype)

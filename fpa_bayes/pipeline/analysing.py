@@ -16,6 +16,7 @@ from fpa_bayes.analysis.groups.grouping import grouped
 from fpa_bayes.data.named_outcomes import select_outcome
 from fpa_bayes.data.questions import Datasets, questions
 from fpa_bayes.data.schema import Data
+from fpa_bayes.data.sharing import with_shared_rollouts
 from fpa_bayes.errors import FpaError, FpaWarning
 from fpa_bayes.inference.parallel import map_questions
 from fpa_bayes.io.fits import load_fit
@@ -23,7 +24,7 @@ from fpa_bayes.io.folders import is_folder_of_files, without_folder
 from fpa_bayes.io.loading import load_each
 from fpa_bayes.io.results import identity, is_result, writing_results
 from fpa_bayes.pipeline.claiming import leading_rates
-from fpa_bayes.pipeline.fitting import analysis_of, seen_by, usable, with_population
+from fpa_bayes.pipeline.fitting import analysis_of, fit_paths, seen_by, usable, with_population
 from fpa_bayes.pipeline.plan import Plan
 from fpa_bayes.pipeline.reports import index_of
 from fpa_bayes.reporting.claim import Claim
@@ -142,16 +143,21 @@ def _matched(references: Datasets, named: Datasets) -> Datasets:
 def _analyse_many(
     named: Datasets, references: Mapping[str, xr.Dataset], plan: Plan, source: Recorded, out: Path
 ) -> Results:
-    named = named.attempt(lambda _, data: usable(data, plan), "Checking")
+    named = with_shared_rollouts(named).attempt(lambda _, data: usable(data, plan), "Checking")
     folders = question_folders(named)
     needed = [f"{folder}/{name}" for folder in folders.values() for name in QUESTION_FILES]
     needed += POPULATION_FILES if plan.population else []
     with writing_results(out, "fit", [*INDEX_FILES, *needed]) as draft:
         seen = seen_by(plan, named)
         plan, coefficients = with_population(plan, seen, draft.root)
+        stored = {name: draft.root / folder / "fit.nc" for name, folder in folders.items()}
+        fit_paths(seen, plan, stored)
+
+        def fit_of(name: str) -> xr.DataTree:
+            return load_fit(stored[name])
 
         def work(name: str, rollouts: tuple[Any, Any, Any]) -> QuestionRow:
-            analysis = analysis_of(*rollouts, plan)
+            analysis = analysis_of(*rollouts, plan, fit_of(name) if stored[name].exists() else None)
             write_question(analysis, draft.root / folders[name], name, folders[name])
             return QuestionRow(name, folders[name], analysis)
 
@@ -167,10 +173,6 @@ def _analyse_many(
             raise FpaError(f"no question could be fitted:{listed(failures)}")
         for name in entries:
             draft.about[folders[name]] = [identity(name, named[name], source)]
-
-        def fit_of(name: str) -> xr.DataTree:
-            return load_fit(draft.root / folders[name] / "fit.nc")
-
         folder = _folder_of_files(source)
         shown = {name: without_folder(why, folder) for name, why in failures.items()}
         index = index_of(entries, shown, fit_of, draft, coefficients)

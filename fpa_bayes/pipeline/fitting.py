@@ -1,6 +1,7 @@
 """From the recorded rollouts to what is fitted, and to what it is scored against."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,11 +16,13 @@ from fpa_bayes.collection.budget.replaying import replayed
 from fpa_bayes.collection.budget.tally import require_lengths
 from fpa_bayes.data.modelled import MOST_OUTCOMES
 from fpa_bayes.data.named_outcomes import is_numeric
-from fpa_bayes.data.questions import Datasets
+from fpa_bayes.data.questions import ByQuestion, Datasets
 from fpa_bayes.data.thinning import thinned
 from fpa_bayes.errors import FpaWarning
 from fpa_bayes.inference.choosing import DEFAULT_MODEL, chosen_model
 from fpa_bayes.inference.fitting import FitRequest, fit_prepared
+from fpa_bayes.inference.parallel import map_questions
+from fpa_bayes.inference.paths import families, joined, ready_together
 from fpa_bayes.inference.population import coefficients, learn
 from fpa_bayes.io.fits import save_fit
 from fpa_bayes.models.base import prepared
@@ -61,11 +64,39 @@ def _thinned(data: xr.Dataset, plan: Plan) -> xr.Dataset:
     return thinned(data, plan.samples, plan.stride, plan.seed) if plan.samples else data
 
 
+def fit_paths(seen: Datasets, plan: Plan, files: Mapping[str, Path]) -> None:
+    """Fit each question's paths together, and save the fits in their `files`."""
+
+    def work(_: str, family: Datasets) -> None:
+        # A path that fails here fails again when it is fitted alone, which reports it.
+        ready = ready_together(family.attempt(lambda _, data: _thinned(data, plan), "Thinning"))
+        fits = map_questions(lambda _, data: _fitted(data, plan), ready, 1)
+        for name, fit in joined(fits).items():
+            save_fit(fit, files[name])
+
+    todo = {
+        f"fitting {names[0]} to {names[-1]}": ByQuestion({name: seen[name] for name in names})
+        for names in families(seen)
+        if len(names) > 1
+    }
+    for error in map_questions(work, todo, plan.jobs, "Fitting paths").left_out.values():
+        raise error
+
+
+def _fitted(data: xr.Dataset, plan: Plan) -> xr.DataTree:
+    return fit_prepared(prepared(data), plan.chosen_model(), plan.request())
+
+
 def analysis_of(
-    recorded: xr.Dataset, seen: xr.Dataset, reference: xr.Dataset | None, plan: Plan
+    recorded: xr.Dataset,
+    seen: xr.Dataset,
+    reference: xr.Dataset | None,
+    plan: Plan,
+    fit: xr.DataTree | None = None,
 ) -> Analysis:
+    """A path comes with its `fit`, which it got together with the others."""
     seen = _thinned(seen, plan)
-    fit = fit_prepared(prepared(seen), plan.chosen_model(), plan.request())
+    fit = _fitted(seen, plan) if fit is None else fit
     fit.attrs |= {} if plan.claim is None else {"claim": str(plan.claim)}
     found = Findings.of(fit, plan.level, plan.min_size, plan.min_probability)
     counterfactual = None

@@ -12,12 +12,13 @@ import xarray as xr
 from fpa_bayes.analysis.comparison import Analysis
 from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.analysis.groups.contrasts import Contrast
+from fpa_bayes.analysis.groups.fan import Fan, fans_among, is_one_fan
 from fpa_bayes.analysis.groups.grouping import ALL, by_condition
 from fpa_bayes.analysis.scoring import Reference
 from fpa_bayes.data.keys import Key
 from fpa_bayes.errors import FpaError, FpaWarning
 from fpa_bayes.inference.population import coefficients
-from fpa_bayes.inference.result import fits_of
+from fpa_bayes.inference.result import fits_of, keys_of
 from fpa_bayes.io.results import ResultsDraft, identity, writing_results
 from fpa_bayes.pipeline.claiming import leading_rates
 from fpa_bayes.pipeline.fitting import with_other_model
@@ -25,6 +26,7 @@ from fpa_bayes.pipeline.summarising import summarised
 from fpa_bayes.progress import track
 from fpa_bayes.reporting.claim import Claim
 from fpa_bayes.reporting.contrast import write_contrast_files
+from fpa_bayes.reporting.fan import fan_headline, render_fan, write_fan_files
 from fpa_bayes.reporting.folder import question_folders
 from fpa_bayes.reporting.index import INDEX_FILES, Index, QuestionRow, write_index
 from fpa_bayes.reporting.page import render
@@ -50,6 +52,7 @@ def report(
         A result of `fit`, for one question or many.
     path : str or Path, optional
         The .html file to write. For many questions, a folder for an index and a report of each.
+        The paths of one question make one page, or given a folder a report of each as well.
     reference : Dataset, DataArray or DataTree, optional
         Other rollouts, or a known curve, to score against. For many questions, a tree of rollouts.
     level, min_size, min_probability : float
@@ -84,6 +87,9 @@ def report(
         (name,) = fits
         return written(render(analysis_of(name), name or None, None, diagnostic_plots), path)
     if path is None or is_page(path):
+        if is_one_fan(keys_of(fits)) and reference is None:
+            found = fits.map(lambda each: Findings.of(each, level, min_size, min_probability))
+            return written(render_fan(Fan.of(found)), path)
         raise FpaError("many questions make many pages, so give report a folder to write to")
     folders, entries = question_folders(fits), {}
     needed = [*INDEX_FILES, *(f"{folder}/report.html" for folder in folders.values())]
@@ -130,7 +136,25 @@ def index_of(
     rates = leading_rates(groups := by_condition({ALL: members}), None, level)
     summary = summarised(groups, rates=rates) if len(first) > 1 else None
     claim = Claim(rates) if rates else None
-    return Index(list(entries.values()), failures, summary, contrasts, coefficients, claim)
+    fans = _write_fans(entries, fit_of, draft)
+    return Index(list(entries.values()), failures, summary, contrasts, coefficients, claim, fans)
+
+
+def _write_fans(
+    entries: Mapping[str, QuestionRow], fit_of: Callable[[str], xr.DataTree], draft: ResultsDraft
+) -> dict[str, tuple[str, str]]:
+    """A page for each question that has several paths. Its link and headline are returned."""
+    fans, told = fans_among({name: entry.key for name, entry in entries.items()}), {}
+    folders = question_folders(fans, "paths")
+    for question, folder in track(folders.items(), "Drawing paths", len(fans)):
+        own = [entries[name] for name in fans[question]]
+        fan = Fan.of({e.name: Findings.of(fit_of(e.name), e.level, *e.member.thresholds) for e in own})
+        links = {entry.name: f"{entry.folder}/report.html" for entry in own}
+        write_fan_files(fan, draft.root / folder, folder, links)
+        draft.about[folder] = [each for entry in own for each in draft.about[entry.folder]]
+        headline = fan_headline(fan, fan.followed(None))
+        told[question or "The question"] = f"{folder}/paths.html", headline
+    return told
 
 
 def _reference_for(name: str, reference: Reference | xr.DataTree | None) -> Reference | None:

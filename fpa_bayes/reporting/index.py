@@ -1,7 +1,7 @@
 """The index of many questions' reports."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -67,7 +67,10 @@ class QuestionRow:
 
 @dataclass(frozen=True)
 class Index:
-    """`contrasts` has a link and a sentence for each question that was contrasted with another."""
+    """`contrasts` has a link and a sentence for each question that was contrasted with another.
+
+    `fans` has the same for each question that has several paths.
+    """
 
     entries: list[QuestionRow]
     failures: dict[str, str]
@@ -75,6 +78,7 @@ class Index:
     contrasts: dict[str, tuple[str, str]]
     coefficients: pd.DataFrame | None = None
     claim: Claim | None = None
+    fans: dict[str, tuple[str, str]] = field(default_factory=dict)
 
 
 def write_index(index: Index, folder: Path) -> str:
@@ -85,6 +89,7 @@ def write_index(index: Index, folder: Path) -> str:
         index=index,
         coefficients=coefficient_listing(index),
         entries=_ranked(entries),
+        noun=_noun(entries),
         headline=index_headline(entries),
         stated=index.claim and claim_parts(index.claim),
         summary=index.summary and summary_parts(index.summary),
@@ -107,15 +112,19 @@ def index_headline(entries: Sequence[QuestionRow]) -> str:
     if len(entries) == 1:
         return entries[0].headline
     forking = sum(entry.forks > 0 for entry in entries)
-    what = "fit" if any(entry.key.condition or entry.key.path for entry in entries) else "question"
+    what = "fit" if any(entry.key.condition for entry in entries) else _noun(entries)
     return f"Found a fork in {forking:,} of {counted(len(entries), what)}."
+
+
+def _noun(entries: Sequence[QuestionRow]) -> str:
+    return "path" if any(entry.key.path for entry in entries) else "question"
 
 
 def index_listing(entries: Sequence[QuestionRow], most: int) -> Listing:
     names = [entry.name for entry in _ranked(entries)[:most]]
     short = dict(zip(names, text.told_apart(names, 24), strict=True))
     columns: ColumnWriters = {
-        "Question": lambda entry: short[entry["name"]],
+        _noun(entries).capitalize(): lambda entry: short[entry["name"]],
         "Largest fork": lambda entry: entry["size_text"],
         "At": lambda entry: entry["where"],
         "Cost": lambda entry: f"{cost:,}" if (cost := entry["generated_tokens"]) else "–",

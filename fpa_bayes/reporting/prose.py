@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 
 from fpa_bayes.analysis.comparison import Analysis
@@ -310,9 +311,27 @@ def _other_jumps(found: Findings) -> Iterator[str]:
             )
 
 
+def sharing(found: Findings) -> Iterator[str]:
+    """What a path has in common with the others of its question."""
+    paths = np.asarray(found.data.get("shared_by", []))
+    if (rows := np.flatnonzero(paths > 1)).size:
+        last = found.numbered(found.positions[rows[-1]])
+        further = f", and the curve up to {found.counting} {last} with {paths[rows[-1]] - 1}"
+        yield (
+            f"Its start is shared with {counted(paths[rows[0]] - 1, 'other path')} of the question"
+            f"{further * (len(rows) > 1)}. What paths share is estimated once, from all of them."
+        )
+    if borrowed := int(np.sum(found.data.get("borrowed_rollouts", 0))):
+        own = counted(found.generated_tokens, "generated token")
+        yield (
+            f"Other paths lent {borrowed:,} of these rollouts"
+            + (f", so its own cost is {own}." if found.data["generated_tokens"].any() else ".")
+        )
+
+
 def _cost(found: Findings) -> Iterator[str]:
     sampled, total, rollouts = len(found.sampled), len(found.positions), int(found.counts.sum())
-    where, tokens = counted(total, "position"), found.generated_tokens
+    where, tokens = counted(total, "position"), int(found.data["generated_tokens"].sum())
     forced = found.coverage.rollouts - rollouts
     yield (
         f"This rests on {counted(rollouts, 'rollout')} at "
@@ -324,6 +343,7 @@ def _cost(found: Findings) -> Iterator[str]:
             else "."
         )
     )
+    yield from sharing(found)
     if read := found.data.attrs.get("read_tokens"):
         yield f"They also read {counted(read, 'token')}."
     if cost := found.data.attrs.get("cost") if "bill" in found.data.attrs else None:

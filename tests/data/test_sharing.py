@@ -62,7 +62,7 @@ def test_a_path_holds_once_each_rollout_that_began_with_its_own_text(paths):
         expected = [
             f"{other} {at} {n}"
             for other, (its_text, its_grid) in paths.items()
-            for at in grid & its_grid
+            for at in (grid | {0}) & its_grid
             for n in range(2)
             if text[:at] == its_text[:at]
         ]
@@ -132,6 +132,19 @@ def test_base_tokens_that_are_only_guessed_make_no_common_prefix():
         guessed, known = fpa.load(table), fpa.load(table.assign(is_base=table["token"] == "a"))
     assert list(shared_positions(questions(guessed))["q"]) == [0]
     assert list(shared_positions(questions(known))["q"]) == [0, 1]
+
+
+def test_a_table_may_list_the_start_under_one_path_or_with_its_texts_under_all():
+    start = [(0, "AB"[k % 2], f"text {k}") for k in range(6)]
+    rows = [(path, *row) for path in (1, 2) for row in start]
+    rows += [(path, 7, "A", "later") for path in (1, 2, 3)]
+    table = pd.DataFrame(rows, columns=["path_id", "position", "outcome", "text"])
+    pooled = with_shared_rollouts(
+        questions(fpa.load(table.assign(question="q", tag=table["position"])))
+    )
+    for data in pooled.values():
+        assert validate(data)["counts"].sum(["branch", "outcome"]).values.tolist() == [6, 1]
+    assert [data.sizes["rollout"] for data in counted_once(pooled).values()] == [7, 1, 1]
 
 
 def test_thinned_paths_keep_the_same_shared_rollouts():

@@ -33,7 +33,7 @@ function narrow() {
 
 // A question's page hands these back through its link to this one.
 function passOn() {
-  for (const link of document.querySelectorAll("#questions a, #contrasts a")) link.search = choice;
+  for (const link of document.querySelectorAll("#questions a, #contrasts a, #fans a")) link.search = choice;
 }
 
 function remember(changes) {

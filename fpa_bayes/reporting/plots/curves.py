@@ -12,11 +12,14 @@ from matplotlib.patches import Patch
 
 from fpa_bayes.analysis.comparison import Analysis
 from fpa_bayes.analysis.findings import Findings
+from fpa_bayes.analysis.groups.fan import Fan
 from fpa_bayes.analysis.scoring import Reference
 from fpa_bayes.data.non_answers import UNKNOWN
-from fpa_bayes.errors import require_choice
+from fpa_bayes.errors import FpaError, require_choice
+from fpa_bayes.inference.result import fits_of
 from fpa_bayes.reporting.outcomes import INK, looks
 from fpa_bayes.reporting.plots.axes import Style, axes_or_new, corners, edges, frame, held, legend
+from fpa_bayes.reporting.plots.fans import plot_fan
 from fpa_bayes.reporting.plots.marks import (
     mark_forks,
     outcome_entries,
@@ -48,7 +51,8 @@ def plot(
     Parameters
     ----------
     fit : DataTree
-        One question's result from `fit`.
+        One question's result from `fit`. Several paths of a question are drawn as lines that fan
+        out from their common start, for one outcome, with a panel for each condition.
     ax : Axes, optional
         Where to draw; by default on a new figure.
     level, min_size, min_probability : float
@@ -68,7 +72,12 @@ def plot(
     --------
     >>> fpa.plot(fpa.fit(fpa.simulate(positions=20)[0]))
     """
-    found = Findings.of(fit, level, min_size, min_probability)
+    fits = fits_of(fit).map(lambda each: Findings.of(each, level, min_size, min_probability))
+    if len(fits) > 1:
+        if reference is not None:
+            raise FpaError("a reference is of one path, so give plot that path's fit alone")
+        return plot_fan(Fan.of(fits), ax, outcomes, forks)
+    found = fits.first
     for outcome in outcomes or ():
         require_choice("outcome", outcome, found.outcomes)
     known = Analysis(found, reference=reference).reference_curve
