@@ -10,7 +10,9 @@ from matplotlib.ticker import MaxNLocator
 
 from fpa_bayes.analysis.groups.fan import Fan, Path, Sheaf
 from fpa_bayes.data.response import text_between
+from fpa_bayes.data.scorers import scorer_noun
 from fpa_bayes.data.sharing import own_tokens
+from fpa_bayes.inference.result import is_corrected
 from fpa_bayes.reporting import prose
 from fpa_bayes.reporting.figures import new_figure, png
 from fpa_bayes.reporting.plots.fans import PANEL_HEIGHT, FanLook, draw_fan
@@ -29,11 +31,7 @@ def write_fan_files(fan: Fan, folder: FilePath, place: str, links: Mapping[str, 
     (folder / "paths.png").write_bytes(png(figure))
 
 
-def render_fan(
-    fan: Fan,
-    place: str | None = None,
-    links: Mapping[str, str] | None = None
-) -> str:
+def render_fan(fan: Fan, place: str | None = None, links: Mapping[str, str] | None = None) -> str:
     """A page that has a `place` below an index has `links` to its paths' own reports."""
     look, followed = FanLook(fan), fan.followed(None)
     common = [label for label, each in look.outcomes.items() if not each.is_rare]
@@ -77,7 +75,7 @@ def _details(fan: Fan) -> Iterator[str]:
     if told:
         verb = "ends" if ends.most_common(1)[0][1] == 1 else "end"
         yield f"Of the paths, {_listed(told).replace(' in ', f' {verb} in ', 1)}."
-    if fan.picked_for:
+    if fan.are_picked:
         yield "They were picked for their outcome, so only the start says how often it happens."
     for sheaf in fan.sheaves:
         under = f"under {visible(sheaf.condition)}, " * (len(fan.sheaves) > 1)
@@ -88,6 +86,10 @@ def _details(fan: Fan) -> Iterator[str]:
         if start := sheaf.start:
             said += f", and the start has {counted(int(start.counts[0].sum()), 'rollout')}"
         yield f"{capital(said)}."
+    if is_corrected(fan.first.fit):
+        yield f"All of this is corrected for the {scorer_noun(fan.first.data)}’s errors."
+    elif scorer_noun(fan.first.data) == "judge":
+        yield "The curves are of the judge’s verdicts, which were not checked."
     if tokens := sum(own_tokens(path.found.data) for path in fan.paths):
         yield f"In all, the rollouts cost {counted(tokens, 'generated token')}."
 

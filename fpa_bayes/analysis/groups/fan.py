@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fpa_bayes.analysis.findings import Findings
+from fpa_bayes.analysis.groups.behaviour import Behaviour, Labelling
+from fpa_bayes.analysis.misreading import base_draws
 from fpa_bayes.data.keys import Key
 from fpa_bayes.data.named_outcomes import outcome_info
 from fpa_bayes.data.prefixes import shared_positions
@@ -41,13 +43,12 @@ class Path:
 
     @cached_property
     def own_outcome(self) -> str | float | None:
-        """How the response itself ends, if that is known."""
-        own = outcome_info(self.found.data).base
-        return (
-            self.found.final_answer
-            if own in self.found.outcomes and own not in NOT_ANSWERS
-            else own
-        )
+        """How the response itself ends, if that is known. Checks may overrule the scorer."""
+        found, own = self.found, outcome_info(self.found.data).base
+        if own is None or (draws := base_draws(found.fit)) is None:
+            return own
+        mean = draws.mean(0)
+        return found.outcomes[mean.argmax()] if isinstance(own, str) else float(mean[0])
 
     @property
     def ending(self) -> str:
@@ -162,17 +163,17 @@ class Fan:
         return list(dict.fromkeys(label for path in self.paths for label in path.found.outcomes))
 
     @property
-    def picked_for(self) -> str | None:
-        """The outcome that the responses were sampled until they had."""
-        base = settings(self.first.data).get("base")
-        return base if base in [*self.outcomes, "correct", "wrong"] else None
+    def are_picked(self) -> bool:
+        """Whether responses were sampled until they had some outcome."""
+        return settings(self.first.data).get("base") not in (None, "greedy", "sampled", "supplied")
 
     def followed(self, outcome: str | None) -> str:
-        """The one asked for, picked for or correct, or else the one in which most paths end."""
+        """The one asked for, or that of a claim, or else the one in which most paths end."""
         if outcome is not None:
             require_choice("outcome", outcome, self.outcomes)
             return outcome
+        usual = Behaviour.usual(labellings := [Labelling.of(path.found) for path in self.paths])
         endings = Counter(path.ending for path in self.paths).most_common()
-        named = [self.picked_for, self.first.data.attrs.get("correct_answer")]
+        named = [usual and (labellings[0].correct if usual.by_answer else usual.name)]
         named += [label for label, _ in endings if label not in NOT_ANSWERS]
-        return next((label for label in named if label in self.outcomes), self.outcomes[0])
+        return next((str(label) for label in named if label in self.outcomes), self.outcomes[0])
