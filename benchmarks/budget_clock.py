@@ -1,6 +1,6 @@
 """How long an adaptive run takes by the clock, beside an even run of the same tokens.
 
-    python benchmarks/budget_clock.py [QUESTIONS [SAMPLES [FIRST]]]
+    python benchmarks/budget_clock.py [QUESTIONS [SAMPLES [FIRST [TOP]]]]
 
 Both run against the simulated reasoning model of ../shared/bench/text_server.py, with 256 slots.
 The time is the server's, from the first request to the last reply.
@@ -49,12 +49,12 @@ def timed_run(traces, **design):
     return tokens, server.stats()["seconds"], np.sqrt(np.mean(errors))
 
 
-def main(count=1, samples=5, first=0):
+def main(count=1, samples=5, first=0, top=None):
     traces = text_server.read_traces(STORES.parent / "thought-anchors")[first : first + count]
     # Loads the compiled samplers, which is no part of a run's time on a GPU.
     fpa.replay(fpa.datasets.example(), 2000)
     even = timed_run(traces, samples=samples)
-    adaptive = timed_run(traces, budget=even[0])
+    adaptive = timed_run(traces, budget=even[0], top=top)
     for name, (tokens, seconds, rmse) in {"even": even, "adaptive": adaptive}.items():
         print(f"{name}: {tokens:,} tokens, {seconds:.1f} s, rmse {rmse:.4f}")
     print(f"adaptive ÷ even: tokens {adaptive[0] / even[0]:.3f}, time {adaptive[1] / even[1]:.2f}")
