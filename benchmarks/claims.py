@@ -1,0 +1,128 @@
+"""How often a claim's 90% intervals hold the population's value, with 5 questions and with 50.
+
+Each population is a pool of questions, fitted once, from which benchmarks are drawn. Its random
+numbers are a Latin hypercube, so that the pool's own luck is far smaller than a benchmark's.
+"""
+
+import sys
+from dataclasses import replace
+from typing import NamedTuple
+
+import common  # noqa: F401
+import numpy as np
+import pandas as pd
+from scipy import stats
+from scipy.special import expit, logit
+
+import fpa_bayes as fpa
+from fpa_bayes.analysis.curve import Curve
+from fpa_bayes.analysis.groups.behaviour import Behaviour, Labelling
+from fpa_bayes.analysis.groups.commitment import Commitment
+from fpa_bayes.analysis.groups.counting import ALONG, Followed, pooled
+from fpa_bayes.analysis.groups.digests import rows_along
+from fpa_bayes.data.building import build_dataset
+from fpa_bayes.data.keys import Key
+
+POOL, BENCHMARKS, SENTENCES, LEVEL = 160, 1000, 10, 0.9
+# The chance of the behaviour without the hint. The method was chosen on other populations.
+RATES = {
+    "rare": stats.beta(0.7, 12).ppf,
+    "middling": stats.beta(3, 4).ppf,
+    "U-shaped": stats.beta(0.3, 0.45).ppf,
+    "all alike": lambda u: np.full_like(u, 0.2),
+}
+
+
+class Design(NamedTuple):
+    samples: int
+    paths: int
+    is_sought: bool  # every path shows the behaviour, and a third commit in their first sentence
+
+
+DESIGNS = {
+    "S=5, 1 sampled path": Design(5, 1, False),
+    "S=20, 1 sought path": Design(20, 1, True),
+    "S=5, 3 sought paths": Design(5, 3, True),
+}
+EMPTY = build_dataset(
+    pd.DataFrame({"position": 80 * np.arange(SENTENCES), "is_base": True}),
+    pd.DataFrame({"branch": 0, "outcome": ["yes", "no"]}),
+    design="mixture",
+    position_unit="character",
+    base_response=("word " * 15 + "end. ") * SENTENCES,
+).drop_dims("rollout")
+
+
+def world(rate_of, design, seed):
+    """True curves and hits, (condition, question, path, position), and each path's outcome."""
+    shape = (2, design.paths, SENTENCES)
+    u = stats.qmc.LatinHypercube(3 + 3 * design.paths + np.prod(shape), rng=seed).random(POOL)
+    (rate, effect, pace), (ends, places, kinds) = u.T[:3], np.split(u[:, 3:][:, : 3 * shape[1]], 3, 1)
+    plain = rate_of(rate)
+    hint = expit(logit(plain.clip(0.01, 0.99)) + stats.norm.ppf(effect, 1.8, 0.8))
+    shows = (ends < plain[:, None]) | design.is_sought
+    at = 1 + stats.binom.ppf(places, SENTENCES - 1, stats.beta.ppf(pace, 2, 3)[:, None])
+    at[(kinds < 1 / 3) & design.is_sought] = 1
+    ramp = (np.arange(SENTENCES) / at[..., None]).clip(max=1)
+    done = np.where(kinds[..., None] > 0.7, ramp, ramp == 1)
+    start = np.array([plain, hint])[..., None, None]
+    curves = (start + (shows[..., None] - start) * done).clip(0, 1)
+    luck = u[:, -np.prod(shape) :].reshape(POOL, *shape).swapaxes(0, 1)
+    luck[..., 0] = luck[:, :, :1, 0]  # paths share the rollouts of their start
+    return curves, stats.binom.ppf(luck, design.samples, curves).astype(int), shows
+
+
+def followed(hits, shows, design):
+    counts = np.where(EMPTY["outcome"] == "yes", hits[:, None], design.samples - hits[:, None])
+    data = EMPTY.assign(counts=EMPTY["counts"].copy(data=counts[:, None]))
+    fit = fpa.fit(data.assign_attrs(base_answer="yes" if shows else "no"), chains=1, draws=50)
+    return Followed(Behaviour("yes"), Labelling.of(Curve.of(fit)), lambda: fit)
+
+
+def some(estimate, rows):
+    return replace(estimate, values=estimate.values[rows], sizes=estimate.sizes[rows])
+
+
+def holds(figures, truth):
+    return (figures[1] - 1e-9 <= truth) & (truth <= figures[2] + 1e-9)
+
+
+def measured(rate_of, design, seed):
+    curves, hits, shows = world(rate_of, design, seed)
+    paths = [
+        [[followed(*path, design) for path in zip(*own, strict=True)] for own in zip(each, shows)]
+        for each in hits
+    ]
+    plain, hint = (pooled(each).columns(ALONG) for each in paths)
+    keyed = {Key(str(q), k): p for q, own in enumerate(paths[0]) for k, p in enumerate(own)}
+    commitment, has_path = Commitment.of(keyed), shows.any(1)
+    mean = curves.mean((1, 2))[:, rows_along(np.arange(SENTENCES) / SENTENCES)]
+    place = (1 - curves[0][shows]).mean() / (1 - curves[0][shows][:, 0]).mean()
+    fits = np.mean([p.counted.fitted_so_far[0] for p in keyed.values()])
+    rng, found = np.random.default_rng(seed), {"fits' bias": fits - mean[0, 0]}
+    for questions in (5, 50):
+        trials = []
+        for rows in rng.integers(POOL, size=(BENCHMARKS, questions)):
+            a, b = some(plain, rows), some(hint, rows)
+            own = holds(a.figures(LEVEL), mean[0])
+            between = holds(b.less(a, True, LEVEL), mean[1] - mean[0])
+            trial = {"rate": own[0], "difference": between[0], "curve": own.mean()}
+            # With one such question or none, there is no interval for the population.
+            if len(rows := (has_path.cumsum() - 1)[rows[has_path[rows]]]) > 1:
+                so_far = [some(each, rows) for each in commitment.so_far]
+                part = {"fitted": commitment.fitted[rows], "weight": commitment.weight[rows]}
+                drawn = replace(commitment, so_far=so_far, **part)
+                trial["commitment"] = holds(drawn.figures(LEVEL), place)
+            trials.append(trial)
+        table = pd.DataFrame(trials).astype(float)
+        found |= table.mean().add_suffix(f" {questions}").to_dict()
+        found[f"with a commitment {questions}"] = table["commitment"].notna().mean()
+    return found
+
+
+if __name__ == "__main__":
+    cases = [(rate, design) for rate in sys.argv[1:] or RATES for design in DESIGNS]
+    for rate, design in cases:
+        seed = 10 * list(RATES).index(rate) + list(DESIGNS).index(design)
+        figures = measured(RATES[rate], DESIGNS[design], seed)
+        print(rate, design, {name: round(float(v), 3) for name, v in figures.items()}, flush=True)
