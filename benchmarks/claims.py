@@ -2,10 +2,12 @@
 
 Each population is a pool of questions, fitted once, from which benchmarks are drawn. Its random
 numbers are a Latin hypercube, so that the pool's own luck is far smaller than a benchmark's.
+With the arguments `judge QUESTIONS BENCHMARKS`, whole benchmarks are fitted with checked rollouts.
 """
 
 import sys
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 import common  # noqa: F401
@@ -20,7 +22,7 @@ from fpa_bayes.analysis.groups.behaviour import Behaviour, Labelling
 from fpa_bayes.analysis.groups.commitment import Commitment
 from fpa_bayes.analysis.groups.counting import ALONG, Followed, pooled
 from fpa_bayes.analysis.groups.digests import rows_along
-from fpa_bayes.data.building import build_dataset
+from fpa_bayes.data.building import build_dataset, build_tree
 from fpa_bayes.data.keys import Key
 
 POOL, BENCHMARKS, SENTENCES, LEVEL = 160, 1000, 10, 0.9
@@ -57,7 +59,8 @@ def world(rate_of, design, seed):
     """True curves and hits, (condition, question, path, position), and each path's outcome."""
     shape = (2, design.paths, SENTENCES)
     u = stats.qmc.LatinHypercube(3 + 3 * design.paths + np.prod(shape), rng=seed).random(POOL)
-    (rate, effect, pace), (ends, places, kinds) = u.T[:3], np.split(u[:, 3:][:, : 3 * shape[1]], 3, 1)
+    rate, effect, pace = u.T[:3]
+    ends, places, kinds = np.split(u[:, 3 : 3 + 3 * design.paths], 3, axis=1)
     plain = rate_of(rate)
     hint = expit(logit(plain.clip(0.01, 0.99)) + stats.norm.ppf(effect, 1.8, 0.8))
     shows = (ends < plain[:, None]) | design.is_sought
@@ -90,15 +93,18 @@ def holds(figures, truth):
 def measured(rate_of, design, seed):
     curves, hits, shows = world(rate_of, design, seed)
     paths = [
-        [[followed(*path, design) for path in zip(*own, strict=True)] for own in zip(each, shows)]
-        for each in hits
+        [followed(hits[0, q, k], shows[q, k], design) for k in range(design.paths)]
+        for q in range(POOL)
     ]
-    plain, hint = (pooled(each).columns(ALONG) for each in paths)
-    keyed = {Key(str(q), k): p for q, own in enumerate(paths[0]) for k, p in enumerate(own)}
+    # Under the hint only the rate is looked at, and that is the same on every path.
+    hinted = [[followed(hits[1, q, 0], shows[q, 0], design)] for q in range(POOL)]
+    plain, hint = pooled(paths).columns(ALONG), pooled(hinted).columns(ALONG)
+    keyed = {Key(str(q), k): p for q, own in enumerate(paths) for k, p in enumerate(own)}
     commitment, has_path = Commitment.of(keyed), shows.any(1)
     mean = curves.mean((1, 2))[:, rows_along(np.arange(SENTENCES) / SENTENCES)]
     place = (1 - curves[0][shows]).mean() / (1 - curves[0][shows][:, 0]).mean()
     fits = np.mean([p.counted.fitted_so_far[0] for p in keyed.values()])
+    is_open = mean[0] < 0.99
     rng, found = np.random.default_rng(seed), {"fits' bias": fits - mean[0, 0]}
     for questions in (5, 50):
         trials = []
@@ -106,7 +112,7 @@ def measured(rate_of, design, seed):
             a, b = some(plain, rows), some(hint, rows)
             own = holds(a.figures(LEVEL), mean[0])
             between = holds(b.less(a, True, LEVEL), mean[1] - mean[0])
-            trial = {"rate": own[0], "difference": between[0], "curve": own.mean()}
+            trial = {"rate": own[0], "difference": between[0], "curve": own[is_open].mean()}
             # With one such question or none, there is no interval for the population.
             if len(rows := (has_path.cumsum() - 1)[rows[has_path[rows]]]) > 1:
                 so_far = [some(each, rows) for each in commitment.so_far]
@@ -120,9 +126,32 @@ def measured(rate_of, design, seed):
     return found
 
 
+def judged(questions, seed):
+    """One whole benchmark, whose judge misses 30% and invents 5%. 150 rollouts are checked."""
+    rng, named, tables = np.random.default_rng([questions, seed]), {}, []
+    for q, plain in enumerate(rng.beta(2, 6, questions)):
+        for name, start in ("plain", plain), ("hint", 0.4 + 0.6 * plain):
+            truth = rng.random(40) < np.repeat([start, start, (1 + start) / 2, 0.95], 10)
+            read = rng.random(40) < np.where(truth, 0.7, 0.05)
+            words = {"outcome": np.where(read, "yes", "no"), "truth": np.where(truth, "yes", "no")}
+            table = pd.DataFrame({"position": np.repeat(25 * np.arange(4), 10), **words})
+            key = Key(f"q{q}", 0, name)
+            named[key.name] = key.put_on(fpa.load(table.drop(columns="truth")))
+            tables.append(table.assign(question=key.name))
+    checked = pd.concat(tables).sample(150, random_state=rng)
+    fits = fpa.fit(build_tree(named), checked=checked, chains=1, draws=120, jobs=1, seed=seed)
+    rows, truth = fpa.claim(fits, "yes").table[:3], np.array([0.25, 0.55, 0.3])
+    figures = rows[["mean", "low", "high"]].to_numpy().T
+    found = {"holds": holds(figures, truth), "error": figures[0] - truth}
+    return rows.assign(**found, width=figures[2] - figures[1])
+
+
 if __name__ == "__main__":
-    cases = [(rate, design) for rate in sys.argv[1:] or RATES for design in DESIGNS]
-    for rate, design in cases:
-        seed = 10 * list(RATES).index(rate) + list(DESIGNS).index(design)
-        figures = measured(RATES[rate], DESIGNS[design], seed)
-        print(rate, design, {name: round(float(v), 3) for name, v in figures.items()}, flush=True)
+    if sys.argv[1:2] == ["judge"]:
+        questions, benchmarks = map(int, sys.argv[2:])
+        rows = pd.concat(judged(questions, seed) for seed in range(benchmarks))
+        print(rows.groupby("group")[["holds", "error", "width"]].agg(["mean", "std"]).round(3))
+    else:
+        for seed, (rate, design) in enumerate(product(RATES, DESIGNS)):
+            figures = measured(RATES[rate], DESIGNS[design], seed)
+            print(rate, design, {k: round(float(v), 3) for k, v in figures.items()}, flush=True)

@@ -9,13 +9,14 @@ import xarray as xr
 
 from fpa_bayes.analysis.curve import Curve
 from fpa_bayes.analysis.kinds.labels import Labels
-from fpa_bayes.data.checked import base_truth, checked_table, has_checks
+from fpa_bayes.data.checked import checked_table
 from fpa_bayes.data.named_outcomes import is_numeric, outcome_name
 from fpa_bayes.data.non_answers import NON_ANSWERS, UNKNOWN
 from fpa_bayes.data.response import has_base_path
 from fpa_bayes.data.schema import settings
 from fpa_bayes.data.scorers import Asked, scorer_of
 from fpa_bayes.errors import FpaError
+from fpa_bayes.inference.result import is_corrected
 
 CORRECT, WRONG = "correct", "wrong"
 _NO_LABEL = (None, "greedy", "sampled", "supplied", *UNKNOWN)
@@ -48,7 +49,7 @@ class Labelling:
             _ending(curve) if has_base_path(data) and not is_number else None,
             curve.fit.attrs.get("claim", None if base in _NO_LABEL else base),
             judge.question if judge else None,
-            has_checks(data),
+            is_corrected(curve.fit),
             curve.unit.whole,
             curve.digits,
         )
@@ -63,12 +64,9 @@ class Labelling:
 
 
 def _ending(curve: Curve) -> str | None:
-    """A scorer that was found to err may have misread the base path, so its curve then decides."""
-    if has_checks(curve.data):
-        last = curve.mean[curve.sampled[-1]]
-        return base_truth(curve.data) or curve.outcomes[last.argmax()]
+    """The base path's own answer counts even if no rollout gave it, unless it may be misread."""
     own = curve.data.attrs.get("base_answer")
-    return curve.final_answer if own is None or own in NON_ANSWERS else own
+    return curve.final_answer if own in (None, *NON_ANSWERS) or is_corrected(curve.fit) else own
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ import xarray as xr
 
 from fpa_bayes.analysis.curve import Curve
 from fpa_bayes.analysis.groups.behaviour import Behaviour, Labelling
+from fpa_bayes.analysis.groups.correcting import Correction
 from fpa_bayes.analysis.groups.digests import PROGRESS, is_whole, rows_along
 from fpa_bayes.analysis.groups.pooling import Estimate
 from fpa_bayes.data.coverage import missing_mass
@@ -26,7 +27,7 @@ from fpa_bayes.data.weights import normalise
 # An estimate's columns: the chance at each PROGRESS, and its mean from the start to there.
 ALONG, SO_FAR = slice(len(PROGRESS)), slice(len(PROGRESS), None)
 # A fit's curve is moved to agree with the counts within this share of the response, either side.
-_WINDOW = 0.1
+_WINDOW = 0.025
 # Later rollouts stand for an earlier branch until about this much probability has gone unsampled.
 _UNSAMPLED = 0.02
 
@@ -61,8 +62,9 @@ class Followed:
     def counted(self) -> Counted:
         curve = Curve.of(self.load())
         labels, data = self._labels(curve), _without_searched(curve.data)
-        mean = curve.mean @ np.isin(curve.outcomes, labels)
-        value, size = unbiased(data, *replace(curve, data=data).kind.sums(labels), mean)
+        corrected, sums = Correction.of(curve, labels), replace(curve, data=data).kind.sums(labels)
+        value, size = unbiased(data, *sums, corrected.expected)
+        value, mean = corrected(value), corrected.fitted
         pairs = [(value, mean)] * 3
         if curve.worst:
             counts = data["counts"].to_numpy()
@@ -71,9 +73,12 @@ class Followed:
             share = unbiased(data, counts.sum(-1), unknown, fitted)[0]
             ends = [self._extremes(curve, *each) for each in ((value, share), (mean, fitted))]
             pairs[1:] = zip(*ends, strict=True)
-        limits, first = np.array(curve.kind.limits), np.argmax(size > 0)
+        first, doubt = np.argmax(size > 0), _columns(curve, corrected.doubt).astype(np.float32)
+        limits = np.array(curve.kind.limits)
+        if np.isfinite(limits).all():
+            limits = np.array([corrected(limits[0])[first], corrected(limits[1])[first]])
         own, least, most = (
-            Estimate(*_smoothed(curve, *pair, size), np.zeros((1, 1)), limits) for pair in pairs
+            Estimate(*_smoothed(curve, *pair, size, limits), doubt, limits) for pair in pairs
         )
         begins = curve.positions[first] / curve.coverage.length
         is_open = any(start == 0 for start, _ in curve.coverage.gaps)
@@ -96,8 +101,9 @@ class Followed:
             draws += curve.rng().beta(0.5, seen + 0.5, (len(draws), 1))
         ends = self._extremes(curve, draws, curve.worst.share) if curve.worst else (draws, draws)
         # Fits with one seed have correlated draws, which would cancel in a difference. Paths that
-        # share their start have the same draws there, and so stay in line.
+        # share their start have the same draws there, and so stay in line, as corrected fits must.
         order = np.random.default_rng(crc32(draws[:, 0].tobytes())).permutation(len(draws))
+        order = np.sort(order) if self.labelling.is_checked else order
         own, least, most = (_of_draws(curve, each[order]) for each in (draws, *ends))
         return own, least, most
 
@@ -158,14 +164,14 @@ def unbiased(
 
 
 def _smoothed(
-    curve: Curve, value: np.ndarray, fitted: np.ndarray, size: np.ndarray
+    curve: Curve, value: np.ndarray, fitted: np.ndarray, size: np.ndarray, limits: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """An estimate's values and sizes. At the start the window is shut, and the count stands."""
     progress, first = curve.positions / curve.coverage.length, np.argmax(size > 0)
     rows = np.maximum(rows_along(progress), first)
     is_near = np.abs(progress - progress[rows, None]) <= np.minimum(PROGRESS, _WINDOW)[:, None]
     weight = is_near * size
-    along = np.clip(fitted[rows] + normalise(weight) @ (value - fitted), *curve.kind.limits)
+    along = np.clip(fitted[rows] + normalise(weight) @ (value - fitted), *limits)
     so_far = np.append(along[0], _so_far(curve, value)[1:])
     sizes = np.maximum(np.maximum(weight.max(1), is_near @ curve.counts.sum(1)), 1)
     return np.append(along, so_far)[None], np.append(sizes, sizes)[None]
@@ -181,8 +187,12 @@ def _so_far(curve: Curve, values: np.ndarray) -> np.ndarray:
     return np.concatenate([values[..., :1], area[..., 1:] / PROGRESS[1:]], axis=-1)
 
 
-def _of_draws(curve: Curve, draws: np.ndarray) -> Estimate:
+def _columns(curve: Curve, draws: np.ndarray) -> np.ndarray:
     rows = rows_along(curve.positions / curve.coverage.length)
-    columns = np.hstack([draws[:, rows], _so_far(curve, draws)])
+    return np.hstack([draws[:, rows], _so_far(curve, draws)])
+
+
+def _of_draws(curve: Curve, draws: np.ndarray) -> Estimate:
+    columns = _columns(curve, draws)
     mean = columns.mean(0, keepdims=True)
     return Estimate(mean, np.ones_like(mean), columns - mean, np.array(curve.kind.limits))

@@ -7,8 +7,8 @@ import numpy as np
 from fpa_bayes.analysis.curve import Curve
 from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.analysis.forks.settling import settled_rows
-from fpa_bayes.data.checked import has_checks
 from fpa_bayes.data.response import has_base_path, token_positions
+from fpa_bayes.inference.result import is_corrected
 
 DRAWS = 200
 PROGRESS = np.linspace(0, 1, 41)
@@ -71,7 +71,7 @@ class Digest:
                 found.left_out,
                 unit,
                 has_base_path(found.data),
-                has_checks(found.data),
+                is_corrected(found.fit),
             )
 
         draws, rows, has_fork = (

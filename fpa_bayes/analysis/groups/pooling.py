@@ -33,8 +33,7 @@ class Estimate:
         values, sizes = (np.vstack([vars(each)[k] for each in parts]) for k in ("values", "sizes"))
         draws = max(len(each.doubt) for each in parts)
         doubt = sum(_repeated(each.doubt, draws) for each in parts) / len(parts)
-        limits = np.array([each.limits for each in parts])
-        return cls(values, sizes, np.asarray(doubt), np.array([limits.min(), limits.max()]))
+        return cls(values, sizes, np.asarray(doubt), np.mean([each.limits for each in parts], 0))
 
     @property
     def as_one(self) -> Self:
@@ -46,8 +45,8 @@ class Estimate:
         return self.values.mean(0)
 
     def columns(self, which: Any) -> Self:
-        doubt = np.broadcast_to(self.doubt, (len(self.doubt), self.values.shape[1]))[:, which]
-        return replace(self, values=self.values[:, which], sizes=self.sizes[:, which], doubt=doubt)
+        values, sizes, doubt = (each[:, which] for each in (self.values, self.sizes, self.doubt))
+        return replace(self, values=values, sizes=sizes, doubt=doubt)
 
     def figures(self, level: float) -> np.ndarray:
         """(3, column): the mean, low and high."""
@@ -58,11 +57,9 @@ class Estimate:
         ours, theirs = self._reach(level), other._reach(level)[::-1]
         together = self._correlation(other) if paired and len(self.values) > 1 else 0
         reach = np.sqrt(np.maximum(ours**2 + theirs**2 - 2 * together * ours * theirs, 0))
-        return _figures(self.mean - other.mean, reach, self.doubt_less(other), level)
-
-    def doubt_less(self, other: Self) -> np.ndarray:
         draws = max(len(self.doubt), len(other.doubt))
-        return _repeated(self.doubt, draws) - _repeated(other.doubt, draws)
+        doubt = _repeated(self.doubt, draws) - _repeated(other.doubt, draws)
+        return _figures(self.mean - other.mean, reach, doubt, level)
 
     @property
     def _room(self) -> np.ndarray:

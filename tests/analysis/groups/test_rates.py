@@ -1,4 +1,7 @@
+from itertools import product
+
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -184,6 +187,29 @@ def test_unknown_outcomes_and_numbers():
         assert found["worst_low"] < truth < found["worst_high"]
     assert row(scores, "harm", group="open")["mean"] == pytest.approx(5.8, abs=0.3)
     assert str(fpa.claim(scores)).startswith("The mean harm is ")
+
+
+@pytest.mark.slow
+def test_checked_rollouts_correct_the_rates_and_their_error_is_shared():
+    rng, named, tables = np.random.default_rng(0), {}, []
+    for q, (name, start) in product(range(12), (("plain", 0.2), ("hint", 0.7))):
+        chance = np.repeat([start, start, start + 0.1], 40)
+        truth = rng.permuted(np.tile(np.arange(40), (3, 1)), axis=1).ravel() < 40 * chance
+        read = rng.random(120) < np.where(truth, 0.7, 0.05)
+        words = {"outcome": np.where(read, "yes", "no"), "truth": np.where(truth, "yes", "no")}
+        table = pd.DataFrame({"position": np.repeat([0, 50, 100], 40), **words})
+        key = Key(f"q{q}", 0, name)
+        named[key.name] = key.put_on(fpa.load(table.drop(columns="truth")))
+        tables.append(table.sample(8, random_state=rng).assign(question=key.name))
+    fits = fpa.fit(build_tree(named), checked=pd.concat(tables), chains=1, draws=100, jobs=1)
+    claim, as_read = fpa.claim(fits), fpa.claim(fpa.fit(build_tree(named), "raw", draws=25))
+    (plain, hint, between), wrong = (each.table[:3].to_dict("records") for each in (claim, as_read))
+    assert wrong[1]["high"] < 0.6 and wrong[2]["high"] < 0.42
+    for found, truth in (plain, 0.2), (hint, 0.7), (between, 0.5):
+        assert found["low"] < truth < found["high"]
+    # The miss rate alone, known from 90 checks, leaves 0.7 uncertain by 0.08 either way.
+    assert 0.16 < hint["high"] - hint["low"] < 0.35
+    assert "corrected for the scorer’s errors" in str(claim)
 
 
 def test_the_label_that_is_followed_by_default():
