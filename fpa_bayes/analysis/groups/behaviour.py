@@ -42,12 +42,13 @@ class Labelling:
     def of(cls, curve: Curve) -> Self:
         data, is_number = curve.data, is_numeric(curve.data)
         base, judge = settings(data).get("base"), Asked.of(scorer_of(data))
+        sought = None if base in _NO_LABEL else str(base).removeprefix(f"{outcome_name(data)}=")
         return cls(
             curve.outcomes,
             is_number,
             None if is_number else curve.kind.success,
             _ending(curve) if has_base_path(data) and not is_number else None,
-            curve.fit.attrs.get("claim", None if base in _NO_LABEL else base),
+            curve.fit.attrs.get("claim", sought),
             judge.question if judge else None,
             is_corrected(curve.fit),
             curve.unit.whole,
