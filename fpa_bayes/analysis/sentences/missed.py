@@ -54,7 +54,7 @@ def missed(
         `sentence` is the likeliest to have it, with `sentence_probability`. `any_probability` is
         that one passes `min_size`. `worst_probability` is the most that `probability` could be,
         whatever the unknown outcomes were; it is NaN for a number without bounds. None of these
-        counts the `unmeasured` sentences, and all are NaN if there are no others.
+        counts the `unmeasured` sentences, and all are NaN if nothing was measured.
 
     Examples
     --------
@@ -74,7 +74,7 @@ def missed_in(ranking: Ranking, top: int | None = None) -> Missed:
     unmeasured = int((is_outside & ~is_open).sum())
 
     def chance(sizes: np.ndarray, least: float) -> float:
-        is_known = is_open.any() or not unmeasured
+        is_known = is_open.any() or len(named) > 0
         return float((sizes > least).any(1).mean()) if is_known else np.nan
 
     worst = np.nan if curve.left_out else chance(sizes, size)

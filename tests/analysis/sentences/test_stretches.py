@@ -2,13 +2,17 @@
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
 import fpa_bayes as fpa
+from fpa_bayes.analysis.curve import Curve
 from fpa_bayes.analysis.findings import Findings
+from fpa_bayes.analysis.sentences.importance import Ranking
+from fpa_bayes.analysis.sentences.missed import missed_in
 from fpa_bayes.data.building import build_dataset, build_tree
 from fpa_bayes.reporting import prose
 from tests.analysis.hiding import as_scores, hidden
@@ -127,6 +131,29 @@ def test_three_neighbours_are_all_named_and_their_joint_effects_covered(quick):
     assert np.mean(inside) > 0.9 and np.mean(covered) > 0.7
 
 
+@pytest.mark.slow
+def test_the_chance_of_a_miss_is_calibrated_under_the_models_own_prior(quick):
+    data, rng, runs = trace([0.5] * LENGTH, 10).drop_dims("rollout"), np.random.default_rng(0), []
+    prior = pm.sample_prior_predictive(
+        120,
+        fpa.Branching().build(data),
+        var_names=["outcome_prob"],
+        random_seed=rng,
+        compile_kwargs={"mode": "FAST_COMPILE"},
+    )
+    for seed, truth in enumerate(prior["prior"]["outcome_prob"].values[0]):
+        counts = rng.multinomial(10, truth / truth.sum(1, keepdims=True))[:, None]
+        fit = quick(data.assign(counts=data["counts"].copy(data=counts)), seed=seed)
+        missed = missed_in(ranking := Ranking(Curve.of(fit), "right"))
+        outside = np.diff(truth[:, 0])[ranking.sentences["stretch"].isna()[:-1]]
+        is_over = abs(outside).max(initial=0) > np.array([missed.size, 0.1])
+        runs.append([[missed.probability, missed.any_probability], is_over])
+    for said, was in np.transpose(runs):
+        for half in np.array_split(np.argsort(said), 2):
+            error = np.sqrt((said * (1 - said))[half].sum())
+            assert abs(was[half].sum() - said[half].sum()) < 3 * error + 1
+
+
 def test_the_raw_models_noise_is_not_named(quick):
     assert ranges(quick(trace([0.5] * 80, 20), "raw")) == []
 
@@ -165,6 +192,11 @@ def test_nothing_measured_gives_no_chance(quick):
     rollouts = pd.DataFrame({"branch": 0, "outcome": list("AB" * 5)})
     fit = quick(build_dataset(pd.DataFrame({"position": [0]}), rollouts, design="mixture"))
     assert fpa.stretches(fit).empty and np.isnan(fpa.missed(fit).probability)
+
+
+def test_nothing_measured_is_missed_if_all_of_it_is_named(quick):
+    missed = fpa.missed(quick(trace([0.1, 0.9], 100)))
+    assert (missed.named, missed.probability, missed.unmeasured) == (1, 0, 1)
 
 
 def test_they_take_a_tree(quick):
