@@ -13,6 +13,7 @@ from .analysis.forks.settling import settled as settled
 from .analysis.forks.table import forks as forks
 from .analysis.groups.contrasts import contrast_branches as contrast_branches
 from .analysis.luck import luck as luck
+from .analysis.scorer_errors import scorer_errors as scorer_errors
 from .analysis.scoring import score as score
 from .analysis.sentences.counterfactual import (
     counterfactual_importance as counterfactual_importance,

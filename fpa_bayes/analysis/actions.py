@@ -30,7 +30,8 @@ def actions(fit: xr.DataTree) -> pd.DataFrame:
         A row for each `turn`, `action` and `outcome`, with the number of `rollouts`. An action is
         a turn's tool calls, or else its text; `tools` names the calls, and `is_recorded` marks
         what the episode itself did. `example` outlines one of those rollouts, and `log` says
-        where it is kept. For a number, `mean` is theirs. These are raw counts, and not the curve.
+        where it is kept. For a number, `mean` is theirs. These are raw counts of outcomes as
+        read, and not the curve.
 
     Examples
     --------

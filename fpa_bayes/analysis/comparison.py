@@ -33,12 +33,18 @@ class Analysis:
         if reference is not None:
             if not _usable(reference)[reference["position"].isin(fitted["position"])].any():
                 raise FpaError("the reference has no rollouts at the input's positions")
-            name = f"a reference of {int(reference['counts'].sum()):,} rollouts"
+            name = f"a reference of {_total(reference):,} rollouts"
+            name += ", whose outcomes are taken as true" * self.main.is_corrected
             return replace(self, reference=reference, reference_name=name)
-        if fitted is recorded:
+        if fitted is recorded or (self.main.is_corrected and _total(fitted) >= _total(recorded)):
             return self
+        if self.main.is_corrected:
+            return self.noting(
+                "The rollouts that were left out have their outcomes as read, so they can't score "
+                "a corrected curve."
+            )
         rest = remainder(recorded, fitted)
-        rollouts = f"{int(rest['counts'].sum()):,} rollouts"
+        rollouts = f"{_total(rest):,} rollouts"
         if np.median(_usable(rest)[recorded["counts"].to_numpy().any((1, 2))]) >= _LEAST_LEFT_OUT:
             name = f"the {rollouts} that were left out"
             return replace(self, reference=rest, reference_name=name)
@@ -56,6 +62,9 @@ class Analysis:
 
     def noting(self, note: str) -> "Analysis":
         return replace(self, notes=(*self.notes, note))
+
+    def title_of(self, found: Findings) -> str:
+        return "as read" if found is self.main.as_read else found.model_title
 
     @property
     def models(self) -> list[Findings]:
@@ -94,6 +103,10 @@ class Analysis:
         main = self.main
         errors = [main.kind.distance(draw, main.mean)[main.measured].mean() for draw in main.draws]
         return float(np.mean(errors))
+
+
+def _total(data: xr.Dataset) -> int:
+    return int(data["counts"].sum())
 
 
 def _usable(data: xr.Dataset) -> np.ndarray:

@@ -26,7 +26,14 @@ from fpa_bayes.data.schema import base_slots
 from fpa_bayes.data.sentences import split_sentences
 from fpa_bayes.data.units import Unit
 from fpa_bayes.errors import FpaError, require_choice
-from fpa_bayes.inference.result import curve_draws, data_of, interval, level_of, one_fit
+from fpa_bayes.inference.result import (
+    curve_draws,
+    data_of,
+    interval,
+    is_corrected,
+    level_of,
+    one_fit,
+)
 from fpa_bayes.models.observations import Observations
 
 MIN_PROBABILITY = 0.9
@@ -84,6 +91,11 @@ class Curve:
     @cached_property
     def kind(self) -> Labels | Number:
         return _kind_of(self.data)
+
+    @property
+    def is_corrected(self) -> bool:
+        """Whether it is of the true outcome. Counts and example rollouts are as read even then."""
+        return is_corrected(self.fit)
 
     def require_labels(self, otherwise: str) -> None:
         if is_numeric(self.data):

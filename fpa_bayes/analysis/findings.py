@@ -20,9 +20,11 @@ from fpa_bayes.analysis.kinds.extremes import WORST
 from fpa_bayes.analysis.kinds.labels import NOT_FORKS
 from fpa_bayes.analysis.luck import luck_table
 from fpa_bayes.analysis.misreading import read_draws
+from fpa_bayes.analysis.scorer_errors import ScorerErrors
 from fpa_bayes.analysis.sentences.forced_text import forced_answer_table, intervention_table
 from fpa_bayes.analysis.sentences.importance import Ranking
 from fpa_bayes.analysis.sentences.missed import Missed, missed_in
+from fpa_bayes.data.checked import without_checked
 from fpa_bayes.data.coverage import missing_mass
 from fpa_bayes.data.schema import NOT_ANSWERS, base_slots, top_of
 from fpa_bayes.data.sharing import own_tokens
@@ -31,6 +33,7 @@ from fpa_bayes.inference.result import interval
 from fpa_bayes.models.sampling import DRAW_DIMS
 
 _TRACES = 3
+_WITHOUT_DRAWS = ("constant_data", "observed_data", "diagnostics")
 
 
 class Findings(Curve):
@@ -42,12 +45,30 @@ class Findings(Curve):
     settled = cached_property(settled_in)
     examples = cached_property(kept_examples)
 
+    errors = cached_property(ScorerErrors.of)
+
+    @cached_property
+    def as_read(self) -> "Findings | None":
+        """Of a corrected fit, the curve that it would have had without its checks."""
+        if not self.is_corrected:
+            return None
+        groups = {name: self.fit[name].to_dataset() for name in _WITHOUT_DRAWS}
+        groups["constant_data"] = without_checked(groups["constant_data"])
+        groups |= {
+            "/": xr.Dataset(attrs=self.fit.attrs),
+            "posterior": self.fit["as_read"].to_dataset(),
+        }
+        fit = xr.DataTree.from_dict(groups)
+        return Findings.of(fit, self.level, self.min_size, self.min_probability)
+
     @property
     def model(self) -> str:
         return str(self.fit.attrs["model"])
 
     @property
     def model_title(self) -> str:
+        if self.is_corrected:
+            return f"{self.model}, corrected"
         return "pooled (the paper’s)" if self.model == "pooled" else self.model
 
     @cached_property

@@ -5,6 +5,7 @@ import pandas as pd
 import xarray as xr
 
 from fpa_bayes.analysis.curve import Curve
+from fpa_bayes.analysis.own_rollouts import own_draws
 from fpa_bayes.errors import FpaError
 from fpa_bayes.inference.result import interval
 from fpa_bayes.inference.trees import for_each_question
@@ -52,7 +53,8 @@ def luck_table(curve: Curve, outcome: str | None = None) -> pd.DataFrame:
         if not other:
             continue
         rng, (before, after) = curve.rng(row), curve.draws[:, row : row + 2, index].T
-        otherwise = curve.kind.own_draws(tallies[row, 1:], index, len(after), rng)[:, 0]
+        own = own_draws(curve, np.array([row]), tallies[row, 1:], index, rng)
+        otherwise = np.resize(own, len(after))
         # With the same result the episode is at the next position, whose curve is known.
         lucky = rng.beta(other + 0.5, same + 0.5, len(after)) * (after - otherwise)
         parts = [(d.mean(), *interval(d, curve.level)) for d in (after - before - lucky, lucky)]

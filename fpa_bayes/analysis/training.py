@@ -82,6 +82,13 @@ def preference_pairs(
             slots = [each.slots[0] if each.is_one_branch else -1 for each in (better, worse)]
             prefix = prompt + text_between(curve.data, 0, position)
             rows.append((prefix, *texts, *figures, position, *slots, success))
+    if rows and curve.is_corrected and not rollouts.empty:
+        warnings.warn(
+            "the pairs' effects are corrected for the scorer's errors, but the rollout that ends "
+            "each side was picked by its outcome as read, and may be one that was misread",
+            FpaWarning,
+            stacklevel=3,
+        )
     if unwritten:
         warnings.warn(
             f"left out {unwritten} pairs whose token has no text of its own; for tokens known only "

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument
 
-from fpa_bayes.cli.options import option
+from fpa_bayes.cli.options import CheckedFiles, option
 from fpa_bayes.errors import FpaError, printable
 
 
@@ -31,6 +31,7 @@ def export(
     outcome: Annotated[
         str | None, option("Which of the rollouts' named outcomes to fit.", "NAME")
     ] = None,
+    checked: CheckedFiles = None,
     min_size: Annotated[
         float | None, option("The least effect that counts. Default: 0.1 for labels.", "X")
     ] = None,
@@ -50,22 +51,29 @@ def export(
         raise FpaError(f"{out} exists; remove it, or choose another name")
     import fpa_bayes as fpa
     from fpa_bayes.data.keys import Key
+    from fpa_bayes.data.named_outcomes import select_outcome
     from fpa_bayes.data.questions import checked_questions
     from fpa_bayes.inference.parallel import map_questions
     from fpa_bayes.inference.trees import with_questions
+    from fpa_bayes.io.checks.matching import with_checks
     from fpa_bayes.io.files import atomic_path
+    from fpa_bayes.pipeline.fitting import with_errors
+    from fpa_bayes.pipeline.plan import Plan
     from fpa_bayes.reporting.text import counted
 
     table_of = fpa.preference_pairs if form == Format.preference else fpa.step_labels
     loaded = checked_questions(fpa.load(source, tokenizer=tokenizer))
+    loaded = loaded.attempt(lambda _, data: select_outcome(data, outcome), "Choosing the outcome")
+    loaded = with_errors(Plan(seed=seed), with_checks(loaded, checked)) if loaded else loaded
     named = {name or source.stem: data for name, data in loaded.items()}
 
     def work(_: str, data: Any) -> Any:
-        fit = fpa.fit(data, outcome=outcome, seed=seed)
+        fit = fpa.fit(data, seed=seed)
         return table_of(fit, data, success, min_size=min_size, min_probability=min_probability)
 
     # A fit is let go as soon as it is read, so that a large folder needs little memory.
     tables = map_questions(work, named, jobs)
+    tables.left_out |= loaded.left_out
     for name, error in tables.left_out.items():
         print(printable(f"Left out {name}: {error}"))
     if not sum(map(len, tables.values())):

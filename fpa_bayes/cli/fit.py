@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from fpa_bayes.cli.options import Behaviour, Pair, option
+from fpa_bayes.cli.options import Behaviour, CheckedFiles, Pair, option
 from fpa_bayes.errors import FpaError
 
 
@@ -29,6 +29,7 @@ def fit(
         str | None, option("Which named outcome to fit, such as a judge's, or length.", "NAME")
     ] = None,
     claim: Behaviour = None,
+    checked: CheckedFiles = None,
     samples: Annotated[
         int | None, option("Fit S rollouts a position, and score against the rest.", "S")
     ] = None,

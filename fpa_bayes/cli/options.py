@@ -1,5 +1,6 @@
 """Declaring a command's options briefly."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
@@ -10,6 +11,10 @@ def option(text: str, metavar: str | None = None, *names: str) -> Any:
 
 
 Pair = tuple[float, float]
+CheckedFiles = Annotated[
+    list[Path] | None,
+    option("A labelled sheet from fpa check, to correct the judge's errors. Repeatable.", "FILE"),
+]
 Level = Annotated[float | None, option("The level of every interval. Default: the fits'.", "P")]
 
 Behaviour = Annotated[

@@ -19,6 +19,7 @@ from fpa_bayes.reporting.claim import Claim
 from fpa_bayes.reporting.contrast import contrast_listings, partly_measured
 from fpa_bayes.reporting.index import coefficient_listing, index_listing
 from fpa_bayes.reporting.listings import Listing, top_listing
+from fpa_bayes.reporting.scorer import on_scorer
 from fpa_bayes.reporting.summary import summary_listings
 from fpa_bayes.reporting.text import visible
 from fpa_bayes.reporting.unknown import shows_worst_case
@@ -37,6 +38,7 @@ def print_results(results: Results) -> None:
     if results.analysis:
         _print_analysis(screen, results.analysis)
     if index := results.index:
+        screen.say(index.on_scorer)
         screen.tables(index_listing(index.entries, _MOST_ROWS))
         if index.summary:
             _print_summary(screen, index.summary)
@@ -93,6 +95,7 @@ def _print_analysis(screen: "_Screen", analysis: Analysis) -> None:
     if not found.coverage.is_whole:
         screen.say(found.coverage.sentence)
     screen.say(*prose.finding(found), prose.ending(found) if shows_worst_case(found) else None)
+    screen.say(on_scorer(found))
     if found.top:
         screen.tables(top_listing(found))
     screen.console.print()

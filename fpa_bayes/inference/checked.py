@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import xarray as xr
 
 from fpa_bayes.data.checked import has_checks, true_labels, without_checked
+from fpa_bayes.data.checking import tallied
 from fpa_bayes.data.curve import kind_of
 from fpa_bayes.data.modelled import with_labels
 from fpa_bayes.data.named_outcomes import outcome_name
@@ -39,7 +40,9 @@ def with_shared_errors(named: Datasets, model: ModelChoice, request: "FitRequest
     ]
     plan = max(map(request.sampling, datasets), key=lambda each: each.draws)
     shared = checker.with_shared_errors(datasets, plan)
-    return ByQuestion(dict(zip(named, shared, strict=True)), named.left_out)
+    return tallied(datasets).put_on(
+        ByQuestion(dict(zip(named, shared, strict=True)), named.left_out)
+    )
 
 
 def _marked(data: xr.Dataset) -> xr.Dataset:

@@ -121,9 +121,10 @@ def fit(
         For numbers, the default fits their mean.
     outcome : str, optional
         Which of the rollouts' named outcomes to fit.
-    checked : DataFrame or path, optional
-        Rollouts whose true outcome you know, each with its `position`, its `outcome` as read and
-        its `truth`. The curve is then of the true outcome. Only the default models can do this.
+    checked : DataFrame, path or list, optional
+        Rollouts whose true outcome you know: labelled sheets from `check`, or a table with each
+        one's `position`, its `outcome` as read and its `truth`. The curve is then of the true
+        outcome. Only the default models can do this.
     seed : int
         The same seed gives the same draws, whatever `jobs` is.
     level : float

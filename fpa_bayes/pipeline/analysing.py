@@ -19,6 +19,8 @@ from fpa_bayes.data.schema import Data
 from fpa_bayes.data.sharing import with_shared_rollouts
 from fpa_bayes.errors import FpaError, FpaWarning
 from fpa_bayes.inference.parallel import map_questions
+from fpa_bayes.io.checks.matching import with_checks
+from fpa_bayes.io.checks.sheets import Checked
 from fpa_bayes.io.fits import load_fit
 from fpa_bayes.io.folders import is_folder_of_files, without_folder
 from fpa_bayes.io.loading import load_each
@@ -52,6 +54,7 @@ def analyse(
     source: Recorded,
     out: str | Path = "results",
     *,
+    checked: Checked | None = None,
     reference: Recorded | None = None,
     columns: Mapping[str, str | None] | None = None,
     design: str | None = None,
@@ -67,6 +70,8 @@ def analyse(
         The rollouts of one question or many: anything that `load` reads, or has read.
     out : str or Path
         The folder for the results. Only unchanged results of the same questions are replaced.
+    checked : path, DataFrame or list, optional
+        Rollouts whose true outcome is known, as for `fit`.
     reference : path, Dataset or DataTree, optional
         Other rollouts to score against. Many questions are matched by name.
     columns, design, numeric, tokenizer : optional
@@ -87,6 +92,7 @@ def analyse(
     plan, out = Plan(**options), Path(out).expanduser()
     reading: dict[str, Any] = {"columns": columns, "numeric": numeric, "outcome": plan.outcome}
     named = _read(source, out, design=design, tokenizer=tokenizer, **reading)
+    named = with_checks(named, checked) if named else named
     if plan.claim is not None and named:
         Behaviour.named(plan.claim, list(map(Labelling.before_fitting, named.values())))
     references = {} if reference is None else _matched(_read(reference, out, **reading), named)
@@ -161,13 +167,13 @@ def _analyse_many(
             write_question(analysis, draft.root / folders[name], name, folders[name])
             return QuestionRow(name, folders[name], analysis)
 
-        todo = {name: (named[name], seen[name], references.get(name)) for name in folders}
+        todo = {name: (named[name], seen[name], references.get(name)) for name in seen}
         entries = map_questions(work, todo, plan.jobs)
         for name in entries.left_out:
             shutil.rmtree(draft.root / folders[name], ignore_errors=True)
         failures = {
             name: str(error) if isinstance(error, FpaError) else repr(error)
-            for name, error in (named.left_out | entries.left_out).items()
+            for name, error in (named.left_out | seen.left_out | entries.left_out).items()
         }
         if not entries:
             raise FpaError(f"no question could be fitted:{listed(failures)}")

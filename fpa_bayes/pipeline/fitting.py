@@ -14,11 +14,13 @@ from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.analysis.sentences.counterfactual import counterfactual_importance
 from fpa_bayes.collection.budget.replaying import replayed
 from fpa_bayes.collection.budget.tally import require_lengths
+from fpa_bayes.data.checked import has_checks
 from fpa_bayes.data.modelled import MOST_OUTCOMES
 from fpa_bayes.data.named_outcomes import is_numeric
 from fpa_bayes.data.questions import ByQuestion, Datasets
 from fpa_bayes.data.thinning import thinned
 from fpa_bayes.errors import FpaWarning
+from fpa_bayes.inference.checked import with_shared_errors
 from fpa_bayes.inference.choosing import DEFAULT_MODEL, chosen_model
 from fpa_bayes.inference.fitting import FitRequest, fit_prepared
 from fpa_bayes.inference.parallel import map_questions
@@ -40,8 +42,21 @@ def usable(data: xr.Dataset, plan: Plan) -> xr.Dataset:
 
 
 def seen_by(plan: Plan, named: Datasets) -> Datasets:
-    """What an adaptive run would have seen, if the plan asks for one. All share one budget."""
-    return replayed(named, plan.goal, plan.seed) if plan.goal and named else named
+    """What is fitted: all, or what a cheaper run would have seen. All share one budget."""
+    if plan.goal and named:
+        named = replayed(named, plan.goal, plan.seed)
+    if samples := plan.samples:
+        named = named.attempt(lambda _, d: thinned(d, samples, plan.stride, plan.seed), "Thinning")
+    return with_errors(plan, named)
+
+
+def with_errors(plan: Plan, named: Datasets) -> Datasets:
+    """Each question with what all the checks say of the scorer, so that it can be fitted alone."""
+    if not any(map(has_checks, named.values())):
+        return named
+    ready = ready_together(named).attempt(lambda _, data: prepared(data), "Preparing")
+    ready.left_out |= named.left_out
+    return with_shared_errors(ready, plan.population or plan.chosen_model(), plan.request())
 
 
 def with_population(plan: Plan, seen: Datasets, folder: Path) -> tuple[Plan, pd.DataFrame | None]:
@@ -50,7 +65,7 @@ def with_population(plan: Plan, seen: Datasets, folder: Path) -> tuple[Plan, pd.
         return plan, None
     # A question that fails here fails again in its own fit, which reports it.
     with warnings.catch_warnings(action="ignore", category=FpaWarning):
-        ready = seen.attempt(lambda _, data: prepared(_thinned(data, plan)), "Preparing")
+        ready = seen.attempt(lambda _, data: prepared(data), "Preparing")
     if not ready:
         return replace(plan, model=DEFAULT_MODEL), None
     sampling = plan.request().sampling(ready.first)
@@ -60,17 +75,12 @@ def with_population(plan: Plan, seen: Datasets, folder: Path) -> tuple[Plan, pd.
     return replace(plan, model=learned), coefficients(fit)
 
 
-def _thinned(data: xr.Dataset, plan: Plan) -> xr.Dataset:
-    return thinned(data, plan.samples, plan.stride, plan.seed) if plan.samples else data
-
-
 def fit_paths(seen: Datasets, plan: Plan, files: Mapping[str, Path]) -> None:
     """Fit each question's paths together, and save the fits in their `files`."""
 
     def work(_: str, family: Datasets) -> None:
         # A path that fails here fails again when it is fitted alone, which reports it.
-        ready = ready_together(family.attempt(lambda _, data: _thinned(data, plan), "Thinning"))
-        fits = map_questions(lambda _, data: _fitted(data, plan), ready, 1)
+        fits = map_questions(lambda _, data: _fitted(data, plan), ready_together(family), 1)
         for name, fit in joined(fits).items():
             save_fit(fit, files[name])
 
@@ -95,7 +105,6 @@ def analysis_of(
     fit: xr.DataTree | None = None,
 ) -> Analysis:
     """A path comes with its `fit`, which it got together with the others."""
-    seen = _thinned(seen, plan)
     fit = _fitted(seen, plan) if fit is None else fit
     fit.attrs |= {} if plan.claim is None else {"claim": str(plan.claim)}
     found = Findings.of(fit, plan.level, plan.min_size, plan.min_probability)
@@ -107,8 +116,13 @@ def analysis_of(
 
 
 def with_other_model(analysis: Analysis, **tuning: Any) -> Analysis:
-    """Fit the paper's model too, with this `tuning`; or ours, if the main fit is that."""
+    """Fit the paper's model too, with this `tuning`; or ours, if the main fit is that.
+
+    No other model allows for a scorer's errors, so a corrected curve gets its own as read.
+    """
     main = analysis.main
+    if main.as_read:
+        return replace(analysis, beside=main.as_read)
     if is_numeric(main.data):
         return analysis
     model, options = (DEFAULT_MODEL, {}) if main.model == "pooled" else ("pooled", tuning)

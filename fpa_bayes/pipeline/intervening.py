@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import xarray as xr
 
 from fpa_bayes.analysis.sentences.forced_text import interventions
 from fpa_bayes.collection.budget.amounts import goal_of
@@ -25,14 +26,19 @@ from fpa_bayes.data.limits import check_limit
 from fpa_bayes.data.named_outcomes import ANSWER
 from fpa_bayes.errors import FpaError, FpaWarning, require_whole
 from fpa_bayes.inference.fitting import fit
+from fpa_bayes.io.checks.matching import with_checks
+from fpa_bayes.io.checks.sheets import Checked
 from fpa_bayes.io.loading import naming
 from fpa_bayes.io.runs.bill import BILL_FILE, MODEL, Bill, terms_in
 from fpa_bayes.io.runs.datasets import datasets
 from fpa_bayes.io.runs.records import ALONE, PreparedEpisode, PreparedQuestion
 from fpa_bayes.io.runs.run import Part, Run
 from fpa_bayes.io.runs.writing import ShardWriter
+from fpa_bayes.outcomes.checking.api import with_chosen
 from fpa_bayes.outcomes.named import One, Outcome, Outcomes, by_name
 from fpa_bayes.outcomes.rescoring import add_outcomes
+from fpa_bayes.pipeline.fitting import with_errors
+from fpa_bayes.pipeline.plan import Plan
 
 
 def intervene(
@@ -45,6 +51,7 @@ def intervene(
     replace: Place | None = None,
     delete: Place | None = None,
     question: str | None = None,
+    checked: Checked | None = None,
     **options: Any,
 ) -> pd.DataFrame:
     """Edit a run's response or episode, add rollouts of the edit, and estimate its effect.
@@ -74,6 +81,8 @@ def intervene(
     question : str, optional
         The question's id, if the run has several, and the path if that has several, as in "q7#2".
         The edit is tried under all its conditions.
+    checked : path, DataFrame or list, optional
+        As for `fit`. Without it, the effect is on the outcome as read.
     **options
         What a run does not store, as `collect` was given it: `engine`, `server`,
         `engine_options`, `in_flight` and `timeout`, an `outcome` that is a function or a judge,
@@ -120,9 +129,17 @@ def intervene(
         collector.order(lots)
         collector.tell_unfinished()
     shards = add_outcomes(stored, added, yes=setup.settings.yes) if added else [shard]
+    outcome, seed = next(iter(added), None), setup.settings.seed
+    if checked is not None:
+        # The whole run's checks count.
+        whole = with_errors(Plan(seed=seed), with_checks(with_chosen(run, outcome), checked))
+        fits = {
+            name: fit(whole.first if whole.is_lone else whole[name], seed=seed) for name in chosen
+        }
+        return interventions(xr.DataTree.from_dict(fits) if names[1:] else fits[min(chosen)])
     named = datasets(next(each for each in shards if names[0] in each.questions))
     data = build_tree({name: named[name] for name in chosen}) if names[1:] else named[min(chosen)]
-    return interventions(fit(data, outcome=next(iter(added), None), seed=setup.settings.seed))
+    return interventions(fit(data, outcome=outcome, seed=seed))
 
 
 def _cap(run: Run, part: Part | None, given: CollectOptions) -> float | None:

@@ -148,7 +148,9 @@ def _write_fans(
     folders = question_folders(fans, "paths")
     for question, folder in track(folders.items(), "Drawing paths", len(fans)):
         own = [entries[name] for name in fans[question]]
-        fan = Fan.of({e.name: Findings.of(fit_of(e.name), e.level, *e.member.thresholds) for e in own})
+        fan = Fan.of(
+            {e.name: Findings.of(fit_of(e.name), e.level, *e.member.thresholds) for e in own}
+        )
         links = {entry.name: f"{entry.folder}/report.html" for entry in own}
         write_fan_files(fan, draft.root / folder, folder, links)
         draft.about[folder] = [each for entry in own for each in draft.about[entry.folder]]

@@ -218,7 +218,9 @@ def summarised(
         notes.append("The groups differ in what counts as a fork. Give one min_size for all.")
     for group, members in groups.items():
         share = rollouts.min() / rollouts.get(group, rollouts.min())
-        if match and share < 1 / ALIKE and all(each.model in MODELS for each in members.values()):
+        # Checks can't be thinned along with a fit's counts.
+        can_refit = all(m.model in MODELS and not m.labelling.is_checked for m in members.values())
+        if match and share < 1 / ALIKE and can_refit:
             shown = track(members.items(), f"Fitting {group} again", len(members))
             matched[group] = {key: Digest.of(_refitted(m, share, rng)) for key, m in shown}
             notes.append(

@@ -109,7 +109,8 @@ class EpisodeParts:
                 f"{group['label']} ({group['rollouts']:,})" for group in row["groups"]
             ),
         }
-        caption = "The rollouts that began just before a deciding turn. These are raw counts."
+        caption = "The rollouts that began just before a deciding turn. These are raw counts"
+        caption += " of the outcomes as read." if self.found.is_corrected else "."
         return Listing("What the other rollouts did", caption, table, columns)
 
     def _luck(self) -> Listing:

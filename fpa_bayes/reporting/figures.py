@@ -42,7 +42,7 @@ def overview(analysis: Analysis) -> Figure:
     for ax, found in zip(axes[::2], analysis.models, strict=True):
         draw_curve(ax, found, analysis.reference_curve)
         mark_forks(ax, found)
-        title = f"Model: {visible(found.model_title)}"
+        title = f"Model: {visible(analysis.title_of(found))}"
         room = 22 if len(found.forks) else 6
         ax.set_title(title, loc="left", fontsize="medium", weight="bold", pad=room, **LITERAL)
     draw_fork_probability(axes[1], analysis.main)

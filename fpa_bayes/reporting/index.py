@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +12,11 @@ from fpa_bayes.analysis.comparison import Analysis
 from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.analysis.groups.grouping import Member
 from fpa_bayes.analysis.groups.summary import Summary
+from fpa_bayes.analysis.scorer_errors import ScorerErrors
 from fpa_bayes.analysis.tokens import joined, token_rows
 from fpa_bayes.inference.trees import with_keys
 from fpa_bayes.io.files import write_csv
-from fpa_bayes.reporting import prose, text
+from fpa_bayes.reporting import prose, scorer, text
 from fpa_bayes.reporting.claim import CLAIM_FILES, Claim, claim_parts, write_claim_files
 from fpa_bayes.reporting.listings import Listing
 from fpa_bayes.reporting.outcomes import looks
@@ -23,8 +25,16 @@ from fpa_bayes.reporting.summary import SUMMARY_FILES, summary_parts, write_summ
 from fpa_bayes.reporting.templating import render_template, written
 from fpa_bayes.reporting.text import ColumnWriters, counted, level_name, quoted, visible
 
-INDEX_FILES = ("index.html", "tokens.csv", "coefficients.csv", *SUMMARY_FILES, *CLAIM_FILES)
+INDEX_FILES = (
+    "index.html",
+    "tokens.csv",
+    "coefficients.csv",
+    "scorer_errors.csv",
+    *SUMMARY_FILES,
+    *CLAIM_FILES,
+)
 _SPARKLINE_POINTS = 51
+_CURVES = "The curves are"
 
 
 class QuestionRow:
@@ -44,6 +54,7 @@ class QuestionRow:
         self.tokens = token_rows(found)
         self.member = Member.of(name, found)
         self.key = self.member.key
+        self.errors, self.unchecked = found.errors, scorer.unchecked(found, _CURVES)
 
         # Of the largest fork, if there is one.
         self.size, self.where, self.text = 0.0, "", ""
@@ -80,6 +91,16 @@ class Index:
     claim: Claim | None = None
     fans: dict[str, tuple[str, str]] = field(default_factory=dict)
 
+    @cached_property
+    def errors(self) -> ScorerErrors | None:
+        return ScorerErrors.pooled([entry.errors for entry in self.entries])
+
+    @property
+    def on_scorer(self) -> str | None:
+        if self.errors:
+            return scorer.corrected(self.errors, _CURVES)
+        return next(filter(None, (entry.unchecked for entry in self.entries)), None)
+
 
 def write_index(index: Index, folder: Path) -> str:
     """Write the page and the tables about all the questions, and return the page."""
@@ -88,6 +109,7 @@ def write_index(index: Index, folder: Path) -> str:
         "index.html",
         index=index,
         coefficients=coefficient_listing(index),
+        errors=scorer.error_listing(index.errors),
         entries=_ranked(entries),
         noun=_noun(entries),
         headline=index_headline(entries),
@@ -101,6 +123,8 @@ def write_index(index: Index, folder: Path) -> str:
     write_csv(with_keys(tokens, {each.name: each.key for each in entries}), folder / "tokens.csv")
     if index.coefficients is not None:
         write_csv(index.coefficients, folder / "coefficients.csv")
+    if index.errors:
+        write_csv(index.errors.table, folder / "scorer_errors.csv")
     if index.summary:
         write_summary_files(index.summary, folder)
     if index.claim:

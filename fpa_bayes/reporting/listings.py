@@ -227,7 +227,7 @@ def score_listing(analysis: Analysis) -> Listing:
     scale, error = Scale.of(analysis.main), analysis.main.kind.error_name
     rows = [{"of": scale.raw_curve, error: score[f"raw_{error}"]} for score in analysis.scores[:1]]
     for each, score in zip(analysis.models, analysis.scores, strict=False):
-        rows.append({"of": visible(each.model_title), **score})
+        rows.append({"of": visible(analysis.title_of(each)), **score})
     name, draws = text.capital(scale.error_name), f"draws_{error}"
     columns: ColumnWriters = {
         "Curve": lambda row: row["of"],

@@ -17,6 +17,7 @@ from fpa_bayes.data.scorers import Asked, added_outcomes, has_asked_the_model, s
 from fpa_bayes.outcomes.returned import RETURNED
 from fpa_bayes.reporting import prose
 from fpa_bayes.reporting.scale import Scale
+from fpa_bayes.reporting.scorer import method
 from fpa_bayes.reporting.text import counted, level_name, quoted, span, visible
 
 _WORKS = {
@@ -196,6 +197,10 @@ def _outcome(found: Findings, record: dict[str, Any]) -> Iterator[str]:
             yield f"Rollouts that hit {limit} were {read}."
         if has_asked_the_model(found.data):
             yield "Where that gave no answer, the model was asked for it."
+    if found.errors:
+        yield from method(found.errors)
+    elif Asked.of(scorer):
+        yield "The judge was not checked, so the curve is of what it said."
     for label, count in found.without_answer.items():
         yield scale.unread(label, prose.meanings(found)[label], count)
 

@@ -13,7 +13,7 @@ from fpa_bayes.analysis.forks.explaining import Explanation, explanations
 from fpa_bayes.data.named_outcomes import outcome_name
 from fpa_bayes.data.turns import prompt_turns
 from fpa_bayes.io.files import csv_text
-from fpa_bayes.reporting import listings, prose
+from fpa_bayes.reporting import listings, prose, scorer
 from fpa_bayes.reporting.diagnostic_plots import diagnostic_pictures
 from fpa_bayes.reporting.episode import EpisodeParts
 from fpa_bayes.reporting.methods import methods, recorded_settings
@@ -34,6 +34,7 @@ TABLES: dict[str, Callable[[Analysis], pd.DataFrame | None]] = {
     "counterfactual.csv": lambda analysis: analysis.counterfactual,
     "forced_answers.csv": lambda analysis: analysis.main.forced_answers,
     "interventions.csv": lambda analysis: analysis.main.interventions,
+    "scorer_errors.csv": lambda analysis: each.table if (each := analysis.main.errors) else None,
     "actions.csv": lambda analysis: analysis.main.actions,
     "luck.csv": lambda analysis: analysis.main.luck if len(analysis.main.luck) else None,
 }
@@ -63,11 +64,14 @@ def render(
         scale=Scale.of(found),
         headline=prose.headline(found),
         explanation=prose.explanation(found),
+        on_scorer=scorer.on_scorer(found),
+        ending=found.final_answer if found.is_corrected else found.data.attrs.get("base_answer"),
         is_doubtful=shows_worst_case(found),
         has_nameless_tokens=found.alternatives["token"].astype(str).str.fullmatch(NAMELESS).any(),
         glossary=prose.glossary(found),
         forks=listings.fork_listing(found),
         listings={
+            "errors": scorer.error_listing(found.errors),
             **episode.listings(),
             "interventions": listings.edit_listing(found),
             "sentences": listings.sentence_listing(analysis),

@@ -59,6 +59,7 @@ def payload(analysis: Analysis, episode: EpisodeParts) -> dict[str, Any]:
         "sentences": _sentences(found),
         "rollouts": found.curve["rollouts"].values.tolist(),
         "raw": packed(found.curve["raw"]),
+        "asRead": packed(found.as_read.curve["mean"]) if found.as_read else None,
         "reference": None if reference is None else packed(reference),
         "forced": None if forced is None else _estimates(forced),
         "models": [_model(each) for each in analysis.models],

@@ -25,11 +25,13 @@ _LONGEST_OUTCOME, _LONGEST_IN_A_CELL = 60, 24
 class Scale:
     """What the two kinds share. The page's script has its own part in `assets/scale.js`."""
 
+    raw_name: str
     unit, in_unit = "", ""  # as it follows a figure, and a heading
 
     def __init__(self, curve: Curve, reference: xr.DataArray | None) -> None:
         self.curve, self.reference, self.name = curve, reference, outcome_name(curve.data)
         self.level, self.digits = level_name(curve.level), curve.digits
+        self.raw_name += " as read" * curve.is_corrected
 
     @staticmethod
     def of(curve: Curve, reference: xr.DataArray | None = None) -> "Shares | Means":

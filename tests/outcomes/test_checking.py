@@ -220,16 +220,22 @@ def test_scores_are_read_with_a_decimal_comma_and_within_their_scale(tmp_path):
         checks(data, table.assign(truth=25))
 
 
-def test_a_rule_takes_an_option_by_its_text_and_a_new_answer_only_if_told(tmp_path):
+def test_a_rule_takes_an_option_by_its_text_and_never_a_new_answer_in_silence(tmp_path):
     data = collected(tmp_path / "run", "choice", samples=8)
     table = read(fpa.check(data, tmp_path / "sheet.csv", size=5))
     assert set(table["allowed"]) == {"A (west) | B (east) | Other (if it has none)"}
     assert set(checks(data, table.assign(truth="East"))[0]["truth"]) == {"B"}
     data = fpa.load(pd.DataFrame({"position": [0, 0, 1], "outcome": ["0.5", "7", "7"]}))
     plain = pd.DataFrame({"position": [0, 1], "outcome": [0.5, 7], "truth": ["0,50", "8"]})
-    with pytest.raises(fpa.FpaError, match="write 'new: 8'"):
-        checks(data, plain)
-    assert checks(data, plain.replace("8", "new: 8"))[0]["truth"].tolist() == ["0.5", "8"]
+    with pytest.warns(fpa.FpaWarning, match="no rollout was read as 8"):
+        assert checks(data, plain)[0]["truth"].tolist() == ["0.5", "8"]
+    data = fpa.load(plain := pd.DataFrame({"position": [0, 1], "outcome": "honest"}))
+    with pytest.warns(fpa.FpaWarning, match="no rollout was read as 'hack'"):
+        assert checks(data, plain.assign(truth="hack"))[0]["truth"].tolist() == ["hack"] * 2
+    assert set(checks(data, plain[:1].assign(truth="new: hack"))[0]["truth"]) == {"hack"}
+    for slips in (["hnoest"] * 2, ["honest", "hack"], ["2-Jan"] * 2, ["?"] * 2):
+        with pytest.raises(fpa.FpaError, match="If it is no slip, write 'new: "):
+            checks(data, plain.assign(truth=slips))
 
 
 def test_a_plain_table_names_its_questions_and_the_base_path(tmp_path):

@@ -187,6 +187,11 @@ class Labels:
         """(position, branch): the rollouts behind the curve of these `outcomes`, and their sum."""
         return self.tallies.sum(-1), self.tallies @ np.isin(self.outcomes, outcomes)
 
+    def tallies_of(self, rollouts: pd.DataFrame, sentences: int) -> np.ndarray:
+        """Those of each sentence, from `rollouts` that have a `sentence` and a `worth`."""
+        table = rollouts.groupby(["sentence", "outcome"])["worth"].sum().unstack(fill_value=0)
+        return table.reindex(range(sentences), columns=self.outcomes, fill_value=0).to_numpy(float)
+
     def rollouts(self, tallies: np.ndarray) -> np.ndarray:
         return tallies.sum(1).astype(int)
 

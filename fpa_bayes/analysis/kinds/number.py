@@ -137,6 +137,11 @@ class Number:
     def sums(self, outcomes: list[str]) -> tuple[np.ndarray, np.ndarray]:
         return self.tallies[..., 0], self.tallies[..., 1]
 
+    def tallies_of(self, rollouts: pd.DataFrame, sentences: int) -> np.ndarray:
+        terms = [rollouts["worth"] * rollouts["value"] ** power for power in range(3)]
+        sums = [np.bincount(rollouts["sentence"], each, sentences) for each in terms]
+        return np.column_stack([*sums, np.zeros(sentences)])
+
     def rollouts(self, tallies: np.ndarray) -> np.ndarray:
         return tallies[:, 0].astype(int)
 

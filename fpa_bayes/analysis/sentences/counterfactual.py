@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from fpa_bayes.analysis.curve import Curve
 from fpa_bayes.analysis.forks.rollouts import same_question, whole_rollouts
 from fpa_bayes.analysis.kinds.extremes import Extremes
+from fpa_bayes.analysis.own_rollouts import own_draws
 from fpa_bayes.analysis.sentences.importance import (
     along_sentences,
     effect_columns,
@@ -106,7 +107,12 @@ def _table(
     seen = total(different["worth"]), total(different["worth"] * different["value"])
     after = along_sentences(curve, index)[:, 1:]
     otherwise = curve.kind.shrunk_mean(after, *seen, curve.rng())
-    effect = np.where(total() > 0, after - otherwise, np.nan)
+    shift = np.zeros_like(otherwise)
+    if curve.is_corrected:
+        rows = np.searchsorted(curve.positions, sentences["position"])
+        tallies = curve.kind.tallies_of(different, len(rows))
+        shift = np.nan_to_num(own_draws(curve, rows, tallies, index, curve.rng()) - otherwise)
+    effect = np.where(total() > 0, after - otherwise - shift, np.nan)
     table = sentences[["position", "text"]].assign(
         **effect_columns(curve, effect),
         rollouts=np.bincount(rollouts["sentence"], minlength=len(sentences)),
@@ -117,6 +123,7 @@ def _table(
     if curve.worst:
         ends = extremes_along_sentences(curve.worst, index)[:, 1:]
         others = _extremes_otherwise(curve, rollouts[is_different], ends, curve.outcomes[index])
+        others = Extremes(*(np.clip(e + shift, *curve.kind.limits) for e in vars(others).values()))
         table = (ends - others).added(table, curve.level)
     table.attrs = {"outcome": curve.outcomes[index], "measured": curve.coverage.spans}
     return table

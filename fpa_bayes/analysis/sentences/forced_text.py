@@ -12,13 +12,13 @@ import xarray as xr
 
 from fpa_bayes.analysis.curve import Curve
 from fpa_bayes.analysis.kinds.extremes import Extremes
+from fpa_bayes.analysis.own_rollouts import own_draws
 from fpa_bayes.analysis.sentences.importance import effect_columns
 from fpa_bayes.data.edits import sides_of
 from fpa_bayes.data.named_outcomes import outcome_name
 from fpa_bayes.errors import FpaError
 from fpa_bayes.inference.trees import for_each_question
 
-_DRAWS = 4000
 _EDIT_COLUMNS = ["kind", "start", "end", "text", "replaced"]
 _EFFECT_COLUMNS = ["outcome_name", "outcome", "effect", "low", "high", "probability"]
 _EFFECT_COLUMNS += ["sign_probability", "edited", "untouched", "rollouts", "untouched_rollouts"]
@@ -58,7 +58,7 @@ def forced_answer_table(curve: Curve, outcome: str | None = None) -> pd.DataFram
     if not len(rows := np.flatnonzero(curve.kind.rollouts(seen))):
         return None
     index, seen, rng = curve.followed(outcome), seen[rows], curve.rng()
-    draws = _own_draws(curve, seen, index, rng)
+    draws = own_draws(curve, rows, seen, index, rng)
     low, high = curve.kind.own_interval(draws, seen, index, curve.level)
     steps = effect_columns(curve, np.diff(draws, append=np.nan))
     table = pd.DataFrame(
@@ -76,7 +76,7 @@ def forced_answer_table(curve: Curve, outcome: str | None = None) -> pd.DataFram
     )
     if not _has_worst_case(curve, seen, index):
         return table
-    ends = _own_extremes(curve, seen, index, draws, rng)
+    ends = _own_extremes(curve, rows, seen, index, draws, rng)
     table = ends.added(table, curve.level)
     # As in `high`, a share of 1 that may have been seen is not ruled out.
     most = curve.kind.own_interval(ends.most, curve.kind.filled(seen, index)[1], index, curve.level)
@@ -134,7 +134,8 @@ def _edit_row(curve: Curve, edit: Mapping[str, Any], outcome: str | None) -> pd.
         outcome = curve.kind.default_outcome(curve.final_answer, curve.kind.means(seen))
     index, sides = curve.followed(outcome), (seen[:1], seen[1:])
     rngs = [curve.rng(position, slot or 0) for position, slot in sides_of(edit)]
-    after, control = (_own_draws(curve, sides[k], index, rngs[k]) for k in (0, 1))
+    rows = [np.array([curve.row(side.position)]) for side in sides_of(edit)]
+    after, control = (own_draws(curve, rows[k], sides[k], index, rngs[k]) for k in (0, 1))
     columns = effect_columns(curve, effect := after - control)
     same_sign = (np.sign(columns["effect"]) * effect > 0).mean(0)
     row = pd.DataFrame([edit], columns=_EDIT_COLUMNS).assign(
@@ -149,14 +150,9 @@ def _edit_row(curve: Curve, edit: Mapping[str, Any], outcome: str | None) -> pd.
     )
     if not _has_worst_case(curve, seen, index):
         return row
-    ends = _own_extremes(curve, sides[0], index, after, rngs[0])
-    return (ends - _own_extremes(curve, sides[1], index, control, rngs[1])).added(row, curve.level)
-
-
-def _own_draws(curve: Curve, seen: np.ndarray, index: int, rng: np.random.Generator) -> np.ndarray:
-    """(draw, group), and NaN for a group without rollouts."""
-    draws = curve.kind.own_draws(seen, index, _DRAWS, rng)
-    return np.where(curve.kind.rollouts(seen) > 0, draws, np.nan)
+    ends = _own_extremes(curve, rows[0], sides[0], index, after, rngs[0])
+    others = _own_extremes(curve, rows[1], sides[1], index, control, rngs[1])
+    return (ends - others).added(row, curve.level)
 
 
 def _has_worst_case(curve: Curve, seen: np.ndarray, index: int) -> bool:
@@ -164,11 +160,16 @@ def _has_worst_case(curve: Curve, seen: np.ndarray, index: int) -> bool:
 
 
 def _own_extremes(
-    curve: Curve, seen: np.ndarray, index: int, draws: np.ndarray, rng: np.random.Generator
+    curve: Curve,
+    rows: np.ndarray,
+    seen: np.ndarray,
+    index: int,
+    draws: np.ndarray,
+    rng: np.random.Generator,
 ) -> Extremes:
     """A group whose tallies the unknown outcomes would not change keeps its `draws`."""
     least, most = (
-        np.where((each == seen).all(1), draws, _own_draws(curve, each, index, rng))
+        np.where((each == seen).all(1), draws, own_draws(curve, rows, each, index, rng))
         for each in curve.kind.filled(seen, index)
     )
     return Extremes(least, most)

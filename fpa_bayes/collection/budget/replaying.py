@@ -13,6 +13,7 @@ from fpa_bayes.collection.budget.commitments import Purchase
 from fpa_bayes.collection.budget.goal import Goal
 from fpa_bayes.collection.budget.policy import Policy, spend
 from fpa_bayes.collection.budget.tally import Tally, link, require_lengths, tally_of, tokens_before
+from fpa_bayes.data.checked import checked_among, without_checked
 from fpa_bayes.data.questions import ByQuestion, Datasets, questions
 from fpa_bayes.data.rollouts import Queues, rollouts_of, with_rollouts
 from fpa_bayes.data.schema import base_slots, has_branch_probs, settings
@@ -125,12 +126,17 @@ class Recording:
         return self._before[rollouts.row[taken]].sum(), rollouts.length[taken].sum()
 
     def tally(self) -> Tally:
-        return tally_of(self.result(), room=self._room, before=self._before)
+        return tally_of(
+            self.result(without_checked(self.data)), room=self._room, before=self._before
+        )
 
-    def result(self) -> xr.Dataset:
+    def result(self, data: xr.Dataset | None = None) -> xr.Dataset:
+        """By default with the checks of the rollouts that were taken, which steer nothing."""
         design = "adaptive" if has_branch_probs(self.data) else "mixture"
-        taken = self._rollouts.take(np.array(self._taken, np.int64))
-        return with_rollouts(self.data.drop_vars("planned", errors="ignore"), taken, design)
+        taken = np.array(self._taken, np.int64)
+        data = checked_among(self.data, self._rollouts, taken) if data is None else data
+        data = data.drop_vars("planned", errors="ignore")
+        return with_rollouts(data, self._rollouts.take(taken), design)
 
 
 class SimulatedEngine:

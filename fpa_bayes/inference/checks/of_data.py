@@ -1,6 +1,5 @@
 """Checks of the rollouts themselves, whatever the model."""
 
-import json
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,12 +7,13 @@ import xarray as xr
 
 from fpa_bayes.data.coverage import coverage_of, missing_mass
 from fpa_bayes.data.curve import kind_of
-from fpa_bayes.data.named_outcomes import is_numeric, outcome_name
+from fpa_bayes.data.named_outcomes import is_numeric
 from fpa_bayes.data.non_answers import AT_A_LIMIT, NON_ANSWERS, TOO_LONG, UNFINISHED, UNKNOWN
 from fpa_bayes.data.response import unit_of
 from fpa_bayes.data.rollouts import rank_within, rollouts_of
 from fpa_bayes.data.schema import OTHER, base_slots, branch_weights, has_branch_probs, is_mixture
 from fpa_bayes.data.weights import normalise
+from fpa_bayes.inference.checks.of_scorer import scorer_checks
 from fpa_bayes.inference.checks.record import Check
 
 _NEARLY_CERTAIN = 0.98
@@ -37,7 +37,7 @@ def data_checks(data: xr.Dataset, models_branches: bool = False) -> Iterator[Che
     yield from _non_answers(data)
     yield from _retries(data)
     yield from _ending(data)
-    yield from _judge_agreement(data)
+    yield from scorer_checks(data)
     if has_branch_probs(data):
         yield _missing_mass(data)
         if not is_mixture(data) and not models_branches:
@@ -93,22 +93,6 @@ def _ending(data: xr.Dataset) -> Iterator[Check]:
             "The environment or the scorer is not as it was, or the scorer is noisy.",
             warn=share > 0.1,
             fail=share > 0.5 and known >= 3,
-        )
-
-
-def _judge_agreement(data: xr.Dataset) -> Iterator[Check]:
-    tally = json.loads(data.attrs.get("judge_agreement", "{}")).get(outcome_name(data))
-    if tally and tally["pairs"]:
-        share = tally["agreed"] / tally["pairs"]
-        yield Check(
-            "judge agreement",
-            share,
-            f"Asked twice, the judge agreed with itself on {tally['agreed']:,} of "
-            f"{tally['pairs']:,} rollouts ({share:.0%}).",
-            "Its noise makes every step look smaller than it is. Make its question sharper, or "
-            "use a stronger model.",
-            warn=share < 0.9,
-            fail=share < 0.7,
         )
 
 

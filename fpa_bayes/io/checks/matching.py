@@ -1,7 +1,7 @@
 """From sheets and tables to the checks that datasets hold."""
 
-import json
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from fpa_bayes.data.checked import BASE, question_of_each, with_checked_each
+from fpa_bayes.data.checking import Checking
 from fpa_bayes.data.named_outcomes import outcome_name, outcome_names
 from fpa_bayes.data.questions import Datasets
 from fpa_bayes.data.schema import NO_ID, OTHER
@@ -35,9 +36,8 @@ def with_checks(named: Datasets, checked: Checked | None) -> Datasets:
     if (table := table[table["typed"] != ""]).empty:
         raise FpaError("no checked rollout has a truth; fill in that column, and save the file")
     names = sorted({name[:_LONGEST_NAME] for name in table["labelled_by"]})[:_MOST_NAMES]
-    skipped = sum(map(_skipped, sheets))
-    record = json.dumps({"by": names, "skipped": skipped})
-    return with_checked_each(named, table).map(lambda data: data.assign_attrs(checking=record))
+    record = Checking(by=tuple(names), skipped=sum(map(_skipped, sheets)))
+    return record.put_on(with_checked_each(named, table))
 
 
 def on_sheets(named: Datasets, sheets: Sequence[Sheet]) -> pd.DataFrame:
@@ -123,14 +123,19 @@ def _of_table(named: Datasets, sheet: Sheet) -> pd.DataFrame:
 def _read(named: Datasets, sheet: Sheet, table: pd.DataFrame, *more: str) -> pd.DataFrame:
     """With the truths, and `more` columns that were typed, as the data spell their outcomes."""
     truths, columns = truths_of(named), {}
+    times = Counter(table.drop_duplicates("row")["truth"])
     for column in ("truth", *more):
         values = []
         for name, text, row, line in table[["question", column, "row", "line"]].to_numpy():
             try:
-                values.append(truths(name).read(text or OTHER, sheet.decimal_comma))
+                repeats = times[text] * (column == "truth")
+                values.append(truths(name).read(text or OTHER, sheet.decimal_comma, repeats))
             except FpaError as error:
                 raise row_error(row, line, f"the {column} {error}") from None
         columns[column] = pd.Series(values, table.index, object)
+    if new := sorted({each for name in set(table["question"]) for each in truths(name).unmarked}):
+        listed = ", ".join(map(shown, new[:_MOST_NAMES]))
+        _note(sheet, f"no rollout was read as {listed}; such a truth is taken for a new outcome")
     where = [f"{sheet.path}, row {row}" for row in table["row"]]
     by = table.get("labelled_by", "")
     return table.assign(typed=table["truth"], **columns, labelled_by=by, where=where).filter(

@@ -6,6 +6,7 @@ import string
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from decimal import Decimal
+from difflib import get_close_matches
 from functools import cache
 
 import xarray as xr
@@ -38,6 +39,7 @@ class Truths:
         labels = self._meanings or dict.fromkeys(str(each) for each in own if each is not None)
         self.labels = [label for label in labels if label not in NOT_ANSWERS]
         self._known = [*self.labels, *NOT_ANSWERS]
+        self.unmarked: list[str] = []
 
     @property
     def allowed(self) -> str:
@@ -57,7 +59,8 @@ class Truths:
     def has(self, text: str) -> bool:
         return self._label(text) is not None
 
-    def read(self, text: str, decimal_comma: bool) -> str | float:
+    def read(self, text: str, decimal_comma: bool, times: int = 0) -> str | float:
+        """A new label must be marked so, or else be a number, or be typed several `times`."""
         # An apostrophe keeps a spreadsheet from evaluating a cell.
         if self._is_number:
             return self._number(text.removeprefix("'"), decimal_comma)
@@ -65,12 +68,23 @@ class Truths:
         typed = trimmed(text[len(NEW) :]) if is_new else text
         if (label := self._label(typed) or self._label(typed.removeprefix("'"))) is not None:
             return label
-        if is_new and typed:
+        is_meant = times > 1 and text[0].isalpha() and not self._is_near(text)
+        is_meant |= times > 0 and bool(NUMBER.fullmatch(text)) and self._are_numbers
+        if typed and not self._meanings and (is_new or is_meant):
             self._known.append(typed)
+            self.unmarked += [] if is_new else [typed]
             return typed
         listed = ", ".join([*self.labels[:_MOST_LISTED], OTHER])
         more = "" if self._meanings else f". If it is no slip, write {f'{NEW} {text}'!r}"
         raise FpaError(f"{shown(text)} is none of the labels {listed}{more}")
+
+    @property
+    def _are_numbers(self) -> bool:
+        return any(map(NUMBER.fullmatch, self.labels))
+
+    def _is_near(self, text: str) -> bool:
+        known, plain = list(map(_plain, self._known)), _plain(text)
+        return bool(get_close_matches(plain, known)) or sorted(plain) in map(sorted, known)
 
     def _label(self, text: str) -> str | None:
         if text in self._known:

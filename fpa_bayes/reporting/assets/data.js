@@ -18,7 +18,7 @@ function unpackFields(owner, names) {
 }
 
 const data = JSON.parse(byId("payload").textContent);
-unpackFields(data, ["raw", "reference"]);
+unpackFields(data, ["raw", "asRead", "reference"]);
 const ESTIMATES = ["mean", "low", "high", "worst_low", "worst_high"];
 if (data.forced) unpackFields(data.forced, ESTIMATES);
 unpackFields(data.branches, [...ESTIMATES, "probability"]);

@@ -220,6 +220,9 @@ function drawChart(pen, box) {
   if (data.reference && !hidden.has("reference")) {
     for (const k of shown) drawSteps(pen, box, runs, data.reference, k, `${colourOf(k)}c0`, 0.7);
   }
+  if (data.asRead && !hidden.has("read")) {
+    for (const k of shown) drawSteps(pen, box, runs, data.asRead, k, colourOf(k), 1.1, [6, 4]);
+  }
   if (data.forced && !hidden.has("forced")) {
     for (const k of shown) drawSteps(pen, box, runs, data.forced.mean, k, colourOf(k), 1.2, [2, 3]);
   }

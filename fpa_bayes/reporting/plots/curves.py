@@ -120,6 +120,9 @@ def draw_curve(
             shade_worst_case(ax, x, *ends, colour, label)
         if raw:
             ax.plot(found.positions, curve["raw"], "o", color=colour, gid=f"raw {label}", **dots)
+        if found.as_read:
+            dashed: Style = {"color": colour, "lw": 0.9, "ls": "--", "gid": f"as read {label}"}
+            ax.plot(x, held(found.as_read.curve["mean"].sel(outcome=label)), **dashed)
         if forced is not None:
             known = forced.sel(outcome=label).dropna("position")
             dotted: Style = {"color": colour, "lw": 0.9, "ls": ":", "gid": f"forced {label}"}
@@ -139,6 +142,9 @@ def draw_curve(
     ]
     if is_doubtful:
         keys.append(worst_case_entry())
+    if found.as_read:
+        keys[0] = keys[0][0], "corrected mean"
+        keys.append((Line2D([], [], color=INK, lw=0.9, ls="--"), "curve as read"))
     if raw:
         keys.append((Line2D([], [], color=INK, marker="o", ms=3, mew=0, lw=0), scale.raw_name))
     if forced is not None:
@@ -188,7 +194,13 @@ def plot_stacked(
     colours = {look.label: look.colour for look in sorted(shown, key=lambda look: look.is_rare)}
     areas = curve[list(colours)].T.groupby(colours, sort=False).sum() * found.coverage.measured
     ax.stackplot(corners(edges(found)), held(areas.T).T, colors=areas.index, lw=0, alpha=0.9)
-    frame(ax, found, "Share of rollouts" if raw else "Probability of the outcome")
+    frame(
+        ax,
+        found,
+        "Share of rollouts" + ", as read" * found.is_corrected
+        if raw
+        else "Probability of the outcome",
+    )
     ax.set_ylim(0, 1)
     legend(ax, outcome_entries(found, shown)[::-1])
     if forks:
