@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.analysis.scorer_errors import ScorerErrors
 from fpa_bayes.data.checked import base_truth
