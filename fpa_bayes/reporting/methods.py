@@ -12,6 +12,7 @@ import xarray as xr
 
 from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.data.named_outcomes import ANSWER, LENGTH
+from fpa_bayes.data.response import has_base_path
 from fpa_bayes.data.schema import has_branch_probs, settings
 from fpa_bayes.data.scorers import Asked, added_outcomes, has_asked_the_model, scorer_of
 from fpa_bayes.outcomes.returned import RETURNED
@@ -90,7 +91,9 @@ def _path(found: Findings, record: dict[str, Any]) -> Iterator[str]:
         yield f"The prompt was a conversation of {counted(len(turns), 'message')}."
     if isinstance(tools := columns.get("tools"), list):
         yield f"The model was offered {counted(len(tools), 'tool')}."
-    if base := record.get("base"):
+    if not has_base_path(found.data):
+        yield "No sampled response had the outcome that was sought, so only the start was measured."
+    elif base := record.get("base"):
         first = next(iter(record.get("conditions") or ()), None)
         source = f" under the condition {quoted(first)}" if first and base != "supplied" else ""
         picked = f"was picked from sampled responses for its outcome ({base})"

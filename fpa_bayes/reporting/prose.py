@@ -11,6 +11,7 @@ from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.analysis.kinds.labels import NOT_FORKS
 from fpa_bayes.data.non_answers import NON_ANSWERS
 from fpa_bayes.data.prices import money
+from fpa_bayes.data.response import has_base_path
 from fpa_bayes.data.schema import NOT_ANSWERS, OTHER, RARE, top_of
 from fpa_bayes.reporting.scale import Scale
 from fpa_bayes.reporting.sentences import instead_of_a_fork, what_mattered
@@ -56,6 +57,8 @@ def parts_of(found: Findings, fork: TableRow) -> tuple[int, int]:
 def headline(found: Findings) -> str:
     forks, subject = found.true_forks, capital(Scale.of(found).subject)
     part = "" if found.coverage.is_whole else " in the part that was measured"
+    if not has_base_path(found.data):
+        return "No response had the outcome that was sought, so only the start was measured."
     if forks.empty:
         return f"No fork was found{part}{instead_of_a_fork(found)}."
     fork = _first(forks)
@@ -84,7 +87,8 @@ def ending(found: Findings) -> str:
 
 def explanation(found: Findings) -> list[str]:
     """The `finding`, and then paragraphs on how the response ends and on the cost."""
-    return [*finding(found), ending(found), " ".join(_cost(found))]
+    said = [*finding(found), ending(found)] if has_base_path(found.data) else []
+    return [*said, " ".join(_cost(found))]
 
 
 def meanings(found: Curve) -> dict[str, str]:

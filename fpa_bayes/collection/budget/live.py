@@ -39,6 +39,9 @@ class LiveSupply:
         # The policy starts from finished rollouts, so what an interrupted run ordered comes first.
         with suppress(UnsentError):
             collector.order([])
+        if not self._questions:
+            collector.order(unplanned_lots(collector.shard, self._setup, goal), self._plan)
+            return Stop("rollouts", self.used()[1])
         if not collector.ledger.plans:
             self.preflight()
             collector.order(self._trial, self._plan)
@@ -55,7 +58,7 @@ class LiveSupply:
         return spend(self, self._goal, self._seed)
 
     def preflight(self) -> Estimate:
-        lots, budget = self._trial, self._goal.budget
+        lots, budget = self._trial if self._questions else [], self._goal.budget
         if budget is None:
             rest = "a budget can cap" if self._goal.top else "fpa forecast prices"
             print(f"This estimate is for a pilot; {rest} the rest.", file=sys.stderr)

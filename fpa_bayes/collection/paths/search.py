@@ -103,10 +103,11 @@ class Search:
             return sizes
         if new := [quest.id for quest in going if not quest.samples]:
             return dict.fromkeys(new, 1)
-        has_any = self._has_any()
-        if goal.price and not has_any:
-            # The till ends this, and says what to do.
-            return sizes
+        if not (has_any := self._has_any()):
+            sizes = {quest.id: min(sizes[quest.id], len(quest.samples)) for quest in going}
+            if goal.price:
+                # The till ends this, and says what to do.
+                return sizes
 
         def cost(rollouts: list[Rollout]) -> float:
             written = sum(each.length for each in rollouts)
@@ -133,7 +134,8 @@ class Search:
     def _tell(self) -> None:
         short = [quest for quest in self._quests if quest.paths < self._wanted]
         is_cut = bool(self._waves())
-        if short and not self._has_any():
+        # Another shard may have found some, and then needs these questions for its rate.
+        if short and not (self._has_any() or self._setup.settings.shard):
             seen = Counter(str(value) for quest in short for value in quest.values).most_common(5)
             found = ", ".join(f"{value} ({count})" for value, count in seen)
             remedy = "raise the --budget" if is_cut else "check the answer, or change --base"

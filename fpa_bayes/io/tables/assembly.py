@@ -74,6 +74,10 @@ class _Extras:
             raise FpaError(f"several columns hold the outcome {twice[0]!r}; rename all but one")
         self.outcomes = others[list(names)].rename(columns=names)
         facts = others.drop(columns=list(names)).dropna(axis=1, how="all")
+        # `to_table` marks a search's samples so. Other values make it a fact like any other.
+        marks = facts.filter(["searched"]).astype(str).map(str.lower)
+        self._searched = marks.loc[:, marks.isin(["true", "false"]).all()] == "true"
+        facts = facts.drop(columns=self._searched.columns)
         by_question = facts.groupby(question).nunique().max() <= 1
         by_position = facts.groupby([question, position]).nunique().max() <= 1
         self.of_questions = facts.loc[:, by_question]
@@ -87,6 +91,8 @@ class _Extras:
             if column.notna().any():
                 info = OutcomeInfo(kind="number" if column.dtype == float else "label")
                 data = with_outcome(data, str(name), column, info)
+        for name, column in self._searched.loc[order].items():
+            data = data.assign({f"rollout_{name}": ("rollout", column.to_numpy(bool))})
         facts: dict[Any, Any] = {}
         for name, column in self.of_questions.loc[position.index].items():
             for fact in column.dropna().head(1).tolist():

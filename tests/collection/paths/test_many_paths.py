@@ -138,6 +138,15 @@ def test_paths_share_one_budget(toy, tmp_path, base):
 
 
 @pytest.mark.slow
+def test_a_precision_holds_on_every_path(toy):
+    tree = toy(paths=4, base="B", samples=None, precision=0.12)
+    assert tree.attrs["stopped_by"] == "precision"
+    for fit in fpa.fit(tree).children.values():
+        low, high = fit["posterior"]["outcome_prob"].quantile([0.05, 0.95], ["chain", "draw"])
+        assert (high - low).max() / 2 < 1.1 * 0.12
+
+
+@pytest.mark.slow
 def test_a_replay_pays_once_for_a_shared_rollout(toy):
     bought = fpa.replay(toy(paths=4, samples=150), budget=1500)
     assert 0.93 * 1500 < fpa.to_table(bought)["length"].sum() < 1.06 * 1500
@@ -154,7 +163,7 @@ def test_an_edit_names_its_path_and_uses_the_shared_rollouts(toy, out):
     engines = FakeEngine(), FakeEngine()
     for path, engine in zip(("#2", "#1"), engines, strict=True):
         assert len(fpa.intervene(out, question=path, engine=engine, **edit)) == 1
-    assert asked(first, engines[0]).keys() & asked(first).keys() & asked(engines[0]).keys()
+    assert asked(first).keys() & asked(engines[0]).keys()
     assert not asked(first).keys() & asked(engines[1]).keys()
     edited = [
         name for name, data in paths_of(fpa.load(out)).items() if "interventions" in data.attrs

@@ -170,6 +170,28 @@ def test_a_question_without_such_a_response_has_a_start_under_every_condition(to
     }.items() > sizes.items()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("plan", [{"samples": 3}, {"samples": None, "budget": 3000}])
+def test_a_shard_that_finds_nothing_still_counts(toy, out, plan):
+    questions = [{"id": answer, "prompt": f"Way {answer}?", "answer": answer} for answer in "AB"]
+    options = {"questions": questions, "base": "wrong", "engine": FakeEngine(ALWAYS_A), **plan}
+    with pytest.warns(fpa.FpaWarning, match="none of 32"):
+        toy(shard="1/2", dry_run=True, **options)
+        toy(shard="1/2", **options)
+    toy(shard="2/2", **options)
+    fits = fpa.fit(fpa.load(out))
+    assert list(fits.children) == ["A", "B"]
+    assert "only the start was measured" in fpa.report(fits["A"]).html
+
+
+def test_a_table_keeps_the_marks_of_a_search(toy, tmp_path):
+    table = fpa.to_table(toy(base="B", paths=6, samples=2, grid="sentence"))
+    table.to_csv(tmp_path / "rollouts.csv", index=False)
+    again = fpa.to_table(fpa.load(tmp_path / "rollouts.csv"))
+    marked = [sorted(each[each["searched"]]["text"]) for each in (table, again)]
+    assert marked[0] == marked[1] != []
+
+
 def test_a_failed_search_says_what_it_saw(toy):
     with pytest.raises(fpa.FpaError, match=r"none of 32 .* They were left \(32\)"):
         toy(outcome=side, base="rihgt", engine=FakeEngine(ALWAYS_A))
