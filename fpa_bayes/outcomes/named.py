@@ -81,6 +81,9 @@ class Outcomes:
         """What is known of an outcome before anything is read."""
         return self._scorers[name].info if name in self._scorers else _LENGTH
 
+    def sees(self, name: str) -> Sequence[str]:
+        return self._scorers[name].sees
+
     def check(self, columns: Collection[str]) -> None:
         for scorer in self._scorers.values():
             scorer.check(columns)

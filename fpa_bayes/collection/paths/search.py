@@ -84,7 +84,7 @@ class Search:
             quest.samples = [each for key in keys if (each := shard.ledger.rollouts.get(key))]
             quest.values = [scores.outcome(wanted.outcome, shard.reply(r)) for r in quest.samples]
             for value in quest.values:
-                wanted.check(self._base, value, start.correct_answer)
+                wanted.check(self._base, value)
             fitting = [
                 each.key.index_in_branch
                 for each, value in zip(quest.samples, quest.values, strict=True)

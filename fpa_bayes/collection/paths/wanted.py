@@ -18,7 +18,7 @@ from fpa_bayes.io.runs.scores import number_in
 from fpa_bayes.outcomes.named import Outcomes
 
 GREEDY, SAMPLED = "greedy", "sampled"
-_GRADES = ("correct", "wrong")
+_GRADES, _TRUTHS = ("correct", "wrong"), ("True", "False")
 _SIGNS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
 _BOUND = re.compile(rf"({'|'.join(_SIGNS)})(.+)")
 
@@ -29,12 +29,12 @@ type Value = str | float
 class Wanted:
     """What one question's base paths must have as their `outcome`, which is its name.
 
-    It `is_grade` if a function is to tell whether a response is correct or wrong.
+    It `is_unclear` from some values of a function whether a response is correct or wrong.
     """
 
     outcome: str
     fits: Callable[[Value], bool]
-    is_grade: bool = False
+    is_unclear: Callable[[Value], bool] = lambda _: False
 
     @classmethod
     def of(cls, base: str, question: Question, outcomes: Outcomes) -> Self:
@@ -43,11 +43,15 @@ class Wanted:
         form, name = outcomes.form(question.choices, question.answer), named or outcomes.chosen
         correct, is_grade = form.correct_label(question.answer), not named and label in _GRADES
         if is_grade and correct and outcomes.rule:
-            return cls(outcomes.rule, partial(_has_grade, label, correct))
+            return cls(outcomes.rule, partial(_has_grade, label, correct, operator.eq))
         info, is_rule = outcomes.info(name), name == outcomes.rule
         known = form.outcomes if is_rule else info.labels
         if is_grade and not (is_rule or known or info.kind == "number"):
-            return cls(name, partial(_has_grade, label, correct), is_grade)
+            # A function that is told the answer gives verdicts, and not answers of its own.
+            correct = None if {"answer", "answers"} & {*outcomes.sees(name)} else correct
+            return cls(
+                name, partial(_has_grade, label, correct, _is_same), partial(_is_unclear, correct)
+            )
         if test := _bound(label, known):
             if any(map(test, known or _ends(info))):
                 return cls(name, test)
@@ -70,14 +74,11 @@ class Wanted:
         hint = "; give a number or a bound, such as '>0.5'" if info.kind == "number" else hint
         raise FpaError(f"--base is {base!r}, which no response can have as its {name}{hint}")
 
-    def check(self, base: str, value: Value, correct: str | None) -> None:
-        """Only its values show that a function gives verdicts or scores, and not answers."""
-        is_verdict = value in ("True", "False") and correct not in ("True", "False")
-        if self.is_grade and (is_verdict or (isinstance(value, float) and not math.isnan(value))):
-            example = "False" if is_verdict else "'<0.5'"
+    def check(self, base: str, value: Value) -> None:
+        if self.is_unclear(value):
             raise FpaError(
                 f"--base is {base!r}, and {self.outcome} has values such as {value}; say which is "
-                f"meant, as in --base {example}"
+                f"meant, as in --base {'False' if value in _TRUTHS else repr('<0.5')}"
             )
 
 
@@ -105,11 +106,18 @@ def _mistyped(label: str) -> str | None:
     return next(iter(get_close_matches(label.lower(), (GREEDY, SAMPLED, *_GRADES), 1, 0.75)), None)
 
 
-def _has_grade(word: str, correct: str | None, value: Value) -> bool:
+def _has_grade(word: str, correct: str | None, is_same: Callable[..., bool], value: Value) -> bool:
     """A function may give the word itself, or an answer to compare with the correct one."""
     if value != correct and (correct is None or value in _GRADES):
         return value == word
-    return value not in NOT_ANSWERS and (value == correct) == (word == "correct")
+    return value not in NOT_ANSWERS and is_same(value, correct) == (word == "correct")
+
+
+def _is_unclear(correct: str | None, value: Value) -> bool:
+    """True may stand for either grade, and so may a score."""
+    if value in _TRUTHS:
+        return not _is_same(correct or "", *_TRUTHS)
+    return correct is None and not math.isnan(number_in(value))
 
 
 def _is_same(value: Value, *labels: Value) -> bool:

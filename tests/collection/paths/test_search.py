@@ -48,6 +48,7 @@ def samples_of(engine):
     [
         {"outcome": side, "base": "right"},
         {"outcome": side, "base": "wrong", "answer": "left"},
+        {"outcome": lambda response: float("left" in response), "base": "wrong", "answer": 1},
         {"outcome": grade, "base": "wrong"},
         {"outcome": grade, "base": "wrong", "answer": "west"},
         {"outcome": rambles, "base": True},
@@ -91,9 +92,12 @@ def test_a_label_that_cannot_come_is_refused_before_spending(toy, options, messa
     assert not engine.requests
 
 
-def test_wrong_is_not_guessed_from_a_functions_verdicts(toy):
-    with pytest.raises(fpa.FpaError, match="say which is meant, as in --base False"):
-        toy(outcome=rambles, base="wrong", answer="west", engine=(engine := FakeEngine()))
+@pytest.mark.parametrize(
+    ("outcome", "example"), [(rambles, "False"), (lambda response, answer: 1, "'<0.5'")]
+)
+def test_wrong_is_not_guessed_from_a_functions_verdicts(toy, outcome, example):
+    with pytest.raises(fpa.FpaError, match=f"say which is meant, as in --base {example}"):
+        toy(outcome=outcome, base="wrong", answer="west", engine=(engine := FakeEngine()))
     assert len(samples_of(engine)) == 1
 
 
