@@ -78,6 +78,7 @@ def trial(name, truth, tokens, seed, cost=None, **goal):
         "coverage": named["real"].between(named["low"], named["high"]).mean(),
         "missed": (others["real"].abs() > bar).any(),
         "capped": bought.attrs["stopped_by"] in ("cap", "rollouts"),
+        "none_passes": bought.attrs["stopped_by"] == "min_size",
         "ticks": bought.attrs["steps"],
         "seconds": seconds,
     }

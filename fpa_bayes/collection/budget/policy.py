@@ -13,8 +13,8 @@ import numpy as np
 from fpa_bayes.collection.budget.commitments import Commitments, Purchase
 from fpa_bayes.collection.budget.goal import Goal, Stop
 from fpa_bayes.collection.budget.planners import FIRST_PASS, Planner, ToBudget, ToPrecision
-from fpa_bayes.collection.budget.ranking import TopOnBudget, TopToPrecision
 from fpa_bayes.collection.budget.tally import Tally
+from fpa_bayes.collection.budget.top import TopOnBudget, TopToPrecision
 from fpa_bayes.errors import FpaError, require_whole
 from fpa_bayes.io.runs.scores import Value
 

@@ -111,8 +111,9 @@ def test_effects_that_are_too_small_are_not_chased():
 
 
 @pytest.mark.slow
-def test_it_stops_when_sure_that_nothing_passes_min_size():
-    bought = fpa.replay(recorded(curve()), precision=0.01, top=3, min_size=0.2)
+@pytest.mark.parametrize("precision", [0.01, 0.25])
+def test_it_stops_when_sure_that_nothing_passes_min_size(precision):
+    bought = fpa.replay(recorded(curve()), precision=precision, top=3, min_size=0.2)
     assert bought.attrs["stopped_by"] == "min_size"
     assert cost(bought) < 50
 

@@ -46,7 +46,7 @@ class Lack:
 
 
 @dataclass(frozen=True)
-class Ranking:
+class Candidates:
     """The sentences whose effects can be known, and the `top` of them that `importance` names."""
 
     curve: Curve
@@ -84,10 +84,12 @@ class Ranking:
         size, mean, least = np.abs(self.effects), np.abs(self.effects.mean(0)), self.curve.min_size
         named, excess = np.argsort(-mean, kind="stable")[: self.top], np.zeros(len(mean))
         excess[named] = np.ptp(interval(self.effects[:, named], LEVEL), axis=0) / 2 / precision
-        bar = np.full(len(mean), max(least, mean[named[-1]] + precision))
-        bar[named] = np.where(excess[named] > 1, least, np.inf)
-        is_over = size > bar
-        to_size = (excess > 1) & (is_over.mean(0) > _RISK)
+        # A last place that is next to nothing ties with no effect that matters.
+        last = mean[named[-1]]
+        bar = np.where(excess > 1, least, max(least, last + min(precision, last)))
+        may_pass = np.isin(np.arange(len(mean)), named) & ((size > least).mean(0) > _RISK)
+        to_size = may_pass & (excess > 1)
+        is_over = (size > bar) & (to_size | ~may_pass)
         missed = float(is_over[:, ~to_size].any(1).mean())
         none_passes = bool((size > least).any(1).mean() <= _RISK)
         return Lack(missed, excess * to_size, self._smoothed(is_over, 1), none_passes)
@@ -113,6 +115,7 @@ class Ranking:
         has_choice = has_branch_probs(curve.data)
         row, slot = np.nonzero(tally.weights > 0 if has_choice else is_base)
         draws = curve.draws[:, row, self.index]
+        # Where no position has a second branch, the model draws none.
         if has_choice and len((own := curve.branches).draws) == len(draws):
             number = np.full(tally.shape, -1)
             number[own.row, own.slot] = np.arange(len(own.row))
@@ -127,9 +130,9 @@ class Ranking:
 
 
 class _Ranks(Planner):
-    def _quick_ranking(self) -> Ranking | None:
+    def _quick_look(self) -> Candidates | None:
         sampling = Sampling(_CHAINS, _DRAWS, int(self._rng.integers(2**31)), _WARMUP)
-        return Ranking.of(self.tally, self.goal, sampling)
+        return Candidates.of(self.tally, self.goal, sampling)
 
 
 class TopOnBudget(_Ranks, ToBudget):
@@ -155,8 +158,8 @@ class TopOnBudget(_Ranks, ToBudget):
         return self._is_surveying
 
     def _look(self) -> tuple[Outlook, np.ndarray]:
-        ranking = None if self._is_surveying else self._quick_ranking()
-        return ranking.outlook(self.tally, ranking.chances()) if ranking else super()._look()
+        found = None if self._is_surveying else self._quick_look()
+        return found.outlook(self.tally, found.chances()) if found else super()._look()
 
 
 class TopToPrecision(_Ranks, ToPrecision):
@@ -172,22 +175,22 @@ class TopToPrecision(_Ranks, ToPrecision):
     def verdict(self) -> tuple[str | None, float | None]:
         lack = self._lack
         if len(self.tally) != self._planned_at or not (lack and lack.is_within(1)):
-            ranking = Ranking.of(self.tally, self.goal, self._seed)
-            lack = ranking.lacks(self.precision) if ranking else None
+            found = Candidates.of(self.tally, self.goal, self._seed)
+            lack = found.lacks(self.precision) if found else None
         if self._pilot_lacks > 0 or (lack and not lack.is_within(1)):
             return None, None
         return "outcomes" if not lack else "min_size" if lack.none_passes else "precision", None
 
     def _look(self) -> tuple[Outlook, np.ndarray]:
-        ranking = self._quick_ranking() if self._pilot_lacks <= 0 else None
-        if ranking and ranking.lacks(self.precision).is_within(_NEAR):
-            ranking = Ranking.of(self.tally, self.goal, self._seed)
-        if not ranking:
+        found = self._quick_look() if self._pilot_lacks <= 0 else None
+        if found and found.lacks(self.precision).is_within(_NEAR):
+            found = Candidates.of(self.tally, self.goal, self._seed)
+        if not found:
             self._lack = None
             return super()._look()
-        self._lack = lack = ranking.lacks(self.precision)
-        self._excess = lack.excess[ranking.weighed(lack.chances)]
-        return ranking.outlook(self.tally, lack.chances)
+        self._lack = lack = found.lacks(self.precision)
+        self._excess = lack.excess[found.weighed(lack.chances)]
+        return found.outlook(self.tally, lack.chances)
 
     def _next(self, arrived: float) -> tuple[np.ndarray | None, float]:
         market, lack = self.market(), self._lack
