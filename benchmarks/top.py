@@ -67,7 +67,8 @@ def trial(name, truth, tokens, seed, cost=None, **goal):
     start = time.process_time()
     bought = fpa.replay(data, cost and round(cost * even), seed=seed, **goal)
     seconds, real = time.process_time() - start, np.diff(truth)
-    table = fpa.importance(fpa.fit(bought, seed=seed))[:-1].assign(real=real)
+    outcome = None if name == "numbers" else "correct"
+    table = fpa.importance(fpa.fit(bought, seed=seed), outcome)[:-1].assign(real=real)
     named, others = table.nsmallest(TOP, "rank"), table[table["rank"] > TOP]
     bar = max(0.1, named["effect"].abs().min() + goal.get("precision", np.inf))
     return {
