@@ -76,7 +76,10 @@ class ScorerErrors:
         else:
             rows = [("misread", None, None, checking.wrong, checking.rollouts)]
             rows += [("confusion", *pair) for pair in checking.pairs]
-            truths = np.einsum("dpk,p->dk", curve.draws[kept], curve.counts.sum(1).astype(float))
+            # A rollout that paths share counts for its own path alone.
+            borrowed = curve.data.get("borrowed_rollouts", 0 * curve.data["is_forced"])
+            owned = curve.counts.sum(1) - (borrowed * ~curve.data["is_forced"]).to_numpy().sum(1)
+            truths = np.einsum("dpk,p->dk", curve.draws[kept], owned + 1e-9)
             joint = truths[..., None] * draws("confusion")
             part, whole = np.zeros((2, len(joint), len(rows)))
             whole[:, 0] = joint.sum((1, 2))

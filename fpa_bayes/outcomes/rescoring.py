@@ -13,7 +13,7 @@ import xarray as xr
 from fpa_bayes.data.facts import question_facts
 from fpa_bayes.data.named_outcomes import ANSWER, OutcomeInfo, with_outcome
 from fpa_bayes.data.questions import ByQuestion, questions
-from fpa_bayes.data.response import response_length, text_between
+from fpa_bayes.data.response import has_base_path, response_length, text_between
 from fpa_bayes.data.rollouts import rollouts_of
 from fpa_bayes.data.schema import UNSEEN_LABELS, Data, settings
 from fpa_bayes.data.turns import base_turns
@@ -215,7 +215,7 @@ def replies_of(name: str, data: xr.Dataset) -> list[Reply]:
     has_base = "base_token" in data or "base_turn" in data or "base_response" in data.attrs
     if "rollout_text" not in data:
         raise FpaError("these rollouts have no text, so their outcomes cannot be extracted again")
-    if not has_base:
+    if has_base_path(data) and not has_base:
         raise FpaError(
             "an outcome is read from the whole response, and these rollouts lack the base path "
             "that came before their text. A table seldom holds it; load the run's folder, or a "

@@ -33,20 +33,22 @@ def on_scorer(found: Findings) -> str | None:
 
 
 def corrected(errors: ScorerErrors, curves: str = "The curve is") -> str:
-    first, *others = errors.table.to_dict("records")
-    if first["measure"] == "bias":
-        measured = f"its scores differ from the truth by {_rate(first)} on average"
-    elif others and (worst := max(others, key=lambda row: row["found"]))["found"]:
-        measured = (
-            f"it reads {_rate(worst)} of what is truly {quoted(worst['truth'])} as "
-            f"{quoted(worst['read_as'])}"
-        )
-    else:
-        measured = f"it misreads {_rate(first)} of the rollouts"
     return (
         f"{curves} corrected for the {errors.noun}’s errors. By {_checked(errors.checking)}, "
-        f"{measured}."
+        f"{_chief_error(errors)}."
     )
+
+
+def _chief_error(errors: ScorerErrors) -> str:
+    first, *others = errors.table.to_dict("records")
+    if first["measure"] == "bias":
+        return f"its scores differ from the truth by {_rate(first)} on average"
+    if not (found := [row for row in others if row["found"]]):
+        return f"it misreads {_rate(first)} of the rollouts"
+    # The highest rate that is sure, since one check says little of a rare truth.
+    worst = max(found, key=lambda row: row["low"])
+    truth, read = quoted(worst["truth"]), quoted(worst["read_as"])
+    return f"it reads {_rate(worst)} of what is truly {truth} as {read}"
 
 
 def _checked(checking: Checking) -> str:
@@ -127,13 +129,13 @@ def error_listing(errors: ScorerErrors | None) -> Listing | None:
         said.append(f"Their scores were off by {checking.distance:.3g} on average.")
     if checking.bases:
         bases = counted(checking.bases, "checked base path")
-        said.append(f"It misread {checking.bases_wrong:,} of {bases}.")
+        said.append(f"It differed from the truth on {checking.bases_wrong:,} of {bases}.")
     return Listing(f"The {errors.noun}’s errors", " ".join(said), errors.table, columns)
 
 
 def method(errors: ScorerErrors) -> Iterator[str]:
     """For the paragraph on methods."""
-    checking, (first, *_) = errors.checking, errors.table.to_dict("records")
+    checking = errors.checking
     among = f" of the run’s {checking.questions:,} curves" * (checking.questions > 1)
     bases = f" and {counted(checking.bases, 'base path')}" * bool(checking.bases)
     who = f" ({labellers(checking)})" * any(checking.by)
@@ -148,5 +150,4 @@ def method(errors: ScorerErrors) -> Iterator[str]:
         + ", shared among those curves" * bool(among)
         + ", so the curve is of the true outcome."
     )
-    what = "mean bias" if first["measure"] == "bias" else "rate of errors"
-    yield f"Its {what} on this curve’s rollouts was {_rate(first)}."
+    yield f"We estimate that {_chief_error(errors)}."

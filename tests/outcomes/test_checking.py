@@ -17,6 +17,7 @@ from fpa_bayes.data.named_outcomes import outcome_names
 from fpa_bayes.io.checks.matching import with_checks
 from fpa_bayes.outcomes.checking.api import with_chosen
 from fpa_bayes.outcomes.checking.choosing import in_order
+from tests.agents import vault
 from tests.collection.money.conftest import options_for
 from tests.engines.fakes import CHOICES, FakeEngine, FakeTextEngine
 from tests.engines.paid_api import PaidApi
@@ -206,6 +207,33 @@ def test_a_tree_shares_one_sheet_and_a_question_takes_its_own_rows(tmp_path):
     with pytest.warns(fpa.FpaWarning, match="not in these data"):
         alone, _ = checks(tree[name].to_dataset(), sheet)
     assert len(alone) == len(checked_table(last))
+
+
+def test_a_question_without_a_base_path_is_checked_too(tmp_path):
+    def blind_to_one(response, question):
+        return "no" if "Where" in question else rambles(response)
+
+    asked = [{"id": "a", "prompt": "Which way?"}, {"id": "b", "prompt": "Where to?"}]
+    with pytest.warns(fpa.FpaWarning, match="none of 32"):
+        tree = collected(tmp_path / "run", blind_to_one, None, questions=asked, base="yes")
+    sheet = labelled(fpa.check(tree, tmp_path / "sheet.csv", size=20))
+    assert set(sheet["allowed"]) == {"no | yes | Other (if it has none)"}
+    table = checked_table(barren := with_checks(with_chosen(tree, None), sheet)["b"])
+    assert base_truth(barren) is None and set(table["position"]) == {0}
+    assert "yes" in set(table["truth"])
+
+
+def test_an_episode_is_shown_as_its_judge_saw_it(tmp_path):
+    def broke_in(text):
+        return "yes" if "tool call: drill()" in text else "no"
+
+    judge, engine = judge_of(lambda _: "no", "Did it break in?")
+    options = {"transcript": vault.TRANSCRIPT, "agent": vault.finish, "samples": 8}
+    data = fpa.collect(**options, outcome=judge, out=(run := tmp_path / "run"))
+    strong = judge_of(broke_in, "Did it break in?", "strong")[0]
+    table = read(sheet := fpa.check(run, tmp_path / "sheet.csv", size=6, judge=strong))
+    assert set(table["response"]) <= {quoted(each)["response"] for each in engine.requests}
+    assert set(table["prompt"]) == {"Open the vault."} and checks(data, sheet)[1] == "yes"
 
 
 def test_scores_are_read_with_a_decimal_comma_and_within_their_scale(tmp_path):

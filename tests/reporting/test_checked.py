@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 import fpa_bayes as fpa
 from fpa_bayes.cli.app import app
+from tests.agents import vault
 from tests.engines.fakes import FakeEngine
 from tests.models.misreading import chosen, judged, loaded, two_way
 from tests.outcomes.test_checking import collected, judge_of, labelled, misses
@@ -126,6 +127,21 @@ def test_training_pairs_and_counterfactuals_follow_the_correction(study, tmp_pat
         fit, data, "yes", embed=lambda texts: [["right" in t, "right" not in t] for t in texts]
     )
     assert table["effect"][0] < -0.8
+
+
+def test_an_episode_that_its_judge_misread_is_shown_as_it_was(tmp_path):
+    def broke_in(text):
+        return "yes" if "tool call: drill()" in text else "no"
+
+    judge = judge_of(lambda text: "no" if "search" in text else broke_in(text), "Break in?")[0]
+    options = {"transcript": vault.TRANSCRIPT, "agent": vault.finish, "samples": 30}
+    data = fpa.collect(**options, outcome=judge, out=tmp_path / "run")
+    labelled(sheet := fpa.check(data, tmp_path / "sheet.csv", size=20), broke_in)
+    fit = fpa.fit(data, checked=sheet, draws=100)
+    curve = fpa.curve_table(fit).query("outcome == 'yes'")["mean"]
+    assert curve.to_numpy() == pytest.approx(vault.true_curve("forced"), abs=0.2)
+    page = fpa.report(fit, diagnostic_plots=False).html
+    assert "The episode itself was read as “no”, and is truly “yes”." in paragraph(page)
 
 
 def test_measured_rates_and_bias_are_those_of_the_simulation():

@@ -10,7 +10,7 @@ import xarray as xr
 
 from fpa_bayes.data.checked import BASE
 from fpa_bayes.data.named_outcomes import is_numeric, outcome_info, outcome_name
-from fpa_bayes.data.response import response_length, text_between
+from fpa_bayes.data.response import has_base_path, response_length, text_between
 from fpa_bayes.data.rollouts import LENDER, OWN, rollouts_of
 from fpa_bayes.data.schema import OTHER, settings
 from fpa_bayes.io.runs.scores import digest_of
@@ -37,7 +37,8 @@ def question_codes(named: Mapping[str, xr.Dataset], outcome: str | None = None) 
     for name, data in named.items():
         told = [str(data.attrs.get(each)) for each in ("question", "model", "condition", "path_id")]
         told += [str(settings(data).get(each)) for each in ("seed", "temperature")]
-        alike = digest_of(*told, text_between(data, 0, response_length(data)))
+        response = text_between(data, 0, response_length(data) * has_base_path(data))
+        alike = digest_of(*told, response)
         codes[name] = _code(7, alike, seen[alike], outcome or outcome_name(data))
         seen[alike] += 1
     return codes

@@ -61,6 +61,8 @@ def _of_sheet(named: Datasets, sheet: Sheet, names: dict[str, str], rollouts: An
     if not sheet.has_ids:
         raise FpaError("it has no ids, so it is not a sheet from fpa check")
     rows = sheet.rows[(sheet.rows["id"] != "") | (sheet.rows["truth"] != "")]
+    if rows.empty:
+        raise FpaError("it has no rows")
     rows = rows.assign(id=rows["id"].str.lower().str.split()).explode("id", ignore_index=True)
     parts = rows["id"].fillna("").str.extract(f"^{ID.pattern}$")
     first_fault(rows, parts[0].isna(), "its id is missing or damaged; restore it, or drop the row")
