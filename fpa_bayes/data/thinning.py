@@ -6,8 +6,11 @@ import numpy as np
 import xarray as xr
 
 from fpa_bayes.data.checked import checked_among
+from fpa_bayes.data.prefixes import shared_positions
+from fpa_bayes.data.questions import ByQuestion, Datasets
 from fpa_bayes.data.rollouts import Queues, Rollouts, rank_within, rollouts_of, with_rollouts
 from fpa_bayes.data.schema import branch_weights, is_mixture, settings, validate
+from fpa_bayes.data.sharing import with_shared_rollouts
 from fpa_bayes.errors import FpaError, require_whole
 
 
@@ -92,6 +95,18 @@ def thinned(data: xr.Dataset, samples: int, stride: int = 1, seed: int = 0) -> x
     data, kept = checked_among(data, rollouts, picked), rollouts.take(picked)
     record = settings(data) | {"thinned": {"samples": int(samples), "stride": int(stride)}}
     return with_rollouts(data, kept, "mixture").assign_attrs(settings=json.dumps(record))
+
+
+def thinned_alike(named: Datasets) -> Datasets:
+    """Of paths that were thinned one by one. At a shared position, the first one's picks stand."""
+    done, sampled = ByQuestion(named, named.left_out), set()
+    for name, shared in shared_positions(named).items():
+        data, rollouts = named[name], rollouts_of(named[name])
+        positions = data["position"].to_numpy()[rollouts.row]
+        is_kept = ~np.isin(positions, [place[0] for place in shared.items() if place in sampled])
+        sampled |= {place for place in shared.items() if place[0] in positions}
+        done[name] = with_rollouts(checked_among(data, rollouts, is_kept), rollouts.take(is_kept))
+    return with_shared_rollouts(done)
 
 
 def remainder(data: xr.Dataset, kept: xr.Dataset) -> xr.Dataset:

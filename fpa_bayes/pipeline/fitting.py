@@ -18,7 +18,7 @@ from fpa_bayes.data.checked import has_checks
 from fpa_bayes.data.modelled import MOST_OUTCOMES
 from fpa_bayes.data.named_outcomes import is_numeric
 from fpa_bayes.data.questions import ByQuestion, Datasets
-from fpa_bayes.data.thinning import thinned
+from fpa_bayes.data.thinning import thinned, thinned_alike
 from fpa_bayes.errors import FpaWarning
 from fpa_bayes.inference.checked import with_shared_errors
 from fpa_bayes.inference.choosing import DEFAULT_MODEL, chosen_model
@@ -47,6 +47,7 @@ def seen_by(plan: Plan, named: Datasets) -> Datasets:
         named = replayed(named, plan.goal, plan.seed)
     if samples := plan.samples:
         named = named.attempt(lambda _, d: thinned(d, samples, plan.stride, plan.seed), "Thinning")
+        named = thinned_alike(named)
     return with_errors(plan, named)
 
 

@@ -134,7 +134,7 @@ def index_of(
     draft.about["."] = [each for own in about.values() for each in own]
     members = [replace(each.member, load=partial(fit_of, name)) for name, each in entries.items()]
     rates = leading_rates(groups := by_condition({ALL: members}), None, level)
-    summary = summarised(groups, rates=rates) if len(first) > 1 else None
+    summary = summarised(groups, rates=rates) if len({key.question for key in first}) > 1 else None
     claim = Claim(rates) if rates else None
     fans = _write_fans(entries, fit_of, draft)
     return Index(list(entries.values()), failures, summary, contrasts, coefficients, claim, fans)

@@ -320,7 +320,9 @@ def sharing(found: Findings) -> Iterator[str]:
     paths = np.asarray(found.data.get("shared_by", []))
     if (rows := np.flatnonzero(paths > 1)).size:
         last = found.numbered(found.positions[rows[-1]])
-        further = f", and the curve up to {found.counting} {last} with {paths[rows[-1]] - 1}"
+        further = (
+            f", and the curve up to {found.counting} {last} with {paths[rows[-1]] - 1} of them"
+        )
         yield (
             f"Its start is shared with {counted(paths[rows[0]] - 1, 'other path')} of the question"
             f"{further * (len(rows) > 1)}. What paths share is estimated once, from all of them."

@@ -5,11 +5,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fpa_bayes as fpa
+from benchmarks.response_trees import TUNING, Tree
 from fpa_bayes.data.building import build_dataset
 from fpa_bayes.data.prefixes import shared_positions
 from fpa_bayes.data.questions import ByQuestion, questions
 from fpa_bayes.data.schema import validate
 from fpa_bayes.data.sharing import counted_once, own_tokens, with_shared_rollouts
+from fpa_bayes.data.thinning import thinned_alike
 
 
 def by_text(path, text, grid, **attrs):
@@ -152,6 +154,18 @@ def test_thinned_paths_keep_the_same_shared_rollouts():
     kept = with_shared_rollouts(pooled.map(lambda data: fpa.thin(data, 3)))
     for data in kept.values():
         assert data["rollout_text"].values.tolist() == ["1 0 0", "1 0 1", "2 0 0"]
+
+
+def test_paths_that_are_thinned_by_their_branches_keep_no_more_than_was_asked():
+    named = with_shared_rollouts(
+        questions(Tree(1, **TUNING["tokens"] | {"depth": 3}).paths(5, 90)[0])
+    )
+    apart = named.map(
+        lambda d: fpa.thin(d.assign_attrs(design="adaptive"), 4, seed=d.attrs["path_id"])
+    )
+    assert with_shared_rollouts(apart).first["counts"][0].sum() > 4
+    for data in thinned_alike(apart).values():
+        assert data["counts"].sum(["branch", "outcome"]).values.tolist() == [4, 4, 4]
 
 
 def test_datasets_of_counts_alone_are_pooled():
