@@ -229,9 +229,9 @@ def _fit(found: Findings, record: dict[str, Any]) -> Iterator[str]:
         yield f"We replaced its default prior{s} for {listed} with our own."
     if "shared_by" in found.data:
         yield (
-            f"The {found.whole} is one of {int(found.data['shared_by'].max())} to its question. Where they "
-            "have a common prefix, we pooled their rollouts and averaged the quantiles of their "
-            "posteriors, and we conditioned each curve on that value."
+            f"The {found.whole} is one of {int(found.data['shared_by'].max())} to its question. "
+            "Where they have a common prefix, we pooled their rollouts and averaged the quantiles "
+            "of their posteriors, and we conditioned each curve on that value."
         )
     if "tuning" in fit.children:
         yield prose.tuning(found)
