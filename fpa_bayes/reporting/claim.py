@@ -106,7 +106,7 @@ class Claim:
 
     def _rates(self) -> Iterator[str]:
         own, between = self._rows(RATE), self._rows(RATE, between=True)
-        before = f"before any of the {self.rates.whole_name} is written"
+        before = f"before the {self.rates.whole_name} begins"
         if len(own) == 1:
             yield f"That is {before}, {_over(own[0]['questions'])}."
         elif own:
@@ -185,13 +185,14 @@ class Claim:
     @property
     def caption(self) -> str:
         level, whole = text.level_name(self.rates.level), self.rates.whole_name
-        said = f"Bars and bands are {level} intervals. Each {whole} is stretched to one length."
+        said = f"Bars and bands are {level} intervals."
+        said += f" Each {whole} is stretched to one length." * bool(self.rates.whole)
         if any(row["questions"] > 1 for row in self._rows(RATE)):
             said += " A question counts once, however many paths it has."
         if self.rates.commitments:
             said += (
                 " A commitment is the average place at which the chance rises, on the paths that "
-                "end in the behaviour. A dashed curve is of those paths alone."
+                "end in the behaviour. Any dashed curve is of those paths alone."
             )
         return said + f" {text.WORST_CASE_IS}" * text.table_widens(self.table, self.rates.digits)
 

@@ -12,6 +12,7 @@ import xarray as xr
 from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.analysis.groups.behaviour import Labelling
 from fpa_bayes.analysis.groups.digests import Digest
+from fpa_bayes.analysis.groups.pairing import by_question
 from fpa_bayes.data.facts import question_facts
 from fpa_bayes.data.keys import Key
 from fpa_bayes.errors import FpaError
@@ -89,6 +90,25 @@ def by_condition(groups: Mapping[str, list[Member]]) -> Groups:
             own, key = parted.setdefault(name, {}), each.key.base_path
             own[Key(condition=each.name) if key in own else key] = each
     return parted
+
+
+def among(group: str, paths: Mapping[Key, Any]) -> str:
+    noun = "questions" if len(by_question(paths)) == len(paths) else "paths"
+    return f"of the {len(paths)} {noun}" + f" in {group}" * (group != ALL)
+
+
+def without_a_curve(group: str, paths: Mapping[Key, Any]) -> Iterator[str]:
+    """Notes on a group's `paths`, each of which tells whether it `has_path` and `is_whole`."""
+    if partly := sum(each.has_path and not each.is_whole for each in paths.values()):
+        yield (
+            f"{partly} {among(group, paths)} are left out of what is said along the response, "
+            "because only part of it was measured."
+        )
+    if absent := sum(not each.has_path for each in paths.values()):
+        yield (
+            f"For {absent} {among(group, by_question(paths))}, no response had the outcome that "
+            "was sought. They count in a rate, and in nothing else."
+        )
 
 
 def _is_dict(fits: object) -> bool:

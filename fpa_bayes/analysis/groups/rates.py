@@ -12,7 +12,7 @@ from fpa_bayes.analysis.groups.behaviour import Behaviour, Labelling
 from fpa_bayes.analysis.groups.commitment import Commitment
 from fpa_bayes.analysis.groups.counting import ALONG, Followed, pooled
 from fpa_bayes.analysis.groups.digests import PROGRESS
-from fpa_bayes.analysis.groups.grouping import Groups
+from fpa_bayes.analysis.groups.grouping import Groups, among, without_a_curve
 from fpa_bayes.analysis.groups.pairing import Pair, by_question, pairs, question_of
 from fpa_bayes.data.keys import Key
 from fpa_bayes.errors import require_fraction
@@ -182,20 +182,20 @@ class Rates:
 
     def _notes(self, group: str) -> Iterator[str]:
         paths = self.members[group]
-        noun = "questions" if len(by_question(paths)) == len(paths) else "paths"
-        among = f"of the {len(paths)} {noun} in {group}"
+        of = among(group, paths)
         known = [each for each in paths.values() if self.behaviour.applies_to(each.labelling)]
         begins = [each.counted.begins for each in known]
         if len(known) < len(paths):
             lack = "correct answer" if self.behaviour.by_answer else "such outcome"
-            yield f"{len(paths) - len(known)} {among} have no {lack}, and so no rate."
+            yield f"{len(paths) - len(known)} {of} have no {lack}, and so no rate."
         if None in begins:
-            yield f"{begins.count(None)} {among} have no rate, as their start was not measured."
+            yield f"{begins.count(None)} {of} have no rate, as their start was not measured."
         if late := list(filter(None, begins)):
             yield (
-                f"{len(late)} {among} have no rollouts from position 0, so their rate is that at "
+                f"{len(late)} {of} have no rollouts from position 0, so their rate is that at "
                 f"their first position, up to {max(late):.1%} of the way along."
             )
+        yield from without_a_curve(group, {key: each.counted for key, each in paths.items()})
 
 
 def _kept(

@@ -14,6 +14,7 @@ import pandas as pd
 from scipy.special import ndtr, stdtrit
 
 from fpa_bayes.analysis.groups.digests import PROGRESS, Along, Digest
+from fpa_bayes.analysis.groups.grouping import without_a_curve
 from fpa_bayes.analysis.groups.pairing import by_question, pairs, question_of
 from fpa_bayes.analysis.groups.rates import COMMITTED_AT, RATE, Rates
 from fpa_bayes.data.keys import Key
@@ -51,7 +52,8 @@ class Summary:
         """Their rows come first."""
         table, curve = _joined(rates.table, self.table), _joined(rates.curve, self.curve)
         groups = [group for group in rates.members if group in rates.groups + self.groups]
-        return replace(self, groups=groups, table=table, curve=curve, rates=rates)
+        notes = [note for note in self.notes if note not in rates.notes]
+        return replace(self, groups=groups, table=table, curve=curve, notes=notes, rates=rates)
 
     @classmethod
     def of(
@@ -238,17 +240,7 @@ def typical(groups: Mapping[str, Members], field: str) -> pd.Series:
 
 def _left_out(groups: Mapping[str, Members], whole: Mapping[str, Members]) -> Iterator[str]:
     for group, members in groups.items():
-        noun = "questions" if _asked(members) == len(members) else "paths"
-        if partial := sum(each.has_path and not each.is_whole for each in members.values()):
-            yield (
-                f"{partial} of the {len(members)} {noun} in {group} are left out of what is said "
-                "along the response, because only part of it was measured."
-            )
-        if absent := sum(not each.has_path for each in members.values()):
-            yield (
-                f"For {absent} of the {_asked(members)} questions in {group}, no response had the "
-                "outcome that was sought. They count in a rate, and in nothing else."
-            )
+        yield from without_a_curve(group, members)
     for group, members in whole.items():
         if share := np.mean([each.left_out for each in members.values()]):
             yield (

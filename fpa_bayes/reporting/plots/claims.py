@@ -27,10 +27,14 @@ _LONGEST_NAME = 24
 
 def claim_size(rates: Rates) -> tuple[float, float]:
     """The figure's height and width."""
-    return 3.3, 6.4 + 0.4 * min(len(rates.groups), 8) + 2.8 * bool(len(rates.difference))
+    panels = 5.2 * bool(len(rates.curve)) + 2.8 * bool(len(rates.difference))
+    return 3.3, 1.2 + 0.4 * min(len(rates.groups), 8) + panels
 
 
 def draw_claim(figure: Figure, rates: Rates) -> Figure:
+    if rates.curve.empty:
+        _draw_rates(figure.subplots(), rates)
+        return figure
     widths = [0.5 * min(len(rates.groups), 8) + 0.2, 3.6, 2.4][: 2 + bool(len(rates.difference))]
     left, middle, *right = figure.subplots(1, len(widths), width_ratios=widths)
     middle.sharey(left)

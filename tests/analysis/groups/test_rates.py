@@ -127,6 +127,13 @@ def test_questions_without_the_label_or_without_a_path_still_count():
         fpa.summary(fits, outcome="cheats")
 
 
+@pytest.mark.slow
+def test_rates_without_any_curve_have_a_page():
+    starts = [judged([start], base_finish_reason=ABSENT) for start in (0.1, 0.3)]
+    page = fpa.report_summary(fitted(starts)).html
+    assert "The rate of “yes” is 20%" in page and page.count("For 2 of the 2 questions") == 1
+
+
 def test_correct_and_wrong_follow_each_questions_answer():
     data = [
         answered([0.8] * 4, ("12", "7"), correct_answer="12"),
@@ -136,7 +143,7 @@ def test_correct_and_wrong_follow_each_questions_answer():
     ]
     claim = fpa.claim(fits := fitted(data))
     assert "rate of a correct answer is 40%" in claim.headline
-    assert "1 of the 4 questions in all have no correct answer" in str(claim)
+    assert "1 of the 4 questions have no correct answer" in str(claim)
     assert row(fits, "wrong")["mean"] == pytest.approx((0.2 + 0.6 + 0.5) / 3)
 
 
