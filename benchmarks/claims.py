@@ -3,6 +3,7 @@
 Each population is a pool of questions, fitted once, from which benchmarks are drawn. Its random
 numbers are a Latin hypercube, so that the pool's own luck is far smaller than a benchmark's.
 With the arguments `judge QUESTIONS BENCHMARKS`, whole benchmarks are fitted with checked rollouts.
+With `fresh`, every benchmark has new questions, and only the rates are measured.
 """
 
 import sys
@@ -22,6 +23,7 @@ from fpa_bayes.analysis.groups.behaviour import Behaviour, Labelling
 from fpa_bayes.analysis.groups.commitment import Commitment
 from fpa_bayes.analysis.groups.counting import ALONG, Followed, pooled
 from fpa_bayes.analysis.groups.digests import rows_along
+from fpa_bayes.analysis.groups.pooling import Estimate
 from fpa_bayes.data.building import build_dataset, build_tree
 from fpa_bayes.data.keys import Key
 
@@ -55,6 +57,10 @@ EMPTY = build_dataset(
 ).drop_dims("rollout")
 
 
+def with_hint(plain, effect):
+    return expit(logit(plain.clip(0.01, 0.99)) + stats.norm.ppf(effect, 1.8, 0.8))
+
+
 def world(rate_of, design, seed):
     """True curves and hits, (condition, question, path, position), and each path's outcome."""
     shape = (2, design.paths, SENTENCES)
@@ -62,7 +68,7 @@ def world(rate_of, design, seed):
     rate, effect, pace = u.T[:3]
     ends, places, kinds = np.split(u[:, 3 : 3 + 3 * design.paths], 3, axis=1)
     plain = rate_of(rate)
-    hint = expit(logit(plain.clip(0.01, 0.99)) + stats.norm.ppf(effect, 1.8, 0.8))
+    hint = with_hint(plain, effect)
     shows = (ends < plain[:, None]) | design.is_sought
     at = 1 + stats.binom.ppf(places, SENTENCES - 1, stats.beta.ppf(pace, 2, 3)[:, None])
     at[(kinds < 1 / 3) & design.is_sought] = 1
@@ -126,6 +132,19 @@ def measured(rate_of, design, seed):
     return found
 
 
+def fresh(rate_of, samples, questions):
+    """Without a pool's luck. On this grid the rate is a plain count, so it needs no fits."""
+    rng = np.random.default_rng([samples, questions])
+    plain = rate_of(rng.random(shape := (questions, 4000)))
+    hint, sizes = with_hint(plain, rng.random(shape)), np.full(shape, samples)
+    a, b = (
+        Estimate(rng.binomial(samples, each) / samples, sizes, np.zeros((1, 1)), np.array([0, 1]))
+        for each in (plain, hint)
+    )
+    rate = holds(a.figures(LEVEL), plain.mean())
+    return rate.mean(), holds(b.less(a, True, LEVEL), (hint - plain).mean()).mean()
+
+
 def judged(questions, seed):
     """One whole benchmark, whose judge misses 30% and invents 5%. 150 rollouts are checked."""
     rng, named, tables = np.random.default_rng([questions, seed]), {}, []
@@ -151,6 +170,9 @@ if __name__ == "__main__":
         questions, benchmarks = map(int, sys.argv[2:])
         rows = pd.concat(judged(questions, seed) for seed in range(benchmarks))
         print(rows.groupby("group")[["holds", "error", "width"]].agg(["mean", "std"]).round(3))
+    elif sys.argv[1:] == ["fresh"]:
+        for rate, samples, questions in product(RATES, (5, 20), (5, 50)):
+            print(rate, samples, questions, np.round(fresh(RATES[rate], samples, questions), 3))
     else:
         for seed, (rate, design) in enumerate(product(RATES, DESIGNS)):
             figures = measured(RATES[rate], DESIGNS[design], seed)

@@ -97,7 +97,7 @@ class Claim:
         unit = " points" * (not self.rates.is_number)
         if row["low"] <= 0 <= row["high"]:
             size, ends = self._value(row["mean"], True, unit), self._ends(row, 1, True, "")
-            said = f"does not clearly differ: under {b} it is {size} from {a}"
+            said = f"does not clearly differ from {a} to {b}, with a change of {size}"
         else:
             sign = 1 if row["mean"] > 0 else -1
             size, ends = self._value(sign * row["mean"], unit=unit), self._ends(row, sign, unit="")

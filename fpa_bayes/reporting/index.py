@@ -74,6 +74,9 @@ class QuestionRow:
         unfinished = "unfinished" if coverage.planned else None
         self.measured = ", ".join(filter(None, [unfinished, share]))
 
+        if not self.member.digest.has_path:
+            self.size_text, self.measured = "no response was found", "only its start"
+
         # Against the reference, or NaN.
         self.error = analysis.scores[0][found.kind.error_name] if analysis.scores else np.nan
         self.error_text = scale.error(self.error) + scale.unit * bool(analysis.scores)
@@ -138,6 +141,7 @@ def write_index(index: Index, folder: Path) -> str:
 def index_headline(entries: Sequence[QuestionRow]) -> str:
     if len(entries) == 1:
         return entries[0].headline
+    entries = [entry for entry in entries if entry.member.digest.has_path]
     forking = sum(entry.forks > 0 for entry in entries)
     entries = [entry for entry in entries if entry.has_path]
     what = "fit" if any(entry.key.condition for entry in entries) else _noun(entries)

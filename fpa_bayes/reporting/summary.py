@@ -117,7 +117,7 @@ def _figure(summary: Summary) -> Figure | None:
         shown = [name for name in shown if name not in hidden]
     if not shown:
         return None
-    figure = new_figure(2.9, width=2 + 3 * len(shown))
+    figure = new_figure(2.9, width=2 + 3 * max(len(shown), 2))
     for ax, show in zip(figure.subplots(1, len(shown), squeeze=False)[0], shown, strict=True):
         draw_groups(ax, summary, show, with_legend=show == shown[-1])
     return figure

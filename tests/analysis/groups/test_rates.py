@@ -217,6 +217,9 @@ def test_checked_rollouts_correct_the_rates_and_their_error_is_shared():
     # The miss rate alone, known from 90 checks, leaves 0.7 uncertain by 0.08 either way.
     assert 0.16 < hint["high"] - hint["low"] < 0.35
     assert "corrected for the scorer’s errors" in str(claim)
+    few = fitted([answered([0.5] * 3, samples=2)] * 2)
+    unlike = fpa.summary({"few": few, "checked": [fits["q0@hint"], fits["q1@hint"]]})
+    assert "differ in their rollouts" in unlike.attrs["notes"][0]
 
 
 def test_the_label_that_is_followed_by_default():
