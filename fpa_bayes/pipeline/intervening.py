@@ -27,7 +27,7 @@ from fpa_bayes.data.named_outcomes import ANSWER
 from fpa_bayes.errors import FpaError, FpaWarning, require_whole
 from fpa_bayes.inference.fitting import fit
 from fpa_bayes.io.checks.matching import with_checks
-from fpa_bayes.io.checks.sheets import Checked
+from fpa_bayes.io.checks.sheets import Checked, read_sheets
 from fpa_bayes.io.loading import naming
 from fpa_bayes.io.runs.bill import BILL_FILE, MODEL, Bill, terms_in
 from fpa_bayes.io.runs.datasets import datasets
@@ -113,6 +113,9 @@ def intervene(
     # A place that is not there is refused before an engine starts.
     for each in chosen.values():
         edited(each, edit) if isinstance(each, PreparedEpisode) else edit.span(each)
+    if checked is not None:
+        # So is a sheet that can't be used. One of an added outcome can only be opened as yet.
+        read_sheets(checked) if added else with_checks(with_chosen(run, None), checked)
     names, cap = [each.name for each in chosen.values()], _cap(stored, part, setup.settings)
     with (
         opened_episodes(setup, part, cap=cap) if has_agent else opened(setup, part, cap=cap) as (

@@ -14,7 +14,6 @@ from fpa_bayes.analysis.groups.grouping import Member
 from fpa_bayes.analysis.groups.summary import Summary
 from fpa_bayes.analysis.scorer_errors import ScorerErrors
 from fpa_bayes.analysis.tokens import joined, token_rows
-from fpa_bayes.data.response import has_base_path
 from fpa_bayes.inference.trees import with_keys
 from fpa_bayes.io.files import write_csv
 from fpa_bayes.reporting import prose, scorer, text
@@ -62,8 +61,6 @@ class QuestionRow:
         self.size_text = (
             f"none (up to {scale.bound(found.largest_jump_bound)} missed{scale.missed(found)})"
         )
-        self.has_path = has_base_path(found.data)
-        self.size_text = self.size_text if self.has_path else "no such response"
         for fork in found.true_forks.head(1).to_dict("records"):
             self.size = fork["size"]
             self.size_text = scale.cell(fork, "size", "size_low", "size_high")
@@ -143,7 +140,6 @@ def index_headline(entries: Sequence[QuestionRow]) -> str:
         return entries[0].headline
     entries = [entry for entry in entries if entry.member.digest.has_path]
     forking = sum(entry.forks > 0 for entry in entries)
-    entries = [entry for entry in entries if entry.has_path]
     what = "fit" if any(entry.key.condition for entry in entries) else _noun(entries)
     return f"Found a fork in {forking:,} of {counted(len(entries), what)}."
 

@@ -100,6 +100,9 @@ def test_an_edit_s_effect_is_on_the_true_outcome(tmp_path):
     collected(run := tmp_path / "run", samples=200)
     labelled(sheet := fpa.check(run, tmp_path / "sheet.csv", size=14))
     edit = {"after": "I think", "text": " right", "samples": 200, "engine": FakeEngine()}
+    with pytest.raises(fpa.FpaError, match="no such file"):
+        fpa.intervene(run, **edit, outcome=judge_of(misses)[0], checked=tmp_path / "lost.csv")
+    assert not edit["engine"].requests
     fpa.intervene(run, **edit, outcome=judge_of(misses)[0])
     [given] = fpa.intervene(run, **edit, outcome=judge_of(misses)[0], checked=sheet).itertuples()
     as_read, true = (fpa.fit(fpa.load(run), checked=each) for each in (None, sheet))
