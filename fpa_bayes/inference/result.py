@@ -12,6 +12,7 @@ from fpa_bayes.data.questions import ByQuestion
 from fpa_bayes.data.schema import FORMAT_VERSION, completed, validate
 from fpa_bayes.errors import FpaError, require_fraction
 from fpa_bayes.inference.assembling import assemble, curve_in
+from fpa_bayes.inference.choosing import DEFAULT_MODEL, correcting
 from fpa_bayes.models.base import prepared
 from fpa_bayes.models.sampling import Sampling
 from fpa_bayes.models.trace_data import carried
@@ -53,10 +54,13 @@ def as_fit(
     groups = {name: group.to_dataset() for name, group in trace.children.items()}
     posterior = groups["posterior"]
     data = as_described(validate(data), posterior.coords.get("outcome", ()))
+    sampling, model = Sampling(posterior.sizes["chain"], posterior.sizes["draw"], 0), None
     if has_checks(data):
-        raise FpaError("a trace that you sampled does not allow for these rollouts' checks")
-    sampling = Sampling(posterior.sizes["chain"], posterior.sizes["draw"], 0)
-    return assemble(data, groups, None, sampling, model="custom", sampler="nuts", level=level)
+        if "error_level" not in posterior:
+            raise FpaError("these rollouts were checked, so sample the model from fpa.to_pymc")
+        model = correcting(DEFAULT_MODEL, data)
+        groups["as_read"] = model.uncorrected(data, sampling)
+    return assemble(data, groups, model, sampling, model="custom", sampler="nuts", level=level)
 
 
 def as_described(data: xr.Dataset, outcomes: Any) -> xr.Dataset:

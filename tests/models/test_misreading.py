@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from scipy.special import expit, logit, softmax
+from scipy.special import expit, logit
 from scipy.stats import beta, norm
 
 import fpa_bayes as fpa
@@ -14,6 +14,7 @@ from tests.models.misreading import chosen, judged, loaded, two_way
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*convergence")]
 QUICK = {"chains": 2, "draws": 150}
+DRAWS = ("chain", "draw")
 JUDGE = two_way(0.3, 0.05)
 
 
@@ -53,27 +54,25 @@ def test_one_position_matches_the_posterior_on_a_grid():
         )
 
 
-def test_the_sampler_matches_its_pymc_model_with_branches_and_three_labels():
+def assert_alike(fits, name, within):
+    quick, other = (fit["posterior"][name] for fit in fits)
+    for measure in (xr.DataArray.mean, xr.DataArray.std):
+        assert abs(measure(quick, DRAWS) - measure(other, DRAWS)).max() < within
+
+
+def test_pymc_draws_the_same_rates_with_branches_and_three_labels():
     import pymc as pm
 
-    data = fpa.simulate(positions=3, outcomes=3, forks=[0], samples=3, seed=5)[0]
-    read = pd.DataFrame({k: data[f"rollout_{k}"].values for k in ("position", "outcome")})[:4]
-    checked = read.assign(truth=["A", *read["outcome"][1:]])
-    model = fpa.to_pymc(data, checked=checked)
-    assert (checked["truth"] != checked["outcome"]).any()
-    with model:
-        prior = pm.sample_prior_predictive(30_000, random_seed=0, compile_kwargs={"mode": "NUMBA"})
-        log = pm.compute_log_likelihood(
-            prior.assign(posterior=prior["prior"]), extend_inferencedata=False, progressbar=False
-        )
-        with pytest.raises(fpa.FpaError, match="PyMC can't sample"):
-            pm.sample()
-    weight = softmax(sum(each.values.reshape(30_000, -1).sum(1) for each in log.values()))
-    assert 1 / (weight**2).sum() > 100
-    posterior = fpa.fit(data, checked=checked, draws=1000)["posterior"]
-    for name in ("outcome_prob", "error_rate", "misread_as"):
-        exact = np.tensordot(weight, prior["prior"][name].values[0], 1)
-        assert posterior[name].mean(("chain", "draw")).values == pytest.approx(exact, abs=0.06)
+    data = fpa.simulate(positions=3, outcomes=3, forks=[0], samples=20, seed=5)[0]
+    checked = pd.DataFrame({k: data[f"rollout_{k}"].values for k in ("position", "outcome")})[:36]
+    checked["truth"] = checked["outcome"].mask(checked.index < 9, "A")
+    model = fpa.to_pymc(data.assign_attrs(base_answer="B"), checked=checked)
+    trace = pm.sample(500, tune=150, chains=1, model=model, random_seed=0, progressbar=False)
+    fits = fpa.fit(data.assign_attrs(base_answer="B"), checked=checked), fpa.as_fit(trace)
+    for name in ("outcome_prob", "error_rate", "confusion"):
+        assert_alike(fits, name, 0.035)
+    assert_alike(fits, "base_outcome_prob", 0.1)
+    assert fits[1]["as_read"]["outcome_prob"].sizes["position"] == 3
 
 
 @pytest.mark.parametrize("by", [(), ("position", "outcome")])
@@ -175,6 +174,16 @@ def test_squeezed_and_noisy_scores_are_undone():
     assert fit["diagnostics"]["verdict"].sel(check="predictive fit") == "pass"
 
 
+def test_nuts_corrects_scores_as_the_quick_sampler_does():
+    data = fpa.simulate(positions=4, forks=[1], jump=0.6, samples=40, numeric=True)[0]
+    read, rng = data["rollout_value"].values[:40], np.random.default_rng(0)
+    checked = pd.DataFrame({"position": data["rollout_position"][:40], "outcome": read})
+    checked["truth"] = rng.normal(1 + 0.7 * read, 0.3)
+    nuts = fpa.fit(data, checked=checked, sampler="nuts", chains=1, tune=200, draws=400)
+    for name in ("outcome_mean", "branch_mean", "score_bias", "score_slope"):
+        assert_alike((fpa.fit(data, checked=checked), nuts), name, 0.06)
+
+
 def test_a_corrected_fit_has_arviz_s_groups_and_is_saved(tmp_path):
     rollouts = judged(np.full(5, 0.9), JUDGE, rng := np.random.default_rng(0), 60)
     groups = dict.fromkeys(("log_likelihood", "posterior_predictive"), True)
@@ -193,7 +202,7 @@ def test_a_corrected_fit_has_arviz_s_groups_and_is_saved(tmp_path):
         *(lambda data, name=name: fpa.fit(data, name) for name in ("raw", "pooled", "segments")),
         lambda data: fpa.fit(data, lambda own: fpa.Raw().build(own)),
         lambda data: fpa.fit(xr.DataTree.from_dict({"a": data, "b": data}), fpa.Population()),
-        lambda data: fpa.fit(data, sampler="nuts"),
+        lambda data: fpa.fit(xr.DataTree.from_dict({"a": data, "b": data}), sampler="nuts"),
         lambda data: fpa.Branching().build(data),
         fpa.compare,
     ],

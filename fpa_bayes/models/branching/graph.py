@@ -11,7 +11,6 @@ import xarray as xr
 from pymc.step_methods.compound import BlockedStep, Competence
 from pytensor.graph import ancestors
 
-from fpa_bayes.data.checked import has_checks
 from fpa_bayes.data.schema import COUNT_DIMS
 from fpa_bayes.errors import FpaError
 from fpa_bayes.models.branching.kernels.symbols import Path, Targets
@@ -19,7 +18,6 @@ from fpa_bayes.models.branching.layout import Layout, modelled_counts
 from fpa_bayes.models.branching.prior import DEFAULT_PRIORS, LOADINGS, VARIANCES
 from fpa_bayes.models.branching.quick import Chain
 from fpa_bayes.models.graphs import coords, reader
-from fpa_bayes.models.misreading.priors import NO_NUTS
 from fpa_bayes.models.priors import SCORES, WithPriors
 from fpa_bayes.models.trace_data import carry
 
@@ -162,16 +160,15 @@ class BranchingStep(BlockedStep):
     """
 
     name = "branching"
+    known: tuple[str, ...] = ("branch_counts",)  # what may depend on the path
 
     def __init__(self, vars: list[Any], model: pm.Model, rng: Any = None, **_: Any) -> None:
         self.vars, self.rng = vars, np.random.default_rng(rng)
         data, chain = model.values_to_rvs[vars[0]].tag.branching
-        if has_checks(data):
-            raise FpaError(NO_NUTS)
-        drawable = _drawable(model, chain.tabled)
+        drawable = _drawable(model, chain.tabled, self.known)
         counts = model.rvs_to_values[model["branch_counts"]].eval()
-        layout = Layout.of(data.assign(counts=data["counts"].copy(data=counts)))
-        self.chain = replace(chain, layout=layout)
+        self.data = data.assign(counts=data["counts"].copy(data=counts))
+        self.chain = replace(chain, layout=Layout.of(self.data))
         self.is_drawn = np.isin(list(DEFAULT_PRIORS), drawable)
         self.names = [model.rvs_to_values[model[name]].name for name in drawable]
         self.read = reader(model, list(DEFAULT_PRIORS))
@@ -194,7 +191,7 @@ class BranchingStep(BlockedStep):
         return Competence.IDEAL if hasattr(var.tag, "branching") else Competence.INCOMPATIBLE
 
 
-def _drawable(model: pm.Model, tabled: frozenset[str]) -> list[str]:
+def _drawable(model: pm.Model, tabled: frozenset[str], known: tuple[str, ...]) -> list[str]:
     """The hyperparameters that the chain may draw. It refuses a model that it would get wrong."""
     free = {each.name for each in model.free_RVs}
     if not free >= set(_PATH) or model["branch_counts"] not in model.observed_RVs:
@@ -203,7 +200,7 @@ def _drawable(model: pm.Model, tabled: frozenset[str]) -> list[str]:
             "to simulate with them fixed, use pm.sample_prior_predictive"
         )
     terms = model.basic_RVs + model.potentials
-    added = [each for each in terms if each.name not in (*_PATH, "branch_counts")]
+    added = [each for each in terms if each.name not in (*_PATH, *known)]
     used = {parent.name for each in added for parent in ancestors([each]) if parent is not each}
     drawable = [name for name in DEFAULT_PRIORS if name in tabled & free - used]
     held = [model[name] for name in DEFAULT_PRIORS if name not in drawable]

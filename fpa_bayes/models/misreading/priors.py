@@ -11,11 +11,6 @@ import numpy as np
 from fpa_bayes.errors import FpaError
 from fpa_bayes.models.priors import FRACTION, POSITIVE, Beta, LogNormal, WithPriors
 
-NO_NUTS = (
-    "PyMC can't sample a model of checked rollouts, whose curve needs a chain of its own; use "
-    "fpa.fit with the default sampler, and priors that do not depend on other variables"
-)
-
 
 @dataclass(frozen=True)
 class Misreading(WithPriors):

@@ -19,13 +19,13 @@ import xarray as xr
 from fpa_bayes.data.checked import base_truth, checked_table
 from fpa_bayes.data.keys import Key
 from fpa_bayes.data.named_outcomes import VALUE, outcome_info
+from fpa_bayes.data.weights import normalise
 from fpa_bayes.errors import FpaError
 from fpa_bayes.models.branching.layout import modelled_counts
 from fpa_bayes.models.misreading.priors import Misscoring
 from fpa_bayes.models.misreading.regression import noise_variance
 from fpa_bayes.models.misreading.terms import Columns, Design, Learned, Stretches, Terms
 from fpa_bayes.models.numeric.model import Numeric
-from fpa_bayes.models.nuts import PyMCModel
 from fpa_bayes.models.sampling import DRAW_DIMS, Groups, Sampling
 
 # The posterior's means as read, and the true ones.
@@ -38,11 +38,8 @@ class CheckedNumeric(Numeric):
 
     def with_shared_errors(self, datasets: list[xr.Dataset], plan: Sampling) -> list[xr.Dataset]:
         tables = [self._checks(data, plan).assign(question=q) for q, data in enumerate(datasets)]
-        if (checks := pd.concat(tables, ignore_index=True)).empty:
-            raise FpaError("no checked rollout has both a number as read and a true one")
+        unit, centre, scale = _units(checks := pd.concat(tables, ignore_index=True))
         read, mean, truth = checks[["outcome", "mean", "truth"]].to_numpy(float).T
-        unit = max(read.std(), truth.std(), np.sqrt(np.mean((truth - read) ** 2))) or 1e-9
-        centre, scale = mean.mean(), read.std() or unit
         keys = [Key.of(data.attrs) for data in datasets]
         terms, stretches = Terms.of(keys), list(map(Stretches.of, datasets))
 
@@ -84,69 +81,109 @@ class CheckedNumeric(Numeric):
         return [given(question, data) for question, data in enumerate(datasets)]
 
     def _checks(self, data: xr.Dataset, plan: Sampling) -> pd.DataFrame:
-        checks = checked_table(data).dropna()
-        rows = data.get_index("position").get_indexer(checks["position"])
-        if not len(rows):
-            return checks.assign(row=rows, mean=np.nan)
-        means = Numeric(self.priors).sample(data, plan.brief)["posterior"]["outcome_mean"]
-        return checks.assign(row=rows, mean=means.mean(DRAW_DIMS).to_numpy()[rows])
+        if (checks := _pairs(data)).empty:
+            return checks.assign(mean=np.nan)
+        means = self.uncorrected(data, plan)["outcome_mean"].mean(DRAW_DIMS).to_numpy()
+        return checks.assign(mean=means[checks["row"]])
 
     def sample(self, data: xr.Dataset, sampling: Sampling) -> Groups:
-        return self._corrected(data, Numeric(self.priors).sample(data, sampling), sampling)
+        if "given_offset" not in data:
+            if len(Misscoring.within(self).tables()) < len(self.scorer_priors):
+                return self.sample_with_pymc(data, sampling)
+            [data] = self.with_shared_errors([data], sampling)
+        return _with_given(data, Numeric(self.priors).sample(data, sampling), sampling)
 
     def sample_with_pymc(self, data: xr.Dataset, sampling: Sampling) -> Groups:
-        groups = Numeric(self.priors).sample_with_pymc(data, sampling)
-        return self._corrected(data, groups, sampling)
-
-    def _corrected(self, data: xr.Dataset, groups: Groups, sampling: Sampling) -> Groups:
-        if "given_offset" not in data:
-            [data] = self.with_shared_errors([data], sampling)
-        offset, slope, within, noise, values = (
-            data[f"given_{name}"].to_numpy()[:, : sampling.draws]
-            for name in ("offset", "slope", "within", "noise", "values")
-        )
-        posterior, info = groups["posterior"], outcome_info(data)
-        # A scale that is known to bound the numbers as read may not bound the true ones.
-        truths = checked_table(data)["truth"].dropna().to_numpy()
-        low, high = np.array(info.bounds, float)
-        bounds = (
-            np.fmax(truths.min(initial=low), -np.inf),
-            np.fmin(truths.max(initial=high), np.inf),
-        )
-        read = posterior["outcome_mean"].to_numpy()
-        true = (offset + slope[..., None] * read).clip(*bounds)
-        weights = modelled_counts(data)[..., data.get_index("outcome").get_loc(VALUE)].sum(1)
-        added = {
-            "outcome_mean": (posterior["outcome_mean"].dims, true),
-            "score_offset": (posterior["outcome_mean"].dims, offset),
-            "score_slope": (DRAW_DIMS, slope),
-            "score_bias": (DRAW_DIMS, np.average(read - true, -1, weights)),
-            **{k: (DRAW_DIMS, values[..., h]) for h, k in enumerate(Misscoring.default_priors)},
-        }
-        if "branch_mean" in posterior:
-            positions = [int(label.partition(":")[0]) for label in posterior["kept"].values]
-            own = offset[..., data.get_index("position").get_indexer(positions)]
-            own = (own + slope[..., None] * posterior["branch_mean"].to_numpy()).clip(*bounds)
-            added["branch_mean"] = posterior["branch_mean"].dims, own
-        if base_truth(data) is not None:
-            added["base_value"] = DRAW_DIMS, np.full(sampling.shape, base_truth(data))
-        elif isinstance(info.base, float):
-            own = sampling.rng(8).normal(
-                true[..., -1] + within * (info.base - read[..., -1]), noise
+        if "given_offset" in data:
+            return _with_given(
+                data, Numeric(self.priors).sample_with_pymc(data, sampling), sampling
             )
-            added["base_value"] = DRAW_DIMS, own.clip(*bounds)
-        kept = {read: true for read, true in READ_MEANS.items() if true in posterior}
-        posterior = posterior.assign({read: posterior[true] for read, true in kept.items()})
-        as_read = groups["posterior"][["outcome_mean"]].isel(chain=[0])
-        return groups | {"posterior": posterior.assign(added), "as_read": as_read}
+        groups = super().sample_with_pymc(data, sampling)
+        return groups | {"as_read": self.uncorrected(data, sampling)}
 
-    def graph(self, data: xr.Dataset, seed: int) -> PyMCModel:
-        raise FpaError(
-            "checked numbers are corrected after their mean as read is fitted, so they have no "
-            "single PyMC model; leave out `checked` to get the model of that mean"
-        )
+    def uncorrected(self, data: xr.Dataset, sampling: Sampling) -> xr.Dataset:
+        return Numeric(self.priors).sample(data, sampling.brief)["posterior"][["outcome_mean"]]
+
+    def reported(self, data: xr.Dataset, means: dict[str, Any]) -> dict[str, Any]:
+        import pymc as pm
+
+        checks, stretches = _pairs(data), Stretches.of(data)
+        (unit, centre, scale), read = _units(checks), checks["outcome"].to_numpy()
+        noise, by_outcome, _, _, along = Misscoring.within(self).hyperparameters()
+        level, between, within = unit * by_outcome * pm.Normal("error_level", shape=3)
+        walk = unit * along * pm.Normal("error_walk", shape=stretches.waves.shape[1])
+        offset = level + stretches.waves[stretches.of_row] @ walk - between * centre / scale
+        slope, within = 1 + between / scale, 1 + within / scale
+        noise, rows = unit * noise_variance.py_func(noise, len(read)) ** 0.5, checks["row"].values
+        mean = means["outcome_mean"][1][rows]
+        expected = offset[rows] + slope * mean + within * (read - mean)
+        pm.Normal("checked_truth", expected, noise, observed=checks["truth"].to_numpy())
+        kept = pm.modelcontext(None).coords["kept"]
+        return _true(data, means, kept, offset, slope, within, noise * pm.Normal("base_noise"))
 
     def predictive(self, data: xr.Dataset, groups: Groups, *arguments: Any) -> Groups:
         posterior = groups["posterior"]
         read = {true: posterior[read] for read, true in READ_MEANS.items() if read in posterior}
         return Numeric(self.priors).predictive(data, {"posterior": xr.Dataset(read)}, *arguments)
+
+
+def _pairs(data: xr.Dataset) -> pd.DataFrame:
+    checks = checked_table(data).dropna()
+    return checks.assign(row=data.get_index("position").get_indexer(checks["position"]))
+
+
+def _units(checks: pd.DataFrame) -> tuple[float, float, float]:
+    """That of the errors, and the centre and unit of the numbers as read."""
+    if checks.empty:
+        raise FpaError("no checked rollout has both a number as read and a true one")
+    read, truth = checks[["outcome", "truth"]].to_numpy(float).T
+    unit = max(read.std(), truth.std(), np.sqrt(np.mean((truth - read) ** 2))) or 1e-9
+    return unit, read.mean(), read.std() or unit
+
+
+def _with_given(data: xr.Dataset, groups: Groups, sampling: Sampling) -> Groups:
+    """A fit of the numbers as read, corrected by the draws that `data` carries."""
+    *line, noise, values = (
+        data[f"given_{name}"].to_numpy()[:, : sampling.draws]
+        for name in ("offset", "slope", "within", "noise", "values")
+    )
+    posterior = groups["posterior"]
+    means = {
+        k: (posterior[k].dims[2:], posterior[k].values)
+        for k in READ_MEANS.values()
+        if k in posterior
+    }
+    added = _true(
+        data, means, posterior.indexes.get("kept"), *line, sampling.rng(8).normal(0, noise)
+    )
+    added |= {name: ((), values[..., h]) for h, name in enumerate(Misscoring.default_priors)}
+    added = {k: ((*DRAW_DIMS, *dims), v) for k, (dims, v) in added.items()}
+    as_read = posterior[["outcome_mean"]].isel(chain=[0])
+    return groups | {"posterior": posterior.assign(added), "as_read": as_read}
+
+
+def _true(data: xr.Dataset, means: dict[str, Any], kept: Any, *line: Any) -> dict[str, Any]:
+    """The variables of a corrected fit, from arrays of draws or from tensors."""
+    (offset, slope, within, base_error), info = line, outcome_info(data)
+    # A scale that bounds the numbers as read may not bound the true ones.
+    truths, (low, high) = _pairs(data)["truth"].to_numpy(), np.array(info.bounds, float)
+    bounds = np.fmax(truths.min(initial=low), -np.inf), np.fmin(truths.max(initial=high), np.inf)
+    read = means["outcome_mean"][1]
+    true = (offset + slope[..., None] * read).clip(*bounds)
+    weights = normalise(modelled_counts(data)[..., data.get_index("outcome").get_loc(VALUE)].sum(1))
+    added = {name: means[own] for name, own in READ_MEANS.items() if own in means} | {
+        "outcome_mean": (("position",), true),
+        "score_offset": (("position",), offset),
+        "score_slope": ((), slope),
+        "score_bias": ((), (read - true) @ weights),
+    }
+    if "branch_mean" in means:
+        rows = data.get_index("position").get_indexer([int(k.partition(":")[0]) for k in kept])
+        own = offset[..., rows] + slope[..., None] * means["branch_mean"][1]
+        added["branch_mean"] = ("kept",), own.clip(*bounds)
+    if base_truth(data) is not None:
+        added["base_value"] = (), base_truth(data) + 0 * slope
+    elif isinstance(info.base, float):
+        own = true[..., -1] + within * (info.base - read[..., -1]) + base_error
+        added["base_value"] = (), own.clip(*bounds)
+    return added

@@ -112,12 +112,17 @@ class Numeric(WithPriors, Model):
             nodes = end + back.sum() - back.cumsum()
             curve = nodes + by_row(moves.weight)
             branches = nodes[row] + pt.concatenate([delta, [0.0]])[move]
-            pm.Deterministic("outcome_mean", values.in_unit(curve), dims="position")
-            if len(row):
-                pm.Deterministic("branch_mean", values.in_unit(branches), dims="kept")
+            means = {"outcome_mean": (("position",), values.in_unit(curve))}
+            means |= {"branch_mean": (("kept",), values.in_unit(branches))} if len(row) else {}
+            for name, (dims, value) in self.reported(data, means).items():
+                pm.Deterministic(name, pt.as_tensor(value), dims=dims)
             expected = values.centre + values.spread * pt.concatenate([curve, branches])[sampled]
             pm.Normal("sample_mean", expected, error, observed=mean, dims="sampled")
         return model
+
+    def reported(self, data: xr.Dataset, means: dict[str, Any]) -> dict[str, Any]:
+        """The dims and value of each variable that the enclosing model derives from its `means`."""
+        return means
 
     def predictive(self, data: xr.Dataset, *arguments: Any) -> Groups:
         observed = xr.Dataset({"sample_mean": ("sampled", _observed(Moves.of(data))[1])})
