@@ -42,7 +42,12 @@ def true_counts(
     if "error_rate" not in fit["posterior"]:
         return np.broadcast_to(counts, curve.shape)
     rates, misread_as = _draws(fit, "error_rate")[:, rows], _draws(fit, "misread_as")
+    # Gibbs steps creep where many are misread, so they start at shares that would be read so.
     whole, shares = np.ceil(counts).astype(np.int64), curve
+    seen = dirichlet(curve + counts, rng)
+    for _ in range(_ITERATIONS):
+        misread = shares * rates
+        shares = normalise(np.maximum(seen + misread - misread @ misread_as, 1e-6))
     for _ in range(_ITERATIONS):
         true = np.zeros(curve.shape)
         for read in np.flatnonzero(whole.any(0)):

@@ -7,10 +7,12 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from typer.testing import CliRunner
 
 import fpa_bayes as fpa
 from fpa_bayes.cli.app import app
+from fpa_bayes.data.edits import edits_of, sides_of
 from tests.agents import vault
 from tests.engines.fakes import FakeEngine
 from tests.models.misreading import chosen, judged, loaded, two_way
@@ -109,8 +111,15 @@ def test_an_edit_s_effect_is_on_the_true_outcome(tmp_path):
     assert fpa.interventions(true)["effect"].item() == given.effect
     assert fpa.interventions(as_read, "yes")["edited"].item() == pytest.approx(1 - MISSED, abs=0.1)
     row = fpa.interventions(true, "yes").iloc[0]
-    # The truth is 1, which an equal-tailed interval can only approach.
-    assert row["edited"] > 0.8 and row["effect"] == pytest.approx(1 - RAMBLES, abs=0.15)
+    # The edited side's true share on a grid, for each draw of the judge's two rates there.
+    [(position, slot), _] = sides_of(edits_of(data := fpa.load(run))[0])
+    hits = data["counts"].sel(position=position, branch=slot, outcome="yes").item()
+    rates = true["posterior"]["error_rate"].sel(position=position)
+    missed, invented = (rates.sel(outcome=each).values.reshape(-1, 1) for each in ("yes", "no"))
+    share = np.linspace(0, 1, 2001)
+    chance = stats.binom.pmf(hits, 200, share * (1 - missed) + (1 - share) * invented)
+    assert row["edited"] == pytest.approx((chance @ share / chance.sum(1)).mean(), abs=0.015)
+    assert row["untouched"] == pytest.approx(RAMBLES, abs=0.1)
 
 
 def test_training_pairs_and_counterfactuals_follow_the_correction(study, tmp_path):

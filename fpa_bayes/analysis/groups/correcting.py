@@ -9,7 +9,7 @@ from fpa_bayes.analysis.curve import Curve
 from fpa_bayes.analysis.misreading import read_draws
 from fpa_bayes.data.weights import normalise
 from fpa_bayes.inference.result import is_corrected
-from fpa_bayes.models.misreading.labels import as_read
+from fpa_bayes.models.misreading.labels import with_errors
 
 # A scorer whose reading follows the truth less than this says too little to be undone.
 _LEAST_SLOPE = 0.1
@@ -41,9 +41,8 @@ class Correction:
             true = posterior["score_offset"].to_numpy() + slope * expected
             gain, doubt = np.full(len(fitted), slope.mean()), true - true.mean((0, 1))
         else:
-            rates = posterior[["error_rate", "misread_as"]]
             read, hits, others = (
-                as_read(normalise((curve.mean + 1e-6) * among), curve.data, rates) @ is_followed
+                with_errors(normalise((curve.mean + 1e-6) * among), posterior) @ is_followed
                 for among in (1, is_followed, ~is_followed)
             )
             gain = 1 / np.maximum((hits - others).mean((0, 1)), _LEAST_SLOPE)

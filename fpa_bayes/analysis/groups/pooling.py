@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from fpa_bayes.inference.result import interval
 
@@ -55,8 +55,13 @@ class Estimate:
     def less(self, other: Self, paired: bool, level: float) -> np.ndarray:
         """The `figures` of a difference. If it is `paired`, both have the same questions."""
         ours, theirs = self._reach(level), other._reach(level)[::-1]
-        together = self._correlation(other) if paired and len(self.values) > 1 else 0
-        reach = np.sqrt(np.maximum(ours**2 + theirs**2 - 2 * together * ours * theirs, 0))
+        together, least = np.zeros((2, len(self.mean)))
+        if paired and (questions := len(self.values)) > 1:
+            together = self._correlation(other)
+            # Two lopsided intervals can cancel on one side, far more than the differences do.
+            spread = (self.values - other.values).std(0, ddof=1)
+            least = ndtri((1 + level) / 2) * spread / np.sqrt(questions)
+        reach = np.sqrt(np.maximum(ours**2 + theirs**2 - 2 * together * ours * theirs, least**2))
         draws = max(len(self.doubt), len(other.doubt))
         doubt = _repeated(self.doubt, draws) - _repeated(other.doubt, draws)
         return _figures(self.mean - other.mean, reach, doubt, level)

@@ -77,10 +77,15 @@ class CheckedBranching(Branching):
         return as_read(super().branch_curve(data, draws, slot), data, draws)
 
 
-def as_read(curve: np.ndarray, data: xr.Dataset, draws: xr.Dataset) -> np.ndarray:
+def with_errors(curve: np.ndarray, draws: xr.Dataset) -> np.ndarray:
     """The chances of the labels as read, given the true ones (chain, draw, position, outcome)."""
     misread = curve * draws["error_rate"].to_numpy()
-    read = curve - misread + misread @ draws["misread_as"].to_numpy()
+    return curve - misread + misread @ draws["misread_as"].to_numpy()
+
+
+def as_read(curve: np.ndarray, data: xr.Dataset, draws: xr.Dataset) -> np.ndarray:
+    """The same for this base path, whose ending may be one misread text."""
+    read = with_errors(curve, draws)
     row, is_misread = ending_of(data).row, draws["end_misread"].to_numpy() > 0
     read[is_misread, row:] = normalise(modelled_counts(data)[row:].sum((0, 1)))
     return read

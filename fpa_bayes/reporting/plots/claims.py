@@ -17,7 +17,7 @@ from fpa_bayes.reporting.fonts import make_legible
 from fpa_bayes.reporting.outcomes import INK, PALETTE
 from fpa_bayes.reporting.plots.axes import LITERAL, Style, legend
 from fpa_bayes.reporting.plots.groups import draw_bands, interval_keys, outcome_label
-from fpa_bayes.reporting.text import decimal, table_widens, told_apart
+from fpa_bayes.reporting.text import decimal, span, table_widens, told_apart
 
 type Keys = list[tuple[Artist, str]]
 
@@ -41,6 +41,11 @@ def draw_claim(figure: Figure, rates: Rates) -> Figure:
     keys = _draw_curves(middle, rates)
     _draw_rates(left, rates)
     titles = ["At the start" if rates.is_number else "Rate", "Mean curve", "Difference"]
+    having = rates.curve.groupby("group")["questions"].first()
+    rated = rates.table[rates.table["measure"] == RATE].set_index("group")["questions"]
+    if (having < rated[having.index]).any():
+        # The curves then start from another value than the rate.
+        titles[1] += f", of {span(having.min(), having.max())} questions with a whole path"
     for ax in right:
         draw_pooled_difference(ax, rates, with_legend=False)
     for ax, title in zip(figure.axes, titles, strict=False):

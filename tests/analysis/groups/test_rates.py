@@ -64,6 +64,20 @@ def test_intervals_hold_the_populations_value(questions):
         assert 0.87 < ((low <= truth) & (truth <= high)).mean() < 0.93
 
 
+def test_a_hint_that_multiplies_a_rare_rate_is_not_overstated():
+    rng, shape = np.random.default_rng(0), (8, 4000)
+    rates = (plain := rng.beta(0.4, 4, shape)), 1 - (1 - plain) ** 3
+    a, b = (
+        Estimate(
+            rng.binomial(24, each) / 24, np.full(shape, 24), np.zeros((1, 1)), np.array([0, 1])
+        )
+        for each in rates
+    )
+    _, low, high = b.less(a, True, 0.9)
+    assert (low > np.diff(rates, axis=0).mean()).mean() < 0.06
+    assert (high < np.diff(rates, axis=0).mean()).mean() < 0.08
+
+
 def test_a_shared_error_survives_the_mean_and_cancels_in_a_difference():
     error = np.random.default_rng(0).normal(0, 0.1, (4000, 1))
     a, b = (Estimate.stacked([estimate([[x]], size=1e6, doubt=error)] * 50) for x in (0.3, 0.5))
