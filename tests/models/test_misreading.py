@@ -104,6 +104,34 @@ def test_an_ending_that_is_all_misread_makes_no_fork(check):
     assert fpa.forks(fit).empty
     assert fpa.importance(fit, "hack").query("effect < 0")["probability"].max() < 0.6
     assert fpa.settled(fit).outcome == "hack"
+    verdicts = fpa.diagnostics(fit).set_index("name")["verdict"]
+    assert verdicts.get("base path unchecked") == (None if check == "base path" else "warn")
+    if check != "neither":
+        errors, wrong = fpa.scorer_errors(fit)["mean"], rollouts["truth"] != rollouts["outcome"]
+        known = wrong.mean(), wrong[rollouts["truth"] == "hack"].mean()
+        assert errors[:2].tolist() == pytest.approx(known, abs=0.05)
+
+
+def test_pymc_counts_a_misread_ending_among_the_errors():
+    rollouts, data = misread_ending(rng := np.random.default_rng(1))
+    model = fpa.to_pymc(data, checked=chosen(rollouts, 150, rng))
+    curve, rates = model["outcome_prob"], model["error_rate"].owner.inputs[0]
+    given = {each: np.full((30, 2), v, each.dtype) for each, v in ((curve, 0.5), (rates, 0.1))}
+    for is_misread, missed in (0, 0.1), (1, (26 * 0.1 + 4) / 30):
+        found = model["confusion"].eval(
+            given | {model["end_misread"]: is_misread}, mode="FAST_COMPILE"
+        )
+        assert found[0, 1] == pytest.approx(missed, abs=1e-4)
+
+
+def test_a_scorer_that_never_gives_the_behaviour_leaves_it_to_the_checks():
+    rollouts = judged(np.repeat([0.3, 0.9], 4), two_way(1, 0), rng := np.random.default_rng(0), 200)
+    checked = chosen(rollouts, 200, rng, ["position"])
+    with pytest.warns(fpa.FpaWarning, match="new outcome"):
+        fit = fpa.fit(loaded(rollouts), checked=checked, **QUICK)
+    assert fpa.scorer_errors(fit)["mean"][1] > 0.97
+    found = (checked.query("position < 100")["truth"] == "hack").mean()
+    assert draws_of(fit)[:, 0].mean() == pytest.approx(found, abs=0.08)
 
 
 def test_an_ending_that_checks_confirm_keeps_its_fork():

@@ -45,6 +45,12 @@ def is_read(data: xr.Dataset, confused: Collection[str]) -> np.ndarray:
     return takes_part & (takes_part.sum() > 1)
 
 
+def is_blind(data: xr.Dataset) -> bool:
+    """Whether nearly all rollouts were read alike, and checks found that wrong."""
+    counts = modelled_counts(data).sum((0, 1))
+    return bool(counts.max() > _ALIKE * counts.sum() and confused_labels(data))
+
+
 def ending_of(data: xr.Dataset, odds: float = 1.0) -> Ending:
     counts = modelled_counts(data).sum(1)
     last = np.flatnonzero(counts.any(1))[-1]

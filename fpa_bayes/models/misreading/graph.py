@@ -34,11 +34,10 @@ def checked_model(data: xr.Dataset, chain: Chain, priors: WithPriors) -> pm.Mode
 
     def observe(true: Any) -> None:
         curve = pm.modelcontext(None)["outcome_prob"]
-        reads_as = _errors(data, Misreading.within(priors))
+        reads_as = _with_ending(data, curve, _errors(data, Misreading.within(priors)))
         weights = counts.sum((1, 2))[:, None] * curve
         overall = (weights[..., None] * reads_as).sum(0) / weights.sum(0)[:, None]
         pm.Deterministic("confusion", overall, dims=_MATRIX)
-        reads_as = _with_ending(data, curve, reads_as)
         read = _shares((true[..., None] * reads_as[:, None]).sum(2))
         pm.Multinomial("branch_counts", counts.sum(-1), read, observed=counts, dims=COUNT_DIMS)
         if len(checks):

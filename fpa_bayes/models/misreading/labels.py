@@ -24,7 +24,7 @@ from fpa_bayes.errors import FpaError
 from fpa_bayes.models.branching.layout import modelled_counts
 from fpa_bayes.models.branching.model import Branching
 from fpa_bayes.models.branching.quick import Chain
-from fpa_bayes.models.misreading.checks import checks_of, ending_of
+from fpa_bayes.models.misreading.checks import checks_of, ending_of, is_blind
 from fpa_bayes.models.misreading.priors import Misreading
 from fpa_bayes.models.misreading.sampler import Sampler, with_true_end
 from fpa_bayes.models.misreading.shared import with_shared_rates
@@ -47,7 +47,8 @@ class CheckedBranching(Branching):
         if len(tables) < len(self.default_priors) + len(self.scorer_priors):
             return self.sample_with_pymc(data, sampling)
         is_few = len(checks_of(data)) < _ENOUGH_CHECKED * modelled_counts(data).sum()
-        if is_few and "given_rates" not in data:
+        # A blind scorer's ending is most of the path, whose checks the chain's rates would lose.
+        if (is_few or is_blind(data)) and "given_rates" not in data:
             [data] = self.with_shared_errors([data], sampling)
         posterior = Sampler.of(data, self.chain(data)).posterior(priors.quantiles(), sampling)
         return {"posterior": posterior, "as_read": self.uncorrected(data, sampling)}

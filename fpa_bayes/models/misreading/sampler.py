@@ -88,10 +88,7 @@ class Sampler:
         *own, values, rates, misread_as, end = parts
         posterior = self.chain.labelled(self.data, *own)
         rates = rates[:, :, Stretches.of(self.data).of_row]
-        rollouts = (
-            modelled_counts(self.data).sum((1, 2))[:, None] * posterior["outcome_prob"].values
-        )
-        overall = ((rates * rollouts).sum(2) / rollouts.sum(2))[..., None]
+        confusion = self._confusion(posterior["outcome_prob"].values, rates, misread_as, end)
         labels = self.data["outcome"].to_numpy()
         matrix, eye = (*DRAW_DIMS, "outcome", "read_as"), np.eye(len(labels), dtype=np.float32)
         variables = {
@@ -101,12 +98,29 @@ class Sampler:
             },
             "error_rate": (CURVE_DIMS, rates),
             "misread_as": (matrix, misread_as),
-            "confusion": (matrix, np.float32((1 - overall) * eye + overall * misread_as)),
+            "confusion": (matrix, np.float32(confusion)),
             "end_misread": (DRAW_DIMS, end[..., 0] > 0),
         }
         if max(self.ending.base_read, self.ending.base_truth) >= 0:
             variables["base_outcome_prob"] = (*DRAW_DIMS, "outcome"), eye[end[..., 1]]
         return posterior.assign(variables).assign_coords(read_as=labels)
+
+    def _confusion(
+        self, curve: np.ndarray, rates: np.ndarray, misread_as: np.ndarray, end: np.ndarray
+    ) -> np.ndarray:
+        """Over all the rollouts. Those of a misread ending are read alike, whatever their truth."""
+        counts = modelled_counts(self.data).sum(1)
+        rollouts, is_late = (
+            counts.sum(1)[:, None] * curve,
+            np.arange(len(counts)) >= self.ending.row,
+        )
+        is_mute = (end[..., :1] * is_late > 0)[..., None]
+        mute, wrong, right = (
+            (rollouts * share).sum(2)[..., None]
+            for share in (is_mute, ~is_mute * rates, ~is_mute * (1 - rates))
+        )
+        alike = normalise(counts[is_late].sum(0))
+        return normalise(mute * alike + wrong * misread_as + right * np.eye(len(alike)))
 
     def _draws(
         self, number: int, quantiles: np.ndarray, sampling: Sampling, rng: np.random.Generator
