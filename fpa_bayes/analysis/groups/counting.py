@@ -39,6 +39,7 @@ type Sides = tuple[Estimate, Estimate, Estimate]
 class Counted:
     sides: Sides
     fitted_so_far: np.ndarray  # (progress)
+    residual: np.ndarray  # (progress): the estimate less the fit, or 0 at the start
     begins: float | None  # the share of the response before its first rollouts, unless a gap
     has_path: bool
     is_whole: bool
@@ -64,7 +65,7 @@ class Followed:
         labels, data = self._labels(curve), _without_searched(curve.data)
         corrected, sums = Correction.of(curve, labels), replace(curve, data=data).kind.sums(labels)
         value, size = unbiased(data, *sums, corrected.expected)
-        value, mean = corrected(value), corrected.fitted
+        value, mean = corrected(value, corrected.checked), corrected.fitted
         pairs = [(value, mean)] * 3
         if curve.worst:
             counts = data["counts"].to_numpy()
@@ -76,15 +77,18 @@ class Followed:
         first, doubt = np.argmax(size > 0), _columns(curve, corrected.doubt).astype(np.float32)
         limits = np.array(curve.kind.limits)
         if np.isfinite(limits).all():
-            limits = np.array([corrected(limits[0])[first], corrected(limits[1])[first]])
+            limits = np.array([corrected(each, each)[first] for each in limits])
         own, least, most = (
-            Estimate(*_smoothed(curve, *pair, size, limits), doubt, limits) for pair in pairs
+            Estimate(*_smoothed(curve, *pair, size, corrected.worth, limits), doubt, limits)
+            for pair in pairs
         )
+        rows = rows_along(curve.positions / curve.coverage.length)
         begins = curve.positions[first] / curve.coverage.length
         is_open = any(start == 0 for start, _ in curve.coverage.gaps)
         return Counted(
             (own, least, most),
             _so_far(curve, mean),
+            (own.values[0, ALONG] - mean[rows]) * (rows > first),
             None if is_open else float(begins),
             has_base_path(data),
             is_whole(curve),
@@ -120,6 +124,18 @@ def pooled(questions: Collection[Sequence[Followed]], side: int = 0) -> Estimate
     is_alone = len(questions) == 1
     sides = [[p.fitted if is_alone else p.counted.sides for p in own] for own in questions]
     return Estimate.stacked([Estimate.stacked([p[side] for p in own]).as_one for own in sides])
+
+
+def noise_along(questions: Collection[Sequence[Followed]]) -> np.ndarray:
+    """(progress): the part of the mean curve's distance from the fits that is taken for noise.
+
+    It is all of it, unless the questions differ from their fits alike (James and Stein's rule).
+    """
+    if len(questions) == 1:
+        return np.zeros(len(PROGRESS))
+    each = np.array([np.mean([p.counted.residual for p in own], 0) for own in questions])
+    mean, noise = each.mean(0), each.var(0, ddof=1).sum() / len(each)
+    return mean * min(noise / max(mean @ mean, 1e-12), 1)
 
 
 def _without_searched(data: xr.Dataset) -> xr.Dataset:
@@ -164,16 +180,21 @@ def unbiased(
 
 
 def _smoothed(
-    curve: Curve, value: np.ndarray, fitted: np.ndarray, size: np.ndarray, limits: np.ndarray
+    curve: Curve,
+    value: np.ndarray,
+    fitted: np.ndarray,
+    size: np.ndarray,
+    worth: np.ndarray,
+    limits: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """An estimate's values and sizes. At the start the window is shut, and the count stands."""
     progress, first = curve.positions / curve.coverage.length, np.argmax(size > 0)
     rows = np.maximum(rows_along(progress), first)
     is_near = np.abs(progress - progress[rows, None]) <= np.minimum(PROGRESS, _WINDOW)[:, None]
-    weight = is_near * size
+    weight = is_near * size * worth
     along = np.clip(fitted[rows] + normalise(weight) @ (value - fitted), *limits)
     so_far = np.append(along[0], _so_far(curve, value)[1:])
-    sizes = np.maximum(np.maximum(weight.max(1), is_near @ curve.counts.sum(1)), 1)
+    sizes = np.maximum(np.maximum(weight.max(1), is_near @ (worth * curve.counts.sum(1))), 1)
     return np.append(along, so_far)[None], np.append(sizes, sizes)[None]
 
 

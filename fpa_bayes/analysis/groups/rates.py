@@ -10,7 +10,7 @@ import pandas as pd
 
 from fpa_bayes.analysis.groups.behaviour import Behaviour, Labelling
 from fpa_bayes.analysis.groups.commitment import Commitment
-from fpa_bayes.analysis.groups.counting import ALONG, Followed, pooled
+from fpa_bayes.analysis.groups.counting import ALONG, Followed, noise_along, pooled
 from fpa_bayes.analysis.groups.digests import PROGRESS
 from fpa_bayes.analysis.groups.grouping import Groups, among, without_a_curve
 from fpa_bayes.analysis.groups.pairing import Pair, by_question, pairs, question_of
@@ -142,14 +142,17 @@ class Rates:
         return self._table(rows, columns, columns[:3]).rename(columns={"mean": "difference"})
 
     def _mean(self, paths: Paths, columns: Any, side: int) -> np.ndarray:
-        found = pooled(by_question(paths).values(), side).columns(columns)
-        return found.figures(self.level).clip(*self._limits)
+        found = pooled(questions := by_question(paths).values(), side).columns(columns)
+        return _less(found.figures(self.level), noise_along(questions)[columns]).clip(*self._limits)
 
     def _difference(self, pair: Pair[Followed], columns: Any, side: int) -> np.ndarray:
         a = pooled(by_question(pair.a).values(), -side % 3).columns(columns)
         b = pooled(by_question(pair.b).values(), side).columns(columns)
         reach = np.ptp(self._limits)
-        return b.less(a, pair.paired, self.level).clip(-reach, reach)
+        noise = noise_along(by_question(pair.b).values()) - noise_along(
+            by_question(pair.a).values()
+        )
+        return _less(b.less(a, pair.paired, self.level), noise[columns]).clip(-reach, reach)
 
     @cached_property
     def _limits(self) -> tuple[float, float]:
@@ -196,6 +199,12 @@ class Rates:
                 f"their first position, up to {max(late):.1%} of the way along."
             )
         yield from without_a_curve(group, {key: each.counted for key, each in paths.items()})
+
+
+def _less(figures: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """The mean leans on the fits. The interval stays that of the counts, which have no bias."""
+    mean, low, high = figures
+    return np.array([np.clip(mean - noise, low, high), low, high])
 
 
 def _kept(

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from scipy.stats import binomtest
 
 import fpa_bayes as fpa
 from fpa_bayes.analysis.groups.counting import unbiased
@@ -16,6 +17,7 @@ from fpa_bayes.data.response import ABSENT
 from fpa_bayes.data.schema import branch_weights
 from tests.analysis.groups.support import answered, judged
 from tests.analysis.hiding import as_scores, hidden
+from tests.models import misreading
 
 pytestmark = pytest.mark.filterwarnings("ignore::fpa_bayes.FpaWarning")
 
@@ -234,6 +236,38 @@ def test_checked_rollouts_correct_the_rates_and_their_error_is_shared():
     few = fitted([answered([0.5] * 3, samples=2)] * 2)
     unlike = fpa.summary({"few": few, "checked": [fits["q0@hint"], fits["q1@hint"]]})
     assert "differ in their rollouts" in unlike.attrs["notes"][0]
+
+
+def checked_claim(curve, judge, questions, checks):
+    rng = np.random.default_rng(0)
+    rollouts = pd.concat(
+        misreading.judged(curve, judge, rng, 12, gap=1).assign(question=f"q{k}")
+        for k in range(questions)
+    )
+    checked = misreading.chosen(rollouts, checks, rng, ["question", "position"])
+    fits = fpa.fit(misreading.loaded(rollouts), checked=checked, chains=1, draws=60, jobs=1)
+    return fpa.claim(fits, "hack").curve.query("outcome == 'hack'"), checked
+
+
+@pytest.mark.slow
+def test_a_corrected_mean_curve_does_not_follow_the_noise_of_its_counts():
+    curve, _ = checked_claim(np.full(10, 0.7), misreading.two_way(0.3, 0.05), 4, 120)
+    # One position's 48 rollouts, once corrected, have a standard error of 0.11.
+    assert curve["mean"][4:].std() < 0.055
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*new outcome")
+@pytest.mark.parametrize(("row", "missed"), [(0, [1] * 6), (-1, [0.2] * 4 + [1] * 2)])
+def test_where_labels_say_nothing_a_claim_rests_on_the_checks(row, missed):
+    truth = np.repeat([0.3, 0.9], [1, 5])
+    curve, checked = checked_claim(truth, misreading.two_way(np.array(missed), 0), 6, 180)
+    found, there = curve.iloc[row], checked[checked["position"] == range(6)[row]]
+    assert found["mean"] == pytest.approx(
+        (there["truth"] == "hack").mean(), abs=0.1 if row else 0.01
+    )
+    exact = binomtest((there["truth"] == "hack").sum(), len(there)).proportion_ci(0.9, "wilson")
+    assert [found["low"], found["high"]] == pytest.approx(exact, abs=0.1)
 
 
 def test_the_label_that_is_followed_by_default():
