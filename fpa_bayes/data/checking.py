@@ -9,9 +9,10 @@ import pandas as pd
 import xarray as xr
 from pydantic import BaseModel
 
-from fpa_bayes.data.checked import base_truth, checked_table
+from fpa_bayes.data.checked import base_truth, checked_table, has_checks
 from fpa_bayes.data.named_outcomes import is_numeric, outcome_info
 from fpa_bayes.data.questions import Datasets
+from fpa_bayes.data.response import has_base_path
 from fpa_bayes.data.schema import NOT_ANSWERS, OTHER
 
 _FEW_LABELS, _MOST_PAIRS = 3, 8
@@ -42,6 +43,12 @@ class Checking(BaseModel, frozen=True):
 def checking_of(data: xr.Dataset) -> Checking:
     stored = Checking.model_validate_json(data.attrs.get("checking", "{}"))
     return stored if stored.questions > 1 else tallied([data])
+
+
+def is_base_unchecked(data: xr.Dataset) -> bool:
+    """Whether checks left out the base path. One that was cut off is on no sheet."""
+    is_open = has_base_path(data) and data.attrs.get("base_finish_reason") != "length"
+    return has_checks(data) and is_open and base_truth(data) is None
 
 
 def is_base_misread(data: xr.Dataset) -> bool:

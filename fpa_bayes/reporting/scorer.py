@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.analysis.scorer_errors import ScorerErrors
 from fpa_bayes.data.checked import base_truth
-from fpa_bayes.data.checking import Checking, is_base_misread
+from fpa_bayes.data.checking import Checking, is_base_misread, is_base_unchecked
 from fpa_bayes.data.named_outcomes import is_numeric, outcome_info
 from fpa_bayes.data.schema import OTHER
 from fpa_bayes.data.scorers import scorer_noun
@@ -16,12 +16,15 @@ from fpa_bayes.reporting.text import ColumnWriters, TableRow, counted, quoted, v
 
 
 def unchecked(found: Findings, curves: str = "The curve is") -> str | None:
-    """A rule or a function is taken at its word."""
-    if found.is_corrected or scorer_noun(data := found.data) != "judge":
+    """A rule is taken at its word."""
+    if found.is_corrected or (noun := scorer_noun(found.data)) not in ("judge", "function"):
         return None
+    given = "scores" if is_numeric(found.data) else "labels"
+    if noun == "function":
+        return f"{curves} of the {given} that the outcome’s function gave."
     return (
-        f"{curves} of the judge’s {'scores' if is_numeric(data) else 'labels'}, which nobody has "
-        "checked. If it misreads, so does every figure here: fpa check measures that."
+        f"{curves} of the judge’s {given}, which nobody has checked. If it misreads, so does "
+        "every figure here: fpa check measures that."
     )
 
 
@@ -83,9 +86,12 @@ def _effect(found: Findings) -> Iterator[str]:
     # Of two labels that shift alike, the one that the scorer misses.
     row, index = divmod(int((abs(shift) + 1e-4 * shift).argmax()), shift.shape[1])
     was, now = (each.estimates for each in (read, found))
+    position = found.positions[row]
+    place = f"at {found.counting} {found.numbered(position)}"
+    if found.unit.is_numbered:
+        place = f"after {found.counting} {position}" if position else "at the start"
     yield (
-        f"The correction is largest at {found.counting} {found.numbered(found.positions[row])}, "
-        f"where {scale.followed(found.outcomes[index])} is "
+        f"The correction is largest {place}, where {scale.followed(found.outcomes[index])} is "
         f"{scale.estimate(*(now[name][row, index] for name in ('mean', 'low', 'high')))}, and "
         f"{scale.value(was['mean'][row, index])} as read."
     )
@@ -95,6 +101,11 @@ def _effect(found: Findings) -> Iterator[str]:
         values = outcome_info(found.data).base, base_truth(found.data)
         said, truth = (f"{v:g}" if isinstance(v, float) else quoted(v or OTHER) for v in values)
         yield f"The {found.whole} itself was read as {said}, and is truly {truth}."
+    if is_base_unchecked(found.data):
+        yield (
+            f"The {found.whole} itself was not checked. If it was misread, a last step of the "
+            "curve, and the outcome that it settles on, may be false."
+        )
 
 
 def error_listing(errors: ScorerErrors | None) -> Listing | None:

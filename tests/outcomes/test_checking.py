@@ -258,8 +258,12 @@ def test_a_rule_takes_an_option_by_its_text_and_never_a_new_answer_in_silence(tm
     with pytest.warns(fpa.FpaWarning, match="no rollout was read as 8"):
         assert checks(data, plain)[0]["truth"].tolist() == ["0.5", "8"]
     data = fpa.load(plain := pd.DataFrame({"position": [0, 1], "outcome": "honest"}))
+    more = pd.DataFrame({"position": 0, "outcome": ["honest"] * 5})
     with pytest.warns(fpa.FpaWarning, match="no rollout was read as 'hack'"):
-        assert checks(data, plain.assign(truth="hack"))[0]["truth"].tolist() == ["hack"] * 2
+        found, _ = checks(fpa.load(more), more.assign(truth=["hack"] * 2 + ["honest"] * 3))
+    assert found["truth"].tolist().count("hack") == 2
+    with pytest.raises(fpa.FpaError, match="no truth is one of the labels honest"):
+        checks(fpa.load(more), more.assign(truth=["yes", "no", "yes", "no", "Other"]))
     assert set(checks(data, plain[:1].assign(truth="new: hack"))[0]["truth"]) == {"hack"}
     for slips in (["hnoest"] * 2, ["honest", "hack"], ["2-Jan"] * 2, ["?"] * 2):
         with pytest.raises(fpa.FpaError, match="If it is no slip, write 'new: "):
@@ -274,6 +278,33 @@ def test_a_plain_table_names_its_questions_and_the_base_path(tmp_path):
     named = with_checks(with_chosen(tree, None), path)
     assert checked_table(named["2"])["truth"].tolist() == ["B"] and base_truth(named["2"]) == "C"
     assert checked_table(named["1"]).empty
+
+
+def test_a_tally_is_its_rollouts_and_a_table_given_twice_is_taken_once(tmp_path):
+    rows = pd.DataFrame({"position": [0, 1] * 6, "outcome": list("aab") * 4})
+    data, rows = fpa.load(rows), rows.assign(truth=["a"] * 9 + ["b"] * 3)[1:]
+    clean, tally = checks(data, rows)[0], rows.value_counts().reset_index()
+    tally.to_csv(path := tmp_path / "tally.csv", index=False)
+    pd.testing.assert_frame_equal(checks(data, path)[0], clean)
+    for twice in [path, path], [path, tally], [rows, rows[::-1]]:
+        with pytest.warns(fpa.FpaWarning, match="given twice"):
+            pd.testing.assert_frame_equal(checks(data, twice)[0], clean)
+    for table, problem in [
+        (tally.assign(count=0.5), "whole number"),
+        (tally.assign(count=10**12), "more than the data's 12"),
+        (tally.rename(columns={"count": "n"}), "name it 'count'"),
+    ]:
+        with pytest.raises(fpa.FpaError, match=problem):
+            checks(data, table)
+
+
+def test_the_base_path_is_early_on_a_sheet_and_in_no_fixed_row(tmp_path):
+    rollouts = pd.DataFrame({"position": 0, "outcome": "a", "text": list(map(str, range(100)))})
+    data, rows = fpa.load(rollouts).assign_attrs(base_response="base"), set()
+    for question in "uvwxyz":
+        table = read(fpa.check(data.assign_attrs(question=question), tmp_path / "sheet.csv"))
+        rows.add(table["response"].tolist().index("base"))
+    assert len(rows) > 2 and max(rows) < 25
 
 
 def test_what_a_model_wrote_stays_whole_and_stays_text(tmp_path):

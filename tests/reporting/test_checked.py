@@ -154,6 +154,14 @@ def test_an_episode_that_its_judge_misread_is_shown_as_it_was(tmp_path):
     assert curve.to_numpy() == pytest.approx(vault.true_curve("forced"), abs=0.2)
     page = fpa.report(fit, diagnostic_plots=False).html
     assert "The episode itself was read as “no”, and is truly “yes”." in paragraph(page)
+    turn = re.search(r"largest (?:at the start|after turn (\d+)),", paragraph(page))[1]
+    assert int(turn or 0) in data["position"] and "not checked" not in paragraph(page)
+
+
+def test_a_function_s_labels_are_called_so(tmp_path):
+    fit = fpa.fit(collected(tmp_path / "run", lambda response: misses(response)), draws=50)
+    page = fpa.report(fit, diagnostic_plots=False).html
+    assert paragraph(page) == "The curve is of the labels that the outcome’s function gave."
 
 
 def test_measured_rates_and_bias_are_those_of_the_simulation():
@@ -168,4 +176,5 @@ def test_measured_rates_and_bias_are_those_of_the_simulation():
     rollouts["outcome"] = rollouts["truth"] + rng.normal(1, 0.3, len(rollouts))
     fit = fpa.fit(loaded(rollouts, numeric=True), checked=chosen(rollouts, 100, rng), draws=100)
     assert fpa.scorer_errors(fit)["mean"][0] == pytest.approx(1, abs=0.1)
-    assert "differ from the truth by +" in paragraph(fpa.report(fit, diagnostic_plots=False).html)
+    said = paragraph(fpa.report(fit, diagnostic_plots=False).html)
+    assert "differ from the truth by +" in said and "itself was not checked" in said

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from fpa_bayes.data.checked import has_checks
-from fpa_bayes.data.checking import checking_of
+from fpa_bayes.data.checking import checking_of, is_base_unchecked
 from fpa_bayes.data.named_outcomes import outcome_name
 from fpa_bayes.data.scorers import scorer_noun
 from fpa_bayes.inference.checks.record import Check
@@ -17,6 +17,16 @@ _FEWEST_CHECKED = 30
 
 def scorer_checks(data: xr.Dataset) -> Iterator[Check]:
     yield from _agreement(data)
+    if is_base_unchecked(data):
+        yield Check(
+            "base path unchecked",
+            np.nan,
+            f"The base path itself was not checked. If the {scorer_noun(data)} misread it, a last "
+            "step of the curve, and the outcome that it settles on, may be false.",
+            "Label more of the sheet from the top, or give your table a row with the position "
+            "'base'.",
+            warn=True,
+        )
     if has_checks(data):
         yield _errors(data)
     elif scorer_noun(data) == "judge":

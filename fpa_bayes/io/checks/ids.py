@@ -17,6 +17,8 @@ from fpa_bayes.io.runs.scores import digest_of
 
 # No spreadsheet takes these for a number or a date, and they spell no word.
 _LETTERS = "bcdfghjklmnpqrstvwxz"
+# A base path's code begins with one of these, so it is among the first rows of a sheet.
+_EARLY = _LETTERS[:3]
 # Of the question and outcome, of the rollout, and of the label that it had when it was chosen.
 ID = re.compile(f"([{_LETTERS}]{{7}})-([{_LETTERS}]{{9}})([{_LETTERS}]{{2}})")
 
@@ -27,7 +29,7 @@ def _code(length: int, *parts: object) -> str:
 
 
 def place_on_sheet(ids: str) -> str:
-    """Rows are sorted by this, which is as good as shuffling them."""
+    """Rows are sorted by this, which shuffles them but for the base paths."""
     return ids.partition("-")[2]
 
 
@@ -61,5 +63,6 @@ def identified(data: xr.Dataset, question: str) -> pd.DataFrame:
     )
     table["repeat"] = table.groupby(list(table.columns), sort=False).cumcount()
     codes = [_code(9, question, *row) for row in table.itertuples(index=False)]
+    codes[0] = _EARLY[_LETTERS.index(codes[0][0]) % len(_EARLY)] + codes[0][1:]
     ids = [f"{question}-{c}{_code(2, c, str(each))}" for c, each in zip(codes, read, strict=True)]
     return table[["position", "branch", "lender"]].assign(outcome=read, code=codes, id=ids)

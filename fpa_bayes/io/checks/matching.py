@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from fpa_bayes.data.checked import BASE, question_of_each, with_checked_each
@@ -17,7 +18,7 @@ from fpa_bayes.data.scorers import question_asked
 from fpa_bayes.errors import FpaError, FpaWarning
 from fpa_bayes.io.checks.ids import ID, identified, place_on_sheet, question_codes
 from fpa_bayes.io.checks.sheets import Checked, Sheet, read_sheets
-from fpa_bayes.io.checks.truths import truths_of
+from fpa_bayes.io.checks.truths import NEW, truths_of
 from fpa_bayes.io.loading import naming
 from fpa_bayes.io.tables.cells import first_fault, row_error, shown
 
@@ -29,7 +30,7 @@ def with_checks(named: Datasets, checked: Checked | None) -> Datasets:
     """The questions with the truths of their chosen outcome, and who gave those."""
     if checked is None:
         return named
-    sheets = read_sheets(checked)
+    sheets = _distinct(read_sheets(checked))
     tables = [on_sheets(named, [sheet for sheet in sheets if sheet.has_ids])]
     tables += [_of_table(named, sheet) for sheet in sheets if not sheet.has_ids]
     table = pd.concat(tables, ignore_index=True)
@@ -38,6 +39,17 @@ def with_checks(named: Datasets, checked: Checked | None) -> Datasets:
     names = sorted({name[:_LONGEST_NAME] for name in table["labelled_by"]})[:_MOST_NAMES]
     record = Checking(by=tuple(names), skipped=sum(map(_skipped, sheets)))
     return record.put_on(with_checked_each(named, table))
+
+
+def _distinct(sheets: Sequence[Sheet]) -> list[Sheet]:
+    """A table's rows have no ids, so only the whole of it can be known again."""
+    found: dict[object, Sheet] = {}
+    for sheet in sheets:
+        rows = sheet.rows.drop(columns=["row", "line"]).itertuples(index=False)
+        first = found.setdefault(tuple(sorted(rows)), sheet)
+        if first is not sheet and not sheet.has_ids:
+            _note(sheet, "the same table was given twice, and is taken once")
+    return list(found.values())
 
 
 def on_sheets(named: Datasets, sheets: Sequence[Sheet]) -> pd.DataFrame:
@@ -119,13 +131,27 @@ def _of_table(named: Datasets, sheet: Sheet) -> pd.DataFrame:
         )
         table["position"] = table["position"].str.replace(r"[.,]0$", "", regex=True)
         table["branch"] = table["branch"].replace("", NO_ID) if "branch" in table else NO_ID
-        return _read(named, sheet, table, "outcome")
+        table["count"] = _counts(named, table) if "count" in table else 1
+        read = _read(named, sheet, table, "outcome")
+        return read.iloc[np.repeat(np.arange(len(read)), table["count"])]
+
+
+def _counts(named: Datasets, table: pd.DataFrame) -> pd.Series:
+    """How many rollouts each row stands for."""
+    text = table["count"].mask(table["position"] == BASE, "1")
+    first_fault(table, ~text.str.fullmatch(r"\d+([.,]0)?"), "a count must be a whole number")
+    counts = text.str.replace(",", ".").astype(float)
+    rollouts = sum(int(data["counts"].sum()) for data in named.values())
+    is_over = (counts * (table["position"] != BASE)).cumsum() > rollouts
+    first_fault(table, is_over, f"the counts add up to more than the data's {rollouts:,} rollouts")
+    return counts.astype(int)
 
 
 def _read(named: Datasets, sheet: Sheet, table: pd.DataFrame, *more: str) -> pd.DataFrame:
     """With the truths, and `more` columns that were typed, as the data spell their outcomes."""
     truths, columns = truths_of(named), {}
-    times = Counter(table.drop_duplicates("row")["truth"])
+    once = table.drop_duplicates("row")
+    times = Counter(once["truth"].repeat(1 if sheet.has_ids else once["count"]))
     for column in ("truth", *more):
         values = []
         for name, text, row, line in table[["question", column, "row", "line"]].to_numpy():
@@ -137,6 +163,14 @@ def _read(named: Datasets, sheet: Sheet, table: pd.DataFrame, *more: str) -> pd.
         columns[column] = pd.Series(values, table.index, object)
     if new := sorted({each for name in set(table["question"]) for each in truths(name).unmarked}):
         listed = ", ".join(map(shown, new[:_MOST_NAMES]))
+        labels = dict.fromkeys(
+            k for name in table["question"].unique() for k in truths(name).labels
+        )
+        if labels and not columns["truth"][table["truth"] != ""].isin(list(labels)).any():
+            raise FpaError(
+                f"no truth is one of the labels {', '.join(list(labels)[:_MOST_NAMES])}; it has "
+                f"{listed}. Use those labels or, if this is no slip, write {f'{NEW} {new[0]}'!r}"
+            )
         _note(sheet, f"no rollout was read as {listed}; such a truth is taken for a new outcome")
     where = [f"{sheet.path}, row {row}" for row in table["row"]]
     by = table.get("labelled_by", "")

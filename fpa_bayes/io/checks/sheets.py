@@ -15,7 +15,7 @@ from fpa_bayes.io.folders import format_of
 from fpa_bayes.io.loading import naming
 from fpa_bayes.io.tables import typed
 from fpa_bayes.io.tables.cells import Cells, as_text, trimmed
-from fpa_bayes.io.tables.columns import ColumnFinder, key
+from fpa_bayes.io.tables.columns import COUNT_NAME, ColumnFinder, key
 from fpa_bayes.io.tables.delimited import read_delimited
 
 type Source = str | os.PathLike[str] | pd.DataFrame
@@ -57,7 +57,8 @@ class _Columns(ColumnFinder):
                 "needs id and truth, and any other table needs position, outcome and truth"
             )
         keys = [_AS_EXPORTED.get(key(each), key(each)) for each in header]
-        names = [*(_OF_A_TABLE if set(_OF_A_TABLE) <= set(keys) else _OF_A_SHEET), *_OPTIONAL]
+        is_table = set(_OF_A_TABLE) <= set(keys)
+        names = [*((*_OF_A_TABLE, "count") if is_table else _OF_A_SHEET), *_OPTIONAL]
         for twice in (name for name in names if keys.count(key(name)) > 1):
             raise FpaError(f"several columns are named {twice!r}; keep one")
         return {name: keys.index(key(name)) for name in names if key(name) in keys}
@@ -81,7 +82,23 @@ def _read(source: Source) -> Sheet:
     }
     lines = frame.index if cells.lines is None else cells.lines
     table = pd.DataFrame(rows, dtype=object).assign(row=list(frame.index), line=list(lines))
+    if "id" not in table and "count" not in table:
+        with naming(path):
+            _require_single(table, frame)
     return Sheet(path, table, cells.decimal_comma)
+
+
+def _require_single(table: pd.DataFrame, frame: pd.DataFrame) -> None:
+    """Rows that never repeat may be a tally, whose counts have another name."""
+    is_given = (table["truth"] != "").to_numpy()
+    if table[is_given].drop(columns=["row", "line"]).duplicated().any():
+        return
+    for name, column in frame[is_given].items():
+        if COUNT_NAME.fullmatch(key(name)) and (pd.to_numeric(column, "coerce") > 1).any():
+            raise FpaError(
+                f"the column {name!r} may say how many rollouts each row stands for. If it does, "
+                "name it 'count'; if each row is one rollout, remove it"
+            )
 
 
 def _cells(path: Path) -> Cells:

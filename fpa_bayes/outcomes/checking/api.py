@@ -35,7 +35,8 @@ def check(
     Parameters
     ----------
     run : path, Dataset or DataTree
-        A folder that `collect` wrote, or other rollouts that have their text.
+        A folder that `collect` wrote, or rollouts that have both their own text and the base
+        path's, as a file from `save` does. A table of rollouts seldom has the base path.
     out : str or Path
         The CSV file. One that has been labelled is never replaced.
     outcome : str, optional
