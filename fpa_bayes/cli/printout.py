@@ -18,7 +18,7 @@ from fpa_bayes.reporting import prose
 from fpa_bayes.reporting.claim import Claim
 from fpa_bayes.reporting.contrast import contrast_listings, partly_measured
 from fpa_bayes.reporting.index import coefficient_listing, index_listing
-from fpa_bayes.reporting.listings import Listing, top_listing
+from fpa_bayes.reporting.listings import Listing, edit_listing, top_listing
 from fpa_bayes.reporting.scorer import on_scorer
 from fpa_bayes.reporting.summary import summary_listings
 from fpa_bayes.reporting.text import visible
@@ -98,6 +98,7 @@ def _print_analysis(screen: "_Screen", analysis: Analysis) -> None:
     screen.say(on_scorer(found))
     if found.top:
         screen.tables(top_listing(found))
+    screen.tables(edit_listing(found))
     screen.console.print()
     screen.say(" ".join(prose.score(analysis)), *analysis.notes, prose.checks(found))
 

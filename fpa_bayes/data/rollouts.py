@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from zlib import crc32
 
 import numpy as np
 import pandas as pd
@@ -96,6 +97,15 @@ def relabel(data: xr.Dataset, rollouts: Rollouts, labels: Sequence[str]) -> xr.D
     """The grid of `data` with these rollouts, whose outcomes index the new `labels`."""
     grid = data.drop_dims("outcome").drop_vars("value_sum", errors="ignore")
     return with_rollouts(grid.assign_coords(outcome=list(labels)), rollouts)
+
+
+def shuffler(name: str, *contents: np.ndarray) -> np.random.Generator:
+    """For rollouts that came without an order. The same ones always get the same one.
+
+    A fixed seed would give all questions of one shape the same luck in their first rollouts.
+    """
+    numbers = np.concatenate([np.ravel(each) for each in contents], dtype=float)
+    return np.random.default_rng([crc32(ascii(name).encode()), crc32(np.nan_to_num(numbers))])
 
 
 def rank_within(groups: np.ndarray) -> np.ndarray:

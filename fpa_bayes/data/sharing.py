@@ -14,7 +14,15 @@ from fpa_bayes.data.keys import Key
 from fpa_bayes.data.named_outcomes import NAMED, UNREAD
 from fpa_bayes.data.prefixes import Event, branch_events, common_starts, shared_positions
 from fpa_bayes.data.questions import ByQuestion, Datasets
-from fpa_bayes.data.rollouts import LENDER, OWN, Rollouts, relabel, rollouts_of, with_rollouts
+from fpa_bayes.data.rollouts import (
+    LENDER,
+    OWN,
+    Rollouts,
+    relabel,
+    rollouts_of,
+    shuffler,
+    with_rollouts,
+)
 from fpa_bayes.data.schema import BRANCH_DIMS, NO_ID, has_branch_probs, is_mixture
 
 # A position, and the paths that share it.
@@ -234,7 +242,7 @@ def _widened(data: xr.Dataset, added: Mapping[tuple[int, int], Mapping[str, Any]
 def _from_counts(data: xr.Dataset) -> Rollouts:
     """Of a dataset that has only counts. `thin` takes the first rollouts for a fair sample."""
     counts = data["counts"].to_numpy()
-    cells = np.random.default_rng(0).permutation(np.repeat(np.arange(counts.size), counts.ravel()))
+    cells = shuffler("", counts).permutation(np.repeat(np.arange(counts.size), counts.ravel()))
     row, slot, outcome = np.unravel_index(cells, counts.shape)
     length = data["generated_tokens"].to_numpy() // np.maximum(counts.sum(-1), 1)
     return Rollouts(row, slot, outcome, length[row, slot].astype(np.int64))

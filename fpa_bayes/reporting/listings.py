@@ -163,7 +163,8 @@ def edit_listing(found: Findings) -> Listing | None:
     }
     caption = (
         f"Effect is the change that the edit makes, against the untouched {found.whole} at its "
-        "place."
+        "place. Each side is estimated from its own rollouts alone, so it can differ a little from "
+        "the curve, which also learns from its neighbours."
     )
     table = table.assign(
         position=[each["position"] for each in found.edits]

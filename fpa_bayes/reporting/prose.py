@@ -12,7 +12,7 @@ from fpa_bayes.analysis.kinds.labels import NOT_FORKS
 from fpa_bayes.data.non_answers import NON_ANSWERS
 from fpa_bayes.data.prices import money
 from fpa_bayes.data.response import has_base_path
-from fpa_bayes.data.schema import NOT_ANSWERS, OTHER, RARE, top_of
+from fpa_bayes.data.schema import NOT_ANSWERS, OTHER, RARE, settings, top_of
 from fpa_bayes.reporting.scale import Scale
 from fpa_bayes.reporting.sentences import instead_of_a_fork, what_mattered
 from fpa_bayes.reporting.text import (
@@ -32,7 +32,7 @@ _LONGEST_SENTENCE = 300
 _STOPS = {
     "budget": "Sampling stopped when the budget was spent.",
     "precision": "Sampling stopped when the precision was reached.",
-    "min_size": "Sampling stopped when it was 90% sure that no effect is large enough to matter.",
+    "min_size": "Sampling stopped when it was 90% sure that no effect passes {min_size:g}.",
     "outcomes": "Sampling stopped because the rollouts gave no outcome to follow.",
     "cap": "Sampling stopped at the cap on tokens, before the precision was reached.",
     "rollouts": "Sampling stopped early, when the recorded rollouts ran out.",
@@ -360,4 +360,6 @@ def _cost(found: Findings) -> Iterator[str]:
             "the curve is less certain."
         )
     if (reason := found.data.attrs.get("stopped_by")) in _STOPS:
-        yield _STOPS[reason]
+        record = settings(found.data)
+        asked = record.get("replayed", record).get("min_size")
+        yield _STOPS[reason].format(min_size=found.kind.least_size(asked))

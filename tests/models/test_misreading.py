@@ -185,7 +185,8 @@ def test_unknown_outcomes_that_were_checked_get_their_truths():
     fit = fpa.fit(loaded(rollouts), checked=checked, **QUICK)
     assert draws_of(fit).mean() == pytest.approx(0.5, abs=0.04)
     counts = true_counts(fit, np.array([0]), np.array([[10, 0, 10]]), np.random.default_rng(0))
-    assert counts.mean(0)[0, 0] > 18
+    # Some of the ten may truly have no outcome. A chain 25 times as long gives 18.1.
+    assert counts.mean(0)[0, 0] == pytest.approx(18.1, abs=0.5)
 
 
 def test_squeezed_and_noisy_scores_are_undone():

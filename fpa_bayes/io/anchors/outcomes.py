@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fpa_bayes.data.rollouts import shuffler
 from fpa_bayes.data.schema import OTHER
 from fpa_bayes.errors import FpaError
 from fpa_bayes.io.tables.cells import as_text
@@ -107,7 +108,7 @@ def from_shares(sentences: Mapping[int, Record], measure: Measure) -> list[tuple
     is_shown = np.count_nonzero(shares % 1) >= _SHARES_THAT_SHOW_A_SIZE and fit.any(1).all()
     if is_shown and 2 * needed <= _ROLLOUTS_A_SENTENCE:
         fit[:, sizes > needed] = 0
-    rng = np.random.default_rng(0)
+    rng = shuffler("", shares)
     return [
         (number, measure.verdict(holds))
         for number, share, size in zip(known, shares, sizes[fit.argmax(1)], strict=True)

@@ -13,6 +13,7 @@ from fpa_bayes.data.facts import with_facts
 from fpa_bayes.data.keys import Key
 from fpa_bayes.data.limits import check_limit, check_shapes
 from fpa_bayes.data.named_outcomes import ANSWER, NAMED, VALUE, OutcomeInfo, with_outcome
+from fpa_bayes.data.rollouts import shuffler
 from fpa_bayes.data.schema import BRANCH_FLAGS, DESIGNS, OTHER, UNITS
 from fpa_bayes.errors import FpaError
 from fpa_bayes.io.tables.branches import find_branches, find_design
@@ -138,7 +139,7 @@ class _Question:
         self.shape = len(widths), int(widths.max()), len(self.labels)
 
     def dataset(self, key: Key, extras: _Extras) -> xr.Dataset:
-        rollouts, unit = self._rollouts(), _stated(self.rows, "position_unit", UNITS)
+        rollouts, unit = self._rollouts(key), _stated(self.rows, "position_unit", UNITS)
         data = build_dataset(
             self.branches,
             rollouts,
@@ -154,7 +155,7 @@ class _Question:
             data = with_outcome(data, ANSWER, rollouts["value"], OutcomeInfo(kind="number"))
         return extras.added(data, self.rows["position"], rollouts.index)
 
-    def _rollouts(self) -> pd.DataFrame:
+    def _rollouts(self, key: Key) -> pd.DataFrame:
         """One row for each rollout, in an order that owes nothing to the order of the table.
 
         `thin` and `replay` take the first rollouts as a fair sample, and a table may be sorted.
@@ -163,7 +164,11 @@ class _Question:
         ties = [name for name in self.rows if name.startswith(NAMED)]
         rows = self.rows.sort_values([*names, *ties])
         order = np.repeat(np.arange(len(rows), dtype=np.int32), rows["count"].to_numpy(np.int64))
-        np.random.default_rng(0).shuffle(order)
+        counted = rows[rows["count"] > 0]
+        sizes = counted.groupby(["branch", "value" if "value" in rows else "outcome"])[
+            "count"
+        ].sum()
+        shuffler(key.name, np.sort(sizes), np.unique(counted.get("value", []))).shuffle(order)
         rows["outcome"] = pd.Categorical.from_codes(rows["outcome"], self.labels)
         return rows[names].take(order)
 

@@ -226,3 +226,13 @@ def test_the_files_of_2024(shared, name, rollouts, positions, label, total):
     np.testing.assert_allclose(fpa.outcome_curve(data).sel(outcome=label), expected, atol=1e-12)
     assert data["rollout_logprob"].sum() == pytest.approx(table["ext_lp_raw"].sum())
     assert data["generated_tokens"].sum() == table["ext_len"].sum()
+
+
+def test_tables_of_one_shape_do_not_share_their_luck():
+    rng, shares = np.random.default_rng(0), []
+    for _ in range(40):
+        table = pd.DataFrame({"position": np.repeat(range(6), 200)})
+        data = fpa.load(table.assign(outcome=rng.choice(["A", "B"], len(table))))
+        shares.append(fpa.outcome_curve(fpa.thin(data, 10)).sel(outcome="A"))
+    # Three standard errors of 400 fair flips.
+    assert np.mean(shares, 0) == pytest.approx(np.full(6, 0.5), abs=0.075)
