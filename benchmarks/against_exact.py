@@ -37,6 +37,10 @@ from fpa_bayes.models.priors import Normal
 SWEEPS_A_DRAW = 20
 
 
+def at_medians(chain):
+    return concentration(chain.prior, chain.start(np.random.default_rng(0))._replace(z=np.zeros(5)))
+
+
 @njit(fastmath=True)
 def redraw_with_classes(path, alpha, pi, at_end, odds, arrived, classes, values, rng):
     x, score = at_end + arrived[-1], np.empty(len(VARIANCES))
@@ -62,18 +66,20 @@ def exact_draws(data, model, draws, rng):
     chain = model.chain(data)
     path, prior = chain.layout.path, chain.prior
     factors = np.exp(np.tensordot(prior.quantiles[:3, 0], LOADINGS, 1))
-    alpha, (values, lineages) = concentration(prior, np.zeros(5)), room_for(path)
-    values.theta[:] = values.after[:] = alpha.pi
+    alpha, (values, lineages) = at_medians(chain), room_for(path)
+    values.theta[:] = values.after[:] = pi = alpha.pi[0]
     classes, regimes = np.full((2, len(prior.odds)), 3, np.int8)
-    state = State(None, classes, regimes, factors, np.empty((len(classes), 3)), None, None)
-    curves = np.empty((draws + draws // 10, len(chain.layout.node), len(alpha.pi)), np.float32)
+    state = State(None, None, classes, regimes, factors, np.empty((len(classes), 3)), None, None)
+    curves = np.empty((draws + draws // 10, len(chain.layout.node), len(pi)), np.float32)
     for curve in curves:
         for _ in range(SWEEPS_A_DRAW):
             filter_regimes(prior, state)
             draw_regimes(prior, state, rng)
             trace(path, VARIANCES[classes], alpha, values, lineages, 0.0, rng)
             odds = prior.odds * factors[prior.kind, regimes]
-            redraw_with_classes(path, *alpha, odds, lineages.arrived, classes, values, rng)
+            redraw_with_classes(
+                path, alpha.total, pi, alpha.at_end, odds, lineages.arrived, classes, values, rng
+            )
         read(path, chain.layout.curve, values, curve)
     return curves[-draws:]
 
@@ -83,11 +89,11 @@ def shortcut(draws=10_000):
     data = fpa.thin(fpa.load(ROW_39), 20)
     chain, drawn = fpa.Branching().chain(data), fpa.fit(data)["posterior"].isel(chain=0, draw=-1)
     path, d = chain.layout.path, VARIANCES[drawn["step_class"].values]
-    alpha, runs = concentration(chain.prior, np.zeros(5)), []
+    alpha, runs = at_medians(chain), []
     for seed, limit in enumerate([0.0, 0.0, SHORTCUT]):
         (values, lineages), rng = room_for(path), np.random.default_rng(seed)
-        values.theta[:] = values.after[:] = alpha.pi
-        curves = np.empty((draws + 100, len(chain.layout.node), len(alpha.pi)), np.float32)
+        values.theta[:] = values.after[:] = pi = alpha.pi[0]
+        curves = np.empty((draws + 100, len(chain.layout.node), len(pi)), np.float32)
         start = time.process_time()
         for curve in curves:
             for _ in range(SWEEPS_A_DRAW):

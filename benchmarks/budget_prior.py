@@ -14,7 +14,7 @@ from common import stores
 import fpa_bayes as fpa
 from fpa_bayes.collection.budget.goal import Goal
 from fpa_bayes.collection.budget.replaying import replayed
-from fpa_bayes.models.priors import Exponential, Normal
+from fpa_bayes.models.priors import LogNormal, Normal
 from fpa_bayes.models.sampling import Sampling
 from fpa_bayes.progress import silenced
 from fpa_bayes.studies.halves import Halves
@@ -38,7 +38,7 @@ def main(source):
         step, jump = (np.ravel([f[k] for f in fits.values()]) for k in ("step_tilt", "jump_tilt"))
         priors = {
             "step_tilt": Normal(step.mean(), step.std()),
-            "jump_tilt": Exponential(1 / jump.mean()),
+            "jump_tilt": LogNormal(np.log(jump).mean(), np.log(jump).std()),
         }
         model = fpa.Branching(priors=priors)
 

@@ -19,9 +19,19 @@ from fpa_bayes.progress import track
 DESIGNS, RUNS, DRAWS, THINNING, BINS = 10, 1000, 99, 4, 10
 
 
-def branching(rng):
+def tokens(seed):
+    return fpa.simulate(positions=40, forks=0, samples=20, seed=seed)[0]
+
+
+def sentences(seed):
+    """As a text engine gives them. Every other design has rollouts at only three."""
+    data = fpa.simulate(positions=range(0, 800, 20), forks=0, samples=5, seed=seed)[0]
+    return fpa.thin(data, 5, 16 if seed % 2 else 1).assign_attrs(has_branch_probs=0)
+
+
+def branching(rng, design):
     for seed in range(DESIGNS):
-        data = fpa.simulate(positions=40, forks=0, samples=20, seed=seed)[0].drop_dims("rollout")
+        data = design(seed).drop_dims("rollout")
         prior = pm.sample_prior_predictive(
             RUNS // DESIGNS,
             fpa.Branching().build(data),
@@ -69,10 +79,12 @@ def rank(values, rng):
 
 
 def main():
-    figure, rng = Figure((11, 4.6), layout="constrained"), np.random.default_rng(0)
-    for axes, run in zip(figure.subplots(2, 4, sharey=True), (branching, segments), strict=True):
-        runs = list(track(run(rng), run.__name__, RUNS))
-        axes[0].set_ylabel(f"{run.__name__}\nsimulations")
+    figure, rng = Figure((11, 6.9), layout="constrained"), np.random.default_rng(0)
+    rows = {f"branching, {each.__name__}": branching(rng, each) for each in (tokens, sentences)}
+    rows["segments"] = segments(rng)
+    for axes, (row, run) in zip(figure.subplots(3, 4, sharey=True), rows.items(), strict=True):
+        runs = list(track(run, row, RUNS))
+        axes[0].set_ylabel(f"{row}\nsimulations")
         for ax, name in zip(axes, runs[0], strict=True):
             ranks = np.array([rank(each[name], rng) for each in runs])
             heights = ax.hist(ranks, np.linspace(0, DRAWS + 1, BINS + 1), fc="#0072b2", ec="w")[0]
@@ -82,7 +94,7 @@ def main():
             ax.spines[["top", "right"]].set_visible(False)
             inside = np.mean((ranks >= 5) & (ranks < 95))
             p_value = chisquare(heights)[1]
-            print(f"{run.__name__}, {name}: 90% covers {inside:.3f}, uniform p={p_value:.2g}")
+            print(f"{row}, {name}: 90% covers {inside:.3f}, uniform p={p_value:.2g}")
     figure.savefig(IMAGES / "calibration.png", dpi=110)
 
 

@@ -1,75 +1,52 @@
-"""Fit the `branching` model's prior on move sizes to the even rows, by stochastic EM.
+"""Fit the default prior's weights and tilts, from the present ones, and rewrite its file.
 
-The odd rows are left for checking. Prints the constants of `models/branching/prior.py`.
+    python benchmarks/learn_move_prior.py [token] [text] [turn]
+
+It sees the even rows of the release, three of the five problems of the long traces, and episodes of
+the tuning agents. All others are left for checking.
 """
 
-import numpy as np
-from common import stores
-from scipy.optimize import minimize
-from scipy.special import softmax
+import json
+import sys
+
+from common import ROOT, stores
+from episodes import evenly
+from scripted_agents import TUNING
 
 import fpa_bayes as fpa
-from fpa_bayes.models.branching.layout import END, FREE, Layout
-from fpa_bayes.models.branching.prior import CENTRED_TILTS, SLOPE, MovePrior, move_features
-from fpa_bayes.models.branching.quick import Chain
-from fpa_bayes.progress import track
+from fpa_bayes.data.schema import validate
+from fpa_bayes.models.base import prepared
+from fpa_bayes.models.branching.learning import fitted_prior
+from fpa_bayes.models.branching.prior import DEFAULT_PRIOR
 
-CLASSES = len(SLOPE)
-ROUNDS = 18
-# Three moves of each class, and a weak ridge, keep rare classes and features in bounds.
-PSEUDO_MOVES, RIDGE = 3.0, 0.3
-
-
-def training_sets():
-    for model in ("llama", "deepseek"):
-        for path in stores(model)[::2]:
-            data = fpa.load(path)
-            yield from (data, fpa.thin(data, samples=20))
-            if model == "deepseek":
-                yield fpa.thin(data, samples=100)
+FILE = ROOT / "fpa_bayes" / "models" / "branching" / "default_prior.json"
+TRACES, PROBLEMS = ROOT.parent / "shared" / "data" / "thought-anchors", (2189, 4164, 6596)
+# The checks use the episodes from 0 to 99.
+EPISODES = range(1000, 1015)
 
 
-def as_prior(values):
-    branch, free, tilts = np.split(values, [CLASSES, 2 * CLASSES])
-    return MovePrior(tuple(softmax(branch)), tuple(softmax(free)), tuple(tilts))
+def token():
+    for path in stores("llama")[::2] + stores("deepseek")[::2]:
+        yield from (data := fpa.load(path), fpa.thin(data, samples=20))
 
 
-def loss(values, slot, features, offsets, evidence):
-    """Each move's class is summed out, given the question's hyperparameters and other moves."""
-    prior = as_prior(values)
-    before = softmax(prior.log_odds(slot, features) + offsets, axis=1)
-    likelihood = (before * evidence).sum(1, keepdims=True)
-    excess, tilts = before - before * evidence / likelihood, values[2 * CLASSES :]
-    weights = np.concatenate([prior.branch_weights, prior.free_weights])
-    by_kind = np.concatenate([excess[slot != FREE].sum(0), excess[slot == FREE].sum(0)])
-    by_feature = features.T @ (excess @ SLOPE)
-    value = -np.log(likelihood).sum() - PSEUDO_MOVES * np.log(weights).sum()
-    gradient = [by_kind + PSEUDO_MOVES * (CLASSES * weights - 1), by_feature + 2 * RIDGE * tilts]
-    return value + RIDGE * tilts @ tilts, np.concatenate(gradient)
+def text():
+    traces = [path for number in PROBLEMS for path in sorted(TRACES.glob(f"*/*/problem_{number}"))]
+    return map(fpa.load, stores("deepseek")[::2] + traces)
 
 
-def main():
-    rng = np.random.default_rng(0)
-    sets = [(data, Layout.of(data)) for data in training_sets()]
-    features = [move_features(*each) for each in sets]
-    values = np.concatenate([np.tile(-0.9 * np.arange(CLASSES), 2), np.zeros(features[0].shape[1])])
-    for number in track(range(ROUNDS), "Learning", ROUNDS):
-        rows = []
-        for (data, layout), each in zip(sets, features, strict=True):
-            log_odds = as_prior(values).log_odds(layout.move_slot, each)
-            chain = Chain.of(data, layout, log_odds, fpa.Branching(CENTRED_TILTS).tables())
-            drawn = chain.run(50, chain.room(1, with_path=False), rng)
-            before = chain.class_chances(drawn.hyperparameters[0], drawn.regimes[0])
-            known = (layout.move_slot, each, np.log(before) - log_odds, drawn.chances / before)
-            rows.append([part[layout.move_slot != END] for part in known])
-        known = tuple(map(np.concatenate, zip(*rows, strict=True)))
-        best = minimize(loss, values, known, "L-BFGS-B", jac=True, options={"maxiter": 25}).x
-        # Neighbouring moves explain the same change, so a whole update would overshoot. The
-        # last rounds change less, and so average the sampler's noise.
-        values += (0.7 if number < 0.6 * ROUNDS else 0.3) * (best - values)
-    for name, numbers in vars(as_prior(values)).items():
-        print(name, "=", tuple(float(f"{number:.2g}") for number in numbers))
+def turn():
+    for agent in TUNING.values():
+        for seed in EPISODES:
+            yield evenly(agent, agent.transcript(seed), 100, seed)[0]
 
 
 if __name__ == "__main__":
-    main()
+    prior = DEFAULT_PRIOR
+    for sort in sys.argv[1:]:
+        questions = {"token": token, "text": text, "turn": turn}[sort]()
+        datasets = [prepared(validate(each)).drop_dims("rollout") for each in questions]
+        prior = prior.changed(**{sort: fitted_prior(prior, datasets, seed=0).sizes[sort]})
+    written = prior.model_dump_json(exclude_none=True)
+    rounded = json.loads(written, parse_float=lambda number: float(f"{float(number):.2g}"))
+    FILE.write_text(json.dumps(rounded, indent=1) + "\n")

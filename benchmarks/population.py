@@ -17,7 +17,8 @@ from common import stores
 
 import fpa_bayes as fpa
 from fpa_bayes.data.facts import with_facts
-from fpa_bayes.models.branching.prior import CENTRED_TILTS
+from fpa_bayes.models.branching.learning import CENTRED_TILTS
+from fpa_bayes.models.branching.prior import DEFAULT_PRIOR
 from fpa_bayes.models.population.coefficients import Coefficients
 from fpa_bayes.models.population.design import Design
 
@@ -39,7 +40,9 @@ def simulated(benchmarks):
         truth = {
             k: design.spread @ rng.normal(0, sd, len(design.names)) for k, sd in TRUE_SD.items()
         }
-        model = fpa.Branching(CENTRED_TILTS, Coefficients(design=design, **truth)).build(grid)
+        never = DEFAULT_PRIOR.returning.model_copy(update={"chance": 0})
+        prior = DEFAULT_PRIOR.changed(facts=Coefficients(design=design, **truth), returning=never)
+        model = fpa.Branching(CENTRED_TILTS, prior).build(grid)
         drawn = pm.draw(model["branch_counts"], QUESTIONS, random_seed=rng, mode="FAST_COMPILE")
         named = {
             f"q{k}": grid.assign(counts=grid["counts"].copy(data=c)) for k, c in enumerate(drawn)

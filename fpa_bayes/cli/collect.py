@@ -27,7 +27,7 @@ _GROUPS = {
     "The response under study": "paths base base_path",
     "Sampling": "temperature top_p max_tokens stop seed",
     "Positions and branches": "grid every positions threshold rest force forced_answers design "
-    "precision min_size",
+    "precision min_size prior",
     "Reading outcomes": "regex ask_model read_cut_off name",
     "A judge": "judge labels scale judge_model judge_server judge_engine judge_option "
     "judge_reasoning judge_price",

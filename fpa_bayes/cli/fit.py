@@ -20,8 +20,8 @@ def fit(
         str,
         option(
             "branching, segments, pooled or raw; a .py file with build(data); a formula such as "
-            "'~ tag + entropy', for one model over many questions; or the population.json that "
-            "such a fit wrote.",
+            "'~ tag + entropy', for one model over many questions; or a prior's file, like the "
+            "population.json that such a fit wrote.",
             "NAME",
         ),
     ] = "branching",

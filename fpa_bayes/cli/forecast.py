@@ -16,6 +16,10 @@ def forecast(
         tuple[float, float] | None,
         typer.Option(metavar="IN OUT", help="What a million input and output tokens cost."),
     ] = None,
+    prior: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A learned prior, if the run will plan by one."),
+    ] = None,
     seed: Annotated[int, typer.Option(help="For the fit of the pilot.")] = 0,
 ) -> None:
     """Say what a precision will cost, judging from a pilot run."""
@@ -23,4 +27,4 @@ def forecast(
 
     data = fpa.load(pilot)
     for half_width in precision or [0.05]:
-        print(fpa.forecast(data, half_width, price=price, seed=seed))
+        print(fpa.forecast(data, half_width, price=price, prior=prior, seed=seed))

@@ -98,11 +98,15 @@ def _plan(given: CollectOptions, folder: Path, share: float) -> EvenPlan | Goal:
     """For the shard in `folder`, which has this `share` of the questions."""
     Price.of(given.price)
     is_even = given.samples is not None or given.every != 1 or given.positions is not None
-    aim = {"top": given.top, "min_size": given.min_size}
+    aim = {"top": given.top, "min_size": given.min_size, "prior": given.prior}
     has_no_amount = given.budget is None and given.precision is None
     if has_no_amount and not is_even and (goal := standing_goal(given.price, folder, **aim)):
         return goal
     if has_no_amount and given.top is None and given.min_size is None:
+        if given.prior is not None:
+            raise FpaError(
+                "a prior plans a budget or a precision; give one, or fit under the prior"
+            )
         if given.positions and given.every > 1:
             raise FpaError("give either positions or every, not both")
         return EvenPlan(given.samples or DEFAULT_SAMPLES, given.every, given.positions or ())

@@ -122,6 +122,7 @@ class CollectOptions(BaseModel):
         "number's spread.",
         "SIZE",
     )
+    prior: _Name = _free("A learned prior, by which a budget or precision plans.", "FILE")
     design: Literal["per-branch", "mixture"] = _free(
         "per-branch: S for each branch. mixture: S for each position.", "NAME", default="per-branch"
     )

@@ -18,6 +18,7 @@ from fpa_bayes.errors import FpaError, require_choice, require_fraction, require
 
 _SHARE_WITH_ALTERNATIVE = 0.35
 _LEAST_LENGTH = 10
+_LEAST_BASE_PROB = 0.001
 
 
 def simulate(
@@ -35,7 +36,8 @@ def simulate(
     """Simulate rollouts from a known curve, to test a model or plan a run.
 
     The branches agree with the curve: a base token leads to the next position's value, and an
-    alternative makes up the difference.
+    alternative makes up the difference. No base token has a probability under 0.001, so an outcome
+    that appears from nothing has up to that chance at the position before.
 
     Parameters
     ----------
@@ -134,8 +136,9 @@ def _branches_behind(truth: np.ndarray, rng: np.random.Generator) -> tuple[np.nd
     needed = ((after - truth) / np.maximum(after, 1e-300)).max(1)
     present = (needed > 0) | (rng.random(len(truth)) < _SHARE_WITH_ALTERNATIVE)
     prob = present * np.maximum(needed, rng.uniform(0.05, 0.45, len(truth)))
+    prob = np.minimum(prob, 1 - _LEAST_BASE_PROB)
     alternative = after + (truth - after) / np.where(present, prob, 1)[:, None]
-    return prob, np.stack([after, np.maximum(alternative, 0)], axis=1)
+    return prob, np.stack([after, normalise(np.maximum(alternative, 0))], axis=1)
 
 
 def _empty_dataset(

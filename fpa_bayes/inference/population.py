@@ -13,6 +13,8 @@ from fpa_bayes.errors import FpaError, FpaWarning, require_fraction
 from fpa_bayes.inference.assembling import root_of
 from fpa_bayes.inference.parallel import map_questions
 from fpa_bayes.inference.result import interval
+from fpa_bayes.models.branching.learning import fitted_prior
+from fpa_bayes.models.branching.prior import DEFAULT_PRIOR
 from fpa_bayes.models.nuts import run_pymc
 from fpa_bayes.models.population.coefficients import EFFECTS, Coefficients
 from fpa_bayes.models.population.design import Design
@@ -34,7 +36,7 @@ def learn(
     level: float,
     jobs: int | None,
 ) -> tuple[xr.DataTree, Learned]:
-    """The coefficients' posterior, and the model of one question that the facts' means give."""
+    """The coefficients' posterior, and the model of one question with the prior fitted to all."""
     import pymc as pm
 
     if taken := named.keys() & {"posterior", "sample_stats"}:
@@ -62,9 +64,10 @@ def learn(
     _check(groups)
 
     means = groups["posterior"][list(EFFECTS)].mean(("chain", "draw")).to_dataarray().to_numpy()
-    # Curves come out closer where each question finds its own roughness, from the default's priors.
+    # The weights that are fitted next stand for the intercepts.
     means[:, 0] = 0
-    learned = Coefficients.of(design, means)
+    first = DEFAULT_PRIOR.changed(facts=Coefficients.of(design, means))
+    learned = fitted_prior(first, named.values(), sampling.seed)
     record = {"model": Learned.name, "level": level, "population": learned.model_dump_json()}
     tree = xr.DataTree.from_dict({"/": root_of(sampling, **record), **groups})
     return tree, Learned(steps=learned)

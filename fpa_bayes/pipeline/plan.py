@@ -14,7 +14,7 @@ from fpa_bayes.inference.choosing import DEFAULT_MODEL, Builder, ModelChoice, ch
 from fpa_bayes.inference.fitting import FitRequest
 from fpa_bayes.models.base import Model
 from fpa_bayes.models.pooled.pelt import COSTS
-from fpa_bayes.models.population.model import Population
+from fpa_bayes.models.population.model import Learned, Population
 
 _LEAST = {"samples": 1, "stride": 1, "draws": 4, "jobs": 1, "seed": 0}
 
@@ -68,7 +68,9 @@ class Plan:
         if all(each is None for each in (self.budget, self.precision, self.price, self.top)):
             return None
         min_size = self.min_size if self.top and self.precision else None
-        return Goal.of(self.budget, self.precision, self.price, self.top, min_size)
+        is_learned = isinstance(self.model, Learned) or (self._file or Path()).suffix == ".json"
+        prior = self.model if is_learned else None
+        return Goal.of(self.budget, self.precision, self.price, self.top, min_size, prior)
 
     @property
     def tuning(self) -> dict[str, Any]:

@@ -21,6 +21,11 @@ def test_a_base_branch_leads_to_the_next_position():
     np.testing.assert_allclose(abs(truth.diff("position")).sum("outcome") / 2, [0, 0, 0.3, 0, 0])
 
 
+def test_no_base_token_is_impossible():
+    data, _ = fpa.simulate([[1, 0], [0.98, 0.02], [0, 1]], design="per-branch")
+    assert (data["branch_prob"][:, 0] > 0).all() and data["counts"][:, 0].any("outcome").all()
+
+
 def test_the_seed_decides():
     xr.testing.assert_identical(fpa.simulate(seed=3)[0], fpa.simulate(seed=3)[0])
     assert not fpa.simulate(seed=3)[1].equals(fpa.simulate(seed=4)[1])

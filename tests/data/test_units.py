@@ -33,4 +33,5 @@ def test_sentences_keep_the_numbers_that_the_table_gave_them():
     fit = fpa.fit(fpa.load(table([4, 5, 6, 7, 8, 9], "sentence")), "pooled")
     largest = fpa.importance(fit).sort_values("rank").iloc[0]
     assert (largest["position"], largest["sentence"]) == (6, 7)
+    assert fpa.forks(fit)["sentence"].tolist() == [7]
     assert "at sentence 7" in headline(Findings.of(fit))

@@ -12,7 +12,7 @@ import fpa_bayes as fpa
 from fpa_bayes.data.building import build_tree
 from fpa_bayes.data.facts import with_facts
 from fpa_bayes.models.branching.layout import Layout
-from fpa_bayes.models.branching.prior import class_log_odds
+from fpa_bayes.models.branching.prior import DEFAULT_PRIOR
 from fpa_bayes.models.population.coefficients import Coefficients
 from fpa_bayes.models.population.design import Design
 from fpa_bayes.models.population.evidence import Evidence
@@ -87,11 +87,15 @@ def test_one_question_is_no_population():
 
 def test_a_learned_prior_replaces_only_its_like(tmp_path):
     design, path = Design.of("~ tag", [question(0)]), tmp_path / "prior.json"
-    learned = Learned(steps=Coefficients(design=design, chance=[0, 1, 2, 3], size=[0] * 4))
+    facts = Coefficients(design=design, chance=[0, 1, 2, 3], size=[0] * 4)
+    learned = Learned(steps=DEFAULT_PRIOR.changed(facts=facts))
+    # The file of the last release held the coefficients alone.
+    path.write_text(facts.model_dump_json())
+    assert fpa.Population.learned(path) == learned
     learned.save(path)
     learned.save(path)
     assert fpa.Population.learned(path) == learned
-    path.write_text(path.read_text().replace("3.0", "3.0, 4.0"))
+    path.write_text(path.read_text().replace('"size": [', '"size": [4.0,'))
     for refused in (fpa.Population.learned, learned.save):
         with pytest.raises(fpa.FpaError, match="not a learned prior"):
             refused(path)
@@ -101,7 +105,7 @@ def independent_moves(so_far):
     """Evidence from moves with made-up likelihoods, and their log-likelihood under any prior."""
     data, rng = question(0), np.random.default_rng(0)
     layout = Layout.of(data)
-    default = class_log_odds(data, layout)
+    default = DEFAULT_PRIOR.log_odds(data, layout)
     own, likelihood = default + rng.normal(size=7), rng.random(default.shape)
     added = so_far.log_odds(data, layout, default)
     prior, posterior = softmax(own + added, 1), softmax(own + added + np.log(likelihood), 1)

@@ -118,7 +118,7 @@ def _fork(curve: Curve, others: pd.DataFrame, peak: int, start: int, end: int) -
         ),
         curve.kind.net(change),
         *curve.kinds(np.array([start]), np.array([end])),
-        sentence,
+        curve.numbered(int(positions[peak])) if curve.unit.is_numbered else sentence,
         text_between(data, edges[sentence - 1], edges[sentence]),
     )
 

@@ -1,6 +1,7 @@
 """What a precision will cost, judged from a pilot run."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -66,6 +67,7 @@ def forecast(
     precision: float = 0.05,
     *,
     price: tuple[float, float] | None = None,
+    prior: Any = None,
     seed: int = 0,
 ) -> Forecast:
     """Say what `collect(..., precision=precision)` will cost if it goes on from a pilot run.
@@ -80,6 +82,8 @@ def forecast(
         The half-width that no 90% interval should exceed.
     price : (float, float), optional
         What a million input tokens and a million generated ones cost. By default, the pilot's.
+    prior : Branching or path, optional
+        A learned prior, if the run will plan by one.
     seed : int
         For the fit of the pilot.
 
@@ -94,7 +98,7 @@ def forecast(
     >>> print(fpa.forecast(fpa.simulate(positions=20, samples=5)[0], precision=0.1))
     """
     named = with_shared_rollouts(questions(pilot))
-    goal = Goal.of(None, precision, price or settings(named.first).get("price"))
+    goal = Goal.of(None, precision, price or settings(named.first).get("price"), prior=prior)
     # Tokens read, and tokens generated.
     spent, more, widest = np.zeros(2), np.zeros(2), 0.0
     for name, data in named.items():
@@ -107,7 +111,7 @@ def forecast(
         if not has_base_path(data):
             continue
         market = ToPrecision(tally, goal, seed, np.random.default_rng([seed, 5])).market()
-        half_width, row = tally.half_widths(seed), market.outlook.row
+        half_width, row = tally.half_widths(seed, goal), market.outlook.row
         each = np.array([tally.before[row], tally.lengths.expected[row]])
         extra = for_precision(market, half_width, precision)
         more += each @ (extra / tally.holders[row, market.outlook.slot])

@@ -7,6 +7,8 @@ from typing import Any
 
 from fpa_bayes.data.prices import Price, is_amount, money
 from fpa_bayes.errors import FpaError, require_whole
+from fpa_bayes.models.branching.prior import MovePrior
+from fpa_bayes.models.population.model import prior_of
 
 LEVEL = 0.9
 # The room of a branch that is sampled live.
@@ -42,6 +44,7 @@ class Goal:
     price: Price | None = None
     top: int | None = None
     min_size: float | None = None
+    prior: MovePrior | None = None  # by which to plan, if not the default
 
     @classmethod
     def of(
@@ -51,6 +54,7 @@ class Goal:
         price: Any = None,
         top: int | None = None,
         min_size: float | None = None,
+        prior: Any = None,
     ) -> "Goal":
         if top is not None:
             require_whole("top", top)
@@ -71,7 +75,7 @@ class Goal:
                 raise FpaError(f"budget is {budget!r}; it must be a number, 0 or more")
             budget = int(budget) if price is None else float(budget)
         precision = None if precision is None else float(precision)
-        return cls(budget, precision, Price.of(price), top, min_size)
+        return cls(budget, precision, Price.of(price), top, min_size, prior_of(prior))
 
     def with_budget(self, change: Callable[[float], float]) -> "Goal":
         """The same goal, with its budget changed if it has one."""

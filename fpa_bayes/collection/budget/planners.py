@@ -93,7 +93,7 @@ class Planner(ABC):
 
     def _look(self) -> tuple[Outlook, np.ndarray]:
         """Sample the posterior again, for a market's outlook and doubt."""
-        outlook = approximate(self.tally.labelled(), self._rng)
+        outlook = approximate(self.tally.labelled(), self._rng, self.goal.prior)
         doubt, self._spread = self.tally.doubt_and_spread(outlook.mean)
         # An error at a shared position is one of every path that has it.
         return outlook, doubt * self.tally.holders.max(1)
@@ -164,7 +164,11 @@ class ToPrecision(Planner):
         """Why the rollouts that have arrived are enough, if they are, and the widest half-width."""
         widest = float(self.half_width.max())
         if len(self.tally) != self._planned_at or widest > self.precision:
-            widest = float(self.tally.half_widths(self._seed).max()) if len(self.tally) else np.inf
+            widest = (
+                float(self.tally.half_widths(self._seed, self.goal).max())
+                if len(self.tally)
+                else np.inf
+            )
         return "precision" if widest <= self.precision else None, widest
 
     def _next(self, arrived: float) -> tuple[np.ndarray | None, float]:
@@ -172,7 +176,7 @@ class ToPrecision(Planner):
         market = self.market()
         self.half_width = ndtri((1 + LEVEL) / 2) * np.sqrt(market.outlook.variance * self._spread)
         if np.median(self.half_width) <= _FAR * self.precision:
-            self.half_width = self.tally.half_widths(self._seed)
+            self.half_width = self.tally.half_widths(self._seed, self.goal)
         extra = for_precision(market, self.half_width, self.precision)
         if not (cost := extra @ market.price):
             return None, 0.0

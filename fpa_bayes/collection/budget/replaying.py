@@ -4,7 +4,7 @@ import heapq
 import json
 from collections.abc import Mapping
 from itertools import count
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
@@ -32,6 +32,7 @@ def replay[T: (xr.Dataset, xr.DataTree)](
     precision: float | None = None,
     top: int | None = None,
     min_size: float | None = None,
+    prior: Any = None,
     price: tuple[float, float] | None = None,
     slots: int = SLOTS,
     seed: int = 0,
@@ -54,6 +55,8 @@ def replay[T: (xr.Dataset, xr.DataTree)](
         With `top` and a `precision`, smaller effects are not pursued. By default as in `forks`.
     price : (float, float), optional
         What a million input tokens and a million generated ones cost.
+    prior : Branching or path, optional
+        A learned prior, by which to plan. Fit the rollouts under the same one.
     slots : int
         How many rollouts the simulated engine generates at once, all at the same speed.
     seed : int
@@ -72,7 +75,7 @@ def replay[T: (xr.Dataset, xr.DataTree)](
     >>> bought = fpa.replay(fpa.datasets.example(), budget=3000)
     """
     require_whole("slots", slots)
-    goal = Goal.of(budget, precision, price, top, min_size)
+    goal = Goal.of(budget, precision, price, top, min_size, prior)
     bought = replayed(questions(data), goal, seed, slots)
     result, first = bought.gathered(), bought.first.attrs
     result.attrs |= {name: first[name] for name in ("stopped_by", "steps", "cost") if name in first}

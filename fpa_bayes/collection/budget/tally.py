@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fpa_bayes.collection.budget.goal import LEVEL, UNLIMITED
+from fpa_bayes.collection.budget.goal import LEVEL, UNLIMITED, Goal
 from fpa_bayes.collection.budget.lengths import Lengths
 from fpa_bayes.data.modelled import MOST_OUTCOMES, as_modelled
 from fpa_bayes.data.named_outcomes import VALUE, is_numeric
@@ -128,9 +128,9 @@ class Tally:
         self._labelled.variables["counts"].values[...] = counts
         return self._labelled
 
-    def half_widths(self, seed: int) -> np.ndarray:
+    def half_widths(self, seed: int, goal: Goal) -> np.ndarray:
         """(position): of the widest interval there."""
-        return half_widths(self.fitted(), LEVEL, seed)
+        return half_widths(self.fitted(), LEVEL, seed, goal.prior)
 
     def doubt_and_spread(self, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(position): a `Market`'s doubt, and one rollout's variance in its widest outcome.

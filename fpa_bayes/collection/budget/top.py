@@ -60,7 +60,7 @@ class Candidates:
         """None while the rollouts leave nothing to rank."""
         if not tally.can_be_fitted:
             return None
-        curve = Curve.of(plain_fit(tally.fitted(), seed), LEVEL, goal.min_size)
+        curve = Curve.of(plain_fit(tally.fitted(), seed, goal.prior), LEVEL, goal.min_size)
         if curve.default_outcome is None:
             return None
         # A stretch without rollouts may hold the largest effect of all.

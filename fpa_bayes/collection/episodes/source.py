@@ -17,7 +17,7 @@ from fpa_bayes.outcomes.returned import values_of
 # The options that mean something for episodes. The others are the agent's own business.
 OPTIONS = {"transcript", "agent", "out", "outcome", "read_cut_off", "seed", "in_flight", "shard"}
 OPTIONS |= {"samples", "every", "positions", "budget", "precision", "price", "yes"}
-OPTIONS |= {"top", "min_size"}
+OPTIONS |= {"top", "min_size", "prior"}
 OPTIONS |= {"check", "dry_run", "load", "inspect"}
 _PICKING = {"sample_id", "epoch", "score"}
 _REPLAYING = {"task", "ignore", "trust_log", "model", "server"}

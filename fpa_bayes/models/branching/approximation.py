@@ -10,7 +10,7 @@ from fpa_bayes.models.branching.kernels.gaussian import draw_targets, marginal_g
 from fpa_bayes.models.branching.kernels.symbols import Targets
 from fpa_bayes.models.branching.layout import Layout
 from fpa_bayes.models.branching.model import Branching
-from fpa_bayes.models.branching.prior import VARIANCES
+from fpa_bayes.models.branching.prior import VARIANCES, MovePrior
 
 # Rare large moves dominate a mean size, so a shorter chain would scatter rollouts at random.
 _WARMUP, _DRAWS = 15, 60
@@ -48,8 +48,11 @@ class Approximation:
         return marginal_gains(planned, self._sizes, layout.curve, importance, self._branches)
 
 
-def approximate(data: xr.Dataset, rng: np.random.Generator) -> Approximation:
-    chain = Branching().chain(data)
+def approximate(
+    data: xr.Dataset, rng: np.random.Generator, prior: MovePrior | None = None
+) -> Approximation:
+    chain = Branching(steps=prior).chain(data)
+    chain = chain.given(chain.chance_to_return() > 0.5)
     layout = chain.layout
     sizes = chain.run(_WARMUP, chain.room(_DRAWS, False), rng).chances @ VARIANCES / _DRAWS
     mean, variance, _ = draw_targets(layout.path, sizes, layout.curve, rng)

@@ -16,12 +16,11 @@ from fpa_bayes.errors import FpaError
 from fpa_bayes.models.branching.kernels.symbols import Path, Targets
 from fpa_bayes.models.branching.layout import Layout, modelled_counts
 from fpa_bayes.models.branching.prior import DEFAULT_PRIORS, LOADINGS, VARIANCES
-from fpa_bayes.models.branching.quick import Chain
+from fpa_bayes.models.branching.quick import WARMUP, Chain
 from fpa_bayes.models.graphs import coords, reader
 from fpa_bayes.models.priors import SCORES, WithPriors
 from fpa_bayes.models.trace_data import carry
 
-_PATH = ("regime", "step_class", "step_prob", "end_prob")
 # The hyperparameters need about this many iterations of the chain to mix well.
 _ITERATIONS = 12
 
@@ -41,11 +40,20 @@ def branching_model(
         *tilts, alpha, at_end = priors.hyperparameters()
         regime = _regimes(prior.switch)
         log_factors = (pt.stack(tilts)[:, None, None, None] * LOADINGS).sum(0)
-        log_odds = np.log(prior.odds) + log_factors[prior.kind, regime]
+        returns = pt.as_tensor(0)
+        if chain.returning_chance:
+            returns = pm.Bernoulli("returns", chain.returning_chance)
+        own = {name: _either(chain, name, returns) for name in chain.returning}
+        level = even = pt.as_tensor(prior.answers / prior.answer_count)
+        if chain.has_level:
+            shape = own["evenness"] * prior.answers
+            level = pm.Dirichlet("level_prob", shape, dims="outcome", default_transform=None)
+        log_odds = pt.log(own["odds"]) + log_factors[prior.kind, regime]
         classes = pm.Categorical("step_class", logit_p=log_odds, dims="step")
-        shape = at_end * (prior.end_factor * prior.answers) + layout.known_end
+        pi = pt.switch(own["is_level"][-1], level, even)
+        shape = at_end * prior.end_factor * prior.answer_count * pi + layout.known_end
         end = pm.Dirichlet("end_prob", shape, dims="outcome", default_transform=None)
-        theta = _moves(chain, classes, alpha, end)
+        theta = _moves(chain, returns, classes, alpha, level, end)
 
         after = _after(layout.path, theta, end)
         curve = _read(layout.path, layout.curve, theta, after)
@@ -69,10 +77,21 @@ def branching_model(
         carry(data)
     # NUTS keeps step_tilt. It diverges on the other two, whose scale changes with the classes.
     # What the step method needs is a tag on each of its variables, so that copies keep it.
-    own = [each for each in tilts[1:] if each.name in chain.tabled]
-    for each in (regime, classes, end, theta, alpha, at_end, *own):
+    tabled = [each for each in tilts[1:] if each.name in chain.tabled]
+    for each in (*(model[name] for name in _path_names(chain)), alpha, at_end, *tabled):
         each.tag.branching = data, chain
     return model
+
+
+def _path_names(chain: Chain) -> list[str]:
+    """The variables that the step method always draws."""
+    further = {"level_prob": chain.has_level, "returns": chain.returning_chance}
+    return ["regime", "step_class", "step_prob", "end_prob", *filter(further.get, further)]
+
+
+def _either(chain: Chain, name: str, returns: Any) -> Any:
+    """A field of the chain's prior."""
+    return pt.as_tensor(np.array([getattr(chain.prior, name), chain.returning[name]]))[returns]
 
 
 def _regimes(switch: np.ndarray) -> Any:
@@ -99,25 +118,30 @@ def _regimes(switch: np.ndarray) -> Any:
     )
 
 
-def _moves(chain: Chain, classes: Any, alpha: Any, end: Any) -> Any:
+def _moves(chain: Chain, *given: Any) -> Any:
     path, answers = chain.layout.path, chain.prior.answers
 
-    def logp(theta: Any, classes: Any, alpha: Any, end: Any) -> Any:
+    def logp(theta: Any, returns: Any, classes: Any, alpha: Any, level: Any, end: Any) -> Any:
         d = pt.as_tensor(VARIANCES)[classes][:, None]
-        novelty = 0.5 * path.prob[:, None] * alpha * answers.sum() * (1 + d)
+        novelty = 0.5 * path.prob[:, None] * alpha * _either(chain, "pull", returns) * (1 + d)
+        pi = pt.switch(
+            _either(chain, "is_level", returns)[:-1, None], level, answers / answers.sum()
+        )
         after = _after(path, theta, end)[_nodes(path)]
-        shape = (1 / d - 1) * after + novelty * (answers / answers.sum())
+        shape = (1 / d - 1) * after + novelty * pi
         return pm.logp(pm.Dirichlet.dist(shape), theta).sum()
+
+    def random(returns: Any, *values: Any, rng: np.random.Generator, size: Any = None) -> Any:
+        classes, alpha, level, end = values
+        return chain.given(returns).prior_moves(classes, alpha, level, end, rng)
 
     return pm.CustomDist(
         "step_prob",
-        classes,
-        alpha,
-        end,
+        *given,
         logp=logp,
-        random=chain.prior_moves,
+        random=random,
         support_point=lambda rv, size, *_: pt.full(path.share.shape, 1 / len(answers)),
-        signature="(s),(),(k)->(s,k)",
+        signature="(),(s),(),(k),(k)->(s,k)",
         dims=("step", "outcome"),
     )
 
@@ -156,7 +180,7 @@ class BranchingStep(BlockedStep):
     NUTS can't sample the path: the classes are discrete, and a small move ties its θ to all later
     ones. So each of PyMC's iterations runs the chain of `kernels/chain.py` from the present classes
     and hyperparameters: 11 warm-up iterations, then draw 0. NUTS takes the model's other variables,
-    and updates step_tilt once more.
+    and updates step_tilt once more. Where `returns` changes, the chain starts afresh.
     """
 
     name = "branching"
@@ -165,7 +189,7 @@ class BranchingStep(BlockedStep):
     def __init__(self, vars: list[Any], model: pm.Model, rng: Any = None, **_: Any) -> None:
         self.vars, self.rng = vars, np.random.default_rng(rng)
         data, chain = model.values_to_rvs[vars[0]].tag.branching
-        drawable = _drawable(model, chain.tabled, self.known)
+        drawable = _drawable(model, chain, self.known)
         counts = model.rvs_to_values[model["branch_counts"]].eval()
         self.data = data.assign(counts=data["counts"].copy(data=counts))
         self.chain = replace(chain, layout=Layout.of(self.data))
@@ -173,39 +197,56 @@ class BranchingStep(BlockedStep):
         self.names = [model.rvs_to_values[model[name]].name for name in drawable]
         self.read = reader(model, list(DEFAULT_PRIORS))
         self.transformed = _transformer(model, drawable)
+        self.chances: dict[
+            bytes, float
+        ] = {}  # that the curve returns, by what that last depended on
 
     def step(self, point: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], list[Any]]:
         values = np.array(self.read(point), float)
         quantiles = np.where(self.is_drawn[:, None], self.chain.prior.quantiles, values[:, None])
         z = np.array([np.interp(*pair, SCORES) for pair in zip(values, quantiles, strict=True)])
         chain = self.chain.with_prior(quantiles=quantiles)
-        drawn = chain.run(_ITERATIONS - 1, chain.room(1), self.rng, (z, point["step_class"]))
+        if (
+            key := quantiles.tobytes() + chain.layout.path.base_share.tobytes()
+        ) not in self.chances:
+            self.chances = {key: chain.chance_to_return()}
+        returns = self.rng.random() < self.chances[key]
+        state, warmup = (chain := chain.given(returns)).start(self.rng), WARMUP
+        if returns == point.get("returns", False):
+            state.z[:], state.classes[:], warmup = z, point["step_class"], _ITERATIONS - 1
+            state.level[:] = point.get("level_prob", state.level)
+        drawn = chain.run(warmup, chain.room(1), self.rng, state)
         theta = drawn.theta[0] / drawn.theta[0].sum(1, keepdims=True, dtype=float)
-        path = (drawn.regimes[0], drawn.classes[0], theta[:-1], theta[-1])
+        path = (drawn.regimes[0], drawn.classes[0], theta[:-1], theta[-1], drawn.level[0], returns)
         others = self.transformed(drawn.hyperparameters[0, self.is_drawn])
-        new = zip((*_PATH, *self.names), (*path, *others), strict=True)
+        new = [*zip(_path_names(chain), path, strict=False), *zip(self.names, others, strict=True)]
         return point | {name: np.asarray(each, point[name].dtype) for name, each in new}, []
+
+    @staticmethod
+    def _make_progressbar_update_functions() -> tuple[Any, ...]:
+        """PyMC's progress bar wants one for each set of statistics, and this step has none."""
+        return ()
 
     @staticmethod
     def competence(var: Any, has_grad: bool) -> Competence:
         return Competence.IDEAL if hasattr(var.tag, "branching") else Competence.INCOMPATIBLE
 
 
-def _drawable(model: pm.Model, tabled: frozenset[str], known: tuple[str, ...]) -> list[str]:
+def _drawable(model: pm.Model, chain: Chain, known: tuple[str, ...]) -> list[str]:
     """The hyperparameters that the chain may draw. It refuses a model that it would get wrong."""
-    free = {each.name for each in model.free_RVs}
-    if not free >= set(_PATH) or model["branch_counts"] not in model.observed_RVs:
+    free, path = {each.name for each in model.free_RVs}, _path_names(chain)
+    if not free >= set(path) or model["branch_counts"] not in model.observed_RVs:
         raise FpaError(
-            f"pm.sample needs {', '.join(_PATH)} free and branch_counts observed; "
+            f"pm.sample needs {', '.join(path)} free and branch_counts observed; "
             "to simulate with them fixed, use pm.sample_prior_predictive"
         )
     terms = model.basic_RVs + model.potentials
-    added = [each for each in terms if each.name not in (*_PATH, *known)]
+    added = [each for each in terms if each.name not in (*path, *known)]
     used = {parent.name for each in added for parent in ancestors([each]) if parent is not each}
-    drawable = [name for name in DEFAULT_PRIORS if name in tabled & free - used]
+    drawable = [name for name in DEFAULT_PRIORS if name in chain.tabled & free - used]
     held = [model[name] for name in DEFAULT_PRIORS if name not in drawable]
     held = [each for each in held if hasattr(each.tag, "branching")]
-    if used & set(_PATH) or set(model.free_RVs) & set(ancestors(held)):
+    if used & set(path) or set(model.free_RVs) & set(ancestors(held)):
         raise FpaError(
             "the path and its hyperparameters are drawn from the rollouts alone, so no further "
             "distribution or potential may depend on them, nor a concentration on another; "

@@ -21,6 +21,8 @@ REST, FREE, END = -1, -2, -3
 _FADE, _LAST_TOKENS = 0.15, 16
 # A lighter move than this changes the value too little to be worth having.
 _LEAST_REST = 0.02
+# A stretch without rollouts is long if it has this share of the nodes, and at least so many.
+_REMOTE, _LEAST_REMOTE = 0.2, 8
 # What the end of a finished response, whose outcome is certain, counts for.
 _CERTAIN_ROLLOUTS = 100_000.0
 
@@ -82,6 +84,16 @@ class Layout:
             normalise(move_counts),
         )
         return cls(path, node, base_slot, skipped, row, slot, known_end)
+
+    @property
+    def is_remote(self) -> np.ndarray:
+        """(move + 1): whether it, or the end, is in a long stretch without rollouts."""
+        path, nodes = self.path, len(self.path.base_rollouts)
+        node = np.repeat(np.arange(nodes), np.diff(path.first_move))
+        seen = np.union1d(np.flatnonzero(path.base_rollouts), node[path.rollouts > 0])
+        edges = np.concatenate([[-1], seen, [nodes]])
+        stretch = np.searchsorted(seen, np.append(node, nodes))
+        return (np.diff(edges) - 1)[stretch] >= max(_REMOTE * nodes, _LEAST_REMOTE)
 
     @cached_property
     def curve(self) -> Targets:

@@ -12,9 +12,14 @@ has a probability p_s, a distribution θ_s, and a size d_s with the prior of `pr
     n_j·r_j ~ Multinomial(n_j, y_j)           the base branch's n_j rollouts, with the shares r_j
     n_s·r_s ~ Multinomial(n_s, θ_s)           an alternative's
 
-π gives each answer an even share. K is their number or, past five, their effective number. New
-outcomes appear through ν, which is such that moves of any size leave a Dirichlet(K·α·π) about as it
-is. `kernels/chain.py` has the sampler's schedule.
+K is the number of answers or, past five, their effective number. New outcomes appear through ν,
+which is such that moves of any size leave a Dirichlet(K·α·π) about as it is. So the curve drifts to
+π, which gives each answer an even share. But in a long stretch without rollouts, and all along a
+curve that keeps returning, π is the question's own level:
+
+    level ~ Dirichlet(γ for each answer)
+
+`kernels/chain.py` has the sampler's schedule.
 """
 
 from dataclasses import dataclass
@@ -25,13 +30,12 @@ import xarray as xr
 
 from fpa_bayes.models.base import Model
 from fpa_bayes.models.branching.layout import Layout, modelled_counts
-from fpa_bayes.models.branching.prior import DEFAULT_PRIORS, class_log_odds
+from fpa_bayes.models.branching.prior import DEFAULT_PRIOR, DEFAULT_PRIORS, MovePrior
 from fpa_bayes.models.branching.quick import Chain
 from fpa_bayes.models.misreading.priors import Misreading
 from fpa_bayes.models.nuts import PyMCModel
-from fpa_bayes.models.population.coefficients import Coefficients
 from fpa_bayes.models.predictive import log_probability
-from fpa_bayes.models.priors import POSITIVE, WithPriors
+from fpa_bayes.models.priors import POSITIVE, Priors, WithPriors
 from fpa_bayes.models.sampling import CURVE_DIMS, Groups, Sampling
 
 
@@ -49,7 +53,7 @@ class Branching(WithPriors, Model):
         "concentration" and "end_concentration". Each is a function of (name, dims) that returns a
         PyMC variable.
     steps : optional
-        What `Population` learned about the moves of other questions.
+        The whole prior, in place of the default one. `Population.learned` fits or reads it.
 
     Examples
     --------
@@ -60,11 +64,21 @@ class Branching(WithPriors, Model):
     >>> fit = fpa.fit(data, fpa.Branching(priors=rough))
     """
 
-    steps: Coefficients | None = None
+    steps: MovePrior | None = None
 
     default_priors: ClassVar = DEFAULT_PRIORS
     scorer_priors: ClassVar = Misreading.default_priors
     prior_bounds: ClassVar = {"concentration": POSITIVE, "end_concentration": POSITIVE}
+
+    @property
+    def move_prior(self) -> MovePrior:
+        return self.steps or DEFAULT_PRIOR
+
+    @property
+    def all_priors(self) -> Priors:
+        return {
+            name: self.priors.get(name, own) for name, own in self.move_prior.hyperpriors.items()
+        }
 
     def sample(self, data: xr.Dataset, sampling: Sampling) -> Groups:
         if len((chain := self.chain(data)).tabled) < len(DEFAULT_PRIORS):
@@ -93,8 +107,4 @@ class Branching(WithPriors, Model):
         return curve
 
     def chain(self, data: xr.Dataset) -> Chain:
-        layout = Layout.of(data)
-        log_odds = class_log_odds(data, layout)
-        if self.steps is not None:
-            log_odds += self.steps.log_odds(data, layout, log_odds)
-        return Chain.of(data, layout, log_odds, self.tables())
+        return Chain.of(data, self.move_prior, self.tables())

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -80,13 +81,17 @@ class Sampler:
 
     def posterior(self, quantiles: np.ndarray, sampling: Sampling) -> xr.Dataset:
         parts: list[np.ndarray] = []
+        # The labels as read tell whether the curve keeps returning.
+        returns, warmup = self.chain.draw_returns(sampling), sampling.warmup(_WARMUP)
         for number, rng in enumerate(sampling.chain_rngs()):
-            for draw, drawn in enumerate(self._draws(number, quantiles, sampling, rng)):
-                parts = parts or [np.empty(sampling.shape + v.shape, v.dtype) for v in drawn]
-                for into, value in zip(parts, drawn, strict=True):
-                    into[number, draw] = value
+            for chain, draws in self.chain.runs(returns[number]):
+                own_draws = self._draws(deepcopy(chain), number, draws, quantiles, warmup, rng)
+                for draw, drawn in zip(draws, own_draws, strict=True):
+                    parts = parts or [np.empty(sampling.shape + v.shape, v.dtype) for v in drawn]
+                    for into, value in zip(parts, drawn, strict=True):
+                        into[number, draw] = value
         *own, values, rates, misread_as, end = parts
-        posterior = self.chain.labelled(self.data, *own)
+        posterior = self.chain.labelled(self.data, returns, *own)
         rates = rates[:, :, Stretches.of(self.data).of_row]
         confusion = self._confusion(posterior["outcome_prob"].values, rates, misread_as, end)
         labels = self.data["outcome"].to_numpy()
@@ -123,22 +128,22 @@ class Sampler:
         return normalise(mute * alike + wrong * misread_as + right * np.eye(len(alike)))
 
     def _draws(
-        self, number: int, quantiles: np.ndarray, sampling: Sampling, rng: np.random.Generator
+        self, chain: Chain, number: int, draws: Any, quantiles: np.ndarray, warmup: int, rng: Any
     ) -> Iterator[tuple[np.ndarray, ...]]:
-        """One chain's draws of `Branching`'s variables, and then of the scorer's."""
-        chain, state, drawn = deepcopy(self.chain), self.state(), self.chain.room(1)
+        """These `draws` of one chain: of `Branching`'s variables, and then of the scorer's."""
+        state, drawn = self.state(), chain.room(1)
         given = [self.data[k].values[number] for k in _GIVEN if k in self.data]
         errors, start = self.regression(None if given else quantiles), chain.start(rng)
         chain.run(1, drawn, rng, start)
-        for draw in range(sampling.draws):
+        for last, draw in pairwise([-1, *draws]):
             iterations = _ITERATIONS_A_DRAW
             if given:
                 state.rates[:] = given[0][draw // HELD]
-                iterations = 1 if draw % HELD else HELD * (_ITERATIONS_A_DRAW - 1) + 1
-            for _ in range(iterations + (not draw) * sampling.warmup(_WARMUP)):
+                iterations = 1 + (draw // HELD > last // HELD) * HELD * (_ITERATIONS_A_DRAW - 1)
+            for _ in range(iterations + (last < 0) * warmup):
                 chances = np.concatenate([drawn.curve[0], drawn.branches[0]])
                 self.advance(chain, state, chances, errors, rng)
-                chain.run(1, drawn, rng, (start[0], drawn.classes[0]))
+                chain.run(1, drawn, rng, start)
             values = given[1][draw // HELD] if given else hyperparameters(errors)
             own = state.rates.astype(np.float32), state.misread_as.astype(np.float32)
             yield *(each[0] for each in drawn[:-1]), values, *own, state.end

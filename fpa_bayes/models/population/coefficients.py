@@ -15,7 +15,7 @@ SMALL, REAL = slice(None, 3), slice(3, None)
 
 
 class Coefficients(BaseModel, frozen=True):
-    """What a population learned. It is the prior of `Branching`'s moves, and the saved file."""
+    """What a population learned. It is the part of `Branching`'s prior that reads facts."""
 
     format_version: Literal[2] = 2
     design: Design

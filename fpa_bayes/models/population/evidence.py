@@ -14,9 +14,10 @@ from scipy.special import softmax
 
 from fpa_bayes.data.curve import SHARES
 from fpa_bayes.data.weights import normalise
-from fpa_bayes.models.branching.layout import END, Layout
+from fpa_bayes.models.branching.layout import END
+from fpa_bayes.models.branching.learning import CENTRED_TILTS
 from fpa_bayes.models.branching.model import Branching
-from fpa_bayes.models.branching.prior import CENTRED_TILTS, class_log_odds
+from fpa_bayes.models.branching.prior import DEFAULT_PRIOR
 from fpa_bayes.models.branching.quick import Chain
 from fpa_bayes.models.population.coefficients import REAL, SMALL, Coefficients
 from fpa_bayes.models.population.design import Design
@@ -70,9 +71,10 @@ class QuestionMoves:
     @classmethod
     def of(cls, data: xr.Dataset, design: Design) -> Self:
         SHARES.require(data, "Population is a model of labels, and these outcomes are numbers")
-        default = class_log_odds(data, layout := Layout.of(data))
-        chain = Chain.of(data, layout, default, Branching(CENTRED_TILTS).tables())
-        return cls(chain, design.matrix(data)[layout.move_row], default)
+        layout = (chain := Branching(CENTRED_TILTS).chain(data)).layout
+        return cls(
+            chain, design.matrix(data)[layout.move_row], DEFAULT_PRIOR.log_odds(data, layout)
+        )
 
     def evidence(self, so_far: Coefficients, seed: Any) -> Evidence:
         added = so_far.added(self.facts, self.chain.layout, self.default)

@@ -23,6 +23,7 @@ from fpa_bayes.errors import FpaError
 from fpa_bayes.io.files import atomic_path, require_replaceable
 from fpa_bayes.models.base import prepared
 from fpa_bayes.models.branching.model import Branching
+from fpa_bayes.models.branching.prior import DEFAULT_PRIOR, MovePrior
 from fpa_bayes.models.nuts import PyMCModel
 from fpa_bayes.models.population.coefficients import EFFECTS, Coefficients
 from fpa_bayes.models.population.design import Design, terms_of
@@ -32,23 +33,22 @@ from fpa_bayes.models.population.graph import graph
 
 @dataclass(frozen=True)
 class Learned(Branching):
-    """`Branching`, with what a population learned as its prior."""
+    """`Branching`, with a prior that was learned from a population, or read from a file."""
 
     name: ClassVar[str] = "population"
 
     def save(self, path: str | Path) -> None:
         """Write it as a small JSON file, which `Population.learned` reads."""
-        assert self.steps is not None
         require_replaceable(Path(path), _read, "exists and is not a learned prior; write elsewhere")
         with atomic_path(path) as scratch:
-            scratch.write_text(self.steps.model_dump_json(indent=1), encoding="utf-8")
+            scratch.write_text(self.move_prior.model_dump_json(indent=1), encoding="utf-8")
 
 
 @dataclass(frozen=True)
 class Population:
     """One hierarchical model over a tree of questions: which kinds of position hold the moves?
 
-    Its fit is a tree with a fit for each question, under the prior that was learned from all. The
+    Its fit is a tree with a fit for each question, under the whole prior as fitted to all. The
     tree's own `posterior` holds the coefficients, which `coefficients` lists.
 
     Parameters
@@ -92,30 +92,46 @@ class Population:
         return graph(design, weighed)
 
     @staticmethod
-    def learned(source: xr.DataTree | str | Path) -> Learned:
+    def learned(source: xr.DataTree | str | Path | None = None) -> Learned:
         """Give what a population learned, as a model for new questions.
 
         Parameters
         ----------
-        source : DataTree or path
+        source : DataTree or path, optional
             The result of fitting a `Population`, or a file from the returned model's `save`.
+            Without it, the default prior.
 
         Returns
         -------
         Branching
-            With the facts' posterior means in its prior, and a method `save(path)`.
+            With that whole prior, and a method `save(path)`.
         """
+        if source is None:
+            return Learned(steps=DEFAULT_PRIOR)
         if not isinstance(source, xr.DataTree):
-            return Learned(steps=_read(Path(source)))
+            return Learned(steps=_read(Path(source).expanduser()))
         if "population" not in source.attrs:
             raise FpaError("expected the result of fpa.fit(tree, fpa.Population(…))")
-        return Learned(steps=Coefficients.model_validate_json(source.attrs["population"]))
+        return Learned(steps=MovePrior.model_validate_json(source.attrs["population"]))
 
 
-def _read(path: Path) -> Coefficients:
+def prior_of(given: Branching | xr.DataTree | str | Path | None) -> MovePrior | None:
+    """From what a user gives as `prior`."""
+    if isinstance(given, Branching):
+        if given.priors:
+            raise FpaError("a run can't plan by replaced priors; set them in the prior's file")
+        return given.steps
+    if given is not None and not isinstance(given, xr.DataTree | str | Path):
+        raise FpaError("prior must be a learned prior's file, or what Population.learned gives")
+    return None if given is None else Population.learned(given).steps
+
+
+def _read(path: Path) -> MovePrior:
     try:
-        return Coefficients.model_validate_json(path.read_text(encoding="utf-8-sig"))
+        return MovePrior.model_validate_json(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise FpaError(f"{path}: {error.strerror}") from error
-    except (ValidationError, UnicodeDecodeError):
-        raise FpaError(f"{path} is not a learned prior that this fpa-bayes can read") from None
+    except (ValidationError, UnicodeDecodeError) as error:
+        fault = error.errors()[0] if isinstance(error, ValidationError) else None
+        why = f" ({'.'.join(map(str, fault['loc'])) or 'file'}: {fault['msg']})" if fault else ""
+        raise FpaError(f"{path} is not a learned prior that fpa-bayes can read{why}") from None

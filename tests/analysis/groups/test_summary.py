@@ -100,7 +100,7 @@ def test_the_number_of_rollouts_does_not_change_a_comparison_of_forks(forks):
     few, many = (table.loc[(name, "has_fork"), "mean"] for name in groups)
     assert many == fpa.forks(groups["many"])["question"].nunique() / 16
     # Left as they were, groups with forks would have failed the check above.
-    assert many - few > 0.15 if forks else many == few == 0
+    assert many - few > 0.2 if forks else many == few == 0
 
 
 def test_unlike_groups_and_unfinished_runs_are_named():

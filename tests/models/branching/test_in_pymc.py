@@ -11,10 +11,10 @@ import fpa_bayes as fpa
 from fpa_bayes.inference.result import curve_draws, interval
 from fpa_bayes.models.branching.layout import Layout
 from fpa_bayes.models.branching.prior import (
+    DEFAULT_PRIOR,
     DEFAULT_PRIORS,
     LOADINGS,
     VARIANCES,
-    class_log_odds,
 )
 from fpa_bayes.models.priors import SCORES
 
@@ -43,7 +43,8 @@ def fit(data):
     return fpa.fit(data, draws=50, log_likelihood=True, posterior_predictive=True)
 
 
-def test_it_has_the_density_of_its_equations():
+@pytest.mark.parametrize("returns", [0, 1])
+def test_it_has_the_density_of_its_equations(returns):
     """Two positions with a gap: an alternative, then a free move, then the end."""
     data = fpa.simulate([[0.5, 0.5], [0.7, 0.3]], positions=[0, 4], design="per-branch", seed=1)[0]
     assert data["branch_prob"].count("branch").values.tolist() == [2, 1]
@@ -51,20 +52,32 @@ def test_it_has_the_density_of_its_equations():
     alternative, free, end = np.array([[0.3, 0.7], [0.6, 0.4], [0.65, 0.35]])
     tilts, alpha, classes = np.array([0.4, 1.1, 0.7]), 0.8, [5, 2]
 
+    returning = dict(DEFAULT_PRIOR.returning) | {"least_positions": 2}
+    prior, level = DEFAULT_PRIOR.changed(returning=returning), np.array([0.8, 0.2])
+    log_odds, pi, pull = prior.log_odds(data, Layout.of(data)), np.full(2, 0.5), 2
+    if returns:
+        log_odds[1], pi = np.log(prior.returning.weights), level
+        pull = prior.returning.concentration / np.exp(prior.concentration.mean)
+
     # Both moves are at one position, so they share a regime.
-    expected = stats.dirichlet.logpdf(end, [0.3, 0.3]) + np.log(1 / 3)
-    odds = softmax(class_log_odds(data, Layout.of(data)) + tilts @ LOADINGS[:, 1, 2], axis=1)
+    expected = stats.dirichlet.logpdf(end, 0.6 * pi) + np.log(1 / 3)
+    expected += stats.bernoulli.logpmf(returns, prior.returning.chance)
+    expected += stats.dirichlet.logpdf(
+        level, [(prior.returning if returns else prior).evenness] * 2
+    )
+    odds = softmax(log_odds + tilts @ LOADINGS[:, 1, 2], axis=1)
     for s, (value, after, prob) in enumerate([(alternative, free, p), (free, end, 1)]):
         d = VARIANCES[classes[s]]
-        shape = (1 / d - 1) * after + prob * alpha * (1 + d) / 2
+        shape = (1 / d - 1) * after + prob * pull * alpha * pi * (1 + d) / 2
         expected += stats.dirichlet.logpdf(value, shape) + np.log(odds[s, classes[s]])
     for seen, value in [(counts[0, 0], free), (counts[0, 1], alternative), (counts[1, 0], end)]:
         expected += stats.multinomial.logpmf(seen, 20, value)
 
     fixed = dict(zip(HYPERPARAMETERS, [*tilts, alpha, 0.3], strict=True))
-    model = pm.do(fpa.to_pymc(data), fixed)
+    model = pm.do(fpa.Branching(steps=prior).build(data), fixed)
     point = {"regime": [2, 2], "step_class": classes, "step_prob": [alternative, free]}
-    logp = model.compile_logp(mode="FAST_COMPILE")(point | {"end_prob": end})
+    point |= {"end_prob": end, "returns": returns, "level_prob": level}
+    logp = model.compile_logp(mode="FAST_COMPILE")(point)
     assert logp == pytest.approx(expected)
     given = {"step_prob": [alternative, free], "end_prob": end}
     curve = model["outcome_prob"].eval(given, mode="FAST_COMPILE")
@@ -95,6 +108,21 @@ def test_plain_sampling_agrees_with_the_quick_sampler(data, trace):
     assert set(quick["posterior"].data_vars) == set(trace["posterior"].data_vars)
     assert fpa.forks(trace)["position"].tolist() == [6]
     assert fpa.alternatives(trace)["position"][0] == 6
+
+
+def test_plain_sampling_weighs_a_returning_curve_as_the_quick_sampler_does():
+    share = np.resize([0.25, 0.25, 0.6, 0.6], 16)
+    curve = np.c_[share, 1 - share]
+    data = fpa.simulate(curve, positions=range(0, 320, 20), samples=10)[0]
+    quick = fpa.fit(data.assign_attrs(has_branch_probs=0), draws=1000)
+    model = fpa.to_pymc(data.assign_attrs(has_branch_probs=0))
+    trace = pm.sample(500, tune=50, model=model, chains=2, cores=1, random_seed=0, **UNCOMPILED)
+    ours, theirs = (
+        each["posterior"].to_dataset().mean(["chain", "draw"]) for each in (quick, trace)
+    )
+    assert 0.1 < ours["returns"] < 0.95 and abs(ours["returns"] - theirs["returns"]) < 0.05
+    assert abs(ours["outcome_prob"] - theirs["outcome_prob"]).max() < 0.02
+    assert set(ours.data_vars) == set(theirs.data_vars)
 
 
 def test_the_prior_predictive_has_each_branchs_rollouts(data, model):

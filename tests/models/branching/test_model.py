@@ -12,11 +12,10 @@ import fpa_bayes as fpa
 from fpa_bayes.inference.result import curve_draws, interval
 from fpa_bayes.models.branching.layout import FREE, Layout
 from fpa_bayes.models.branching.prior import (
+    DEFAULT_PRIOR,
     DEFAULT_PRIORS,
     LOADINGS,
-    REGIME_TOKENS,
     VARIANCES,
-    class_log_odds,
 )
 from fpa_bayes.models.priors import LogNormal, Normal
 
@@ -96,9 +95,9 @@ def test_the_quick_sampler_comes_close_to_brute_force():
         counts, p = data["counts"].values[t], data["branch_prob"].values[t, 1]
         weight *= value ** counts[0, 0] * (1 - value) ** counts[0, 1]
         if p > 0:
-            is_new = rng.random(size) > np.exp((t - later) / REGIME_TOKENS)
+            is_new = rng.random(size) > np.exp((t - later) / DEFAULT_PRIOR.regime_tokens)
             regime, later = np.where(is_new, rng.integers(3, size=size), regime), t
-            log_odds = class_log_odds(data, layout)[layout.move_row == t]
+            log_odds = DEFAULT_PRIOR.log_odds(data, layout)[layout.move_row == t]
             log_odds = log_odds + np.einsum("hn,hnc->nc", tilts, LOADINGS[:, 0, regime])
             d = VARIANCES[(log_odds + rng.gumbel(size=log_odds.shape)).argmax(1)]
             new = p * alpha * (1 + d) / 2
@@ -190,6 +189,14 @@ def test_a_finished_response_ends_at_one_outcome_though_its_answer_is_unknown():
     assert ends[0].median() > 0.999 > 0.95 > ends[1].median()
 
 
+def test_the_curve_keeps_its_level_far_from_the_only_sampled_sentence():
+    table = pd.DataFrame({"position": np.repeat(20 * np.arange(25), 2), "outcome": ["A", "B"] * 25})
+    data = fpa.load(table.assign(count=[40, 10] + [0] * 48), outcomes=list("ABCDE"))
+    share = curve_draws(fpa.fit(data))[..., 0].mean(0)
+    assert share[0] == pytest.approx(0.78, abs=0.02)
+    assert share[12] > 0.65
+
+
 def test_with_one_or_two_sampled_sentences_it_stays_near_the_papers_model(shared):
     errors = []
     for path in sorted((shared / "data/forking-fast/deepseek").glob("*.json.gz"))[1::2]:
@@ -198,7 +205,7 @@ def test_with_one_or_two_sampled_sentences_it_stays_near_the_papers_model(shared
         means = (curve_draws(fpa.fit(seen, each)).mean(0) for each in ("branching", "pooled"))
         errors.append([((mean - truth) ** 2).mean() for mean in means])
     ours, papers = np.sqrt(np.mean(errors, axis=0))
-    assert ours < 1.35 * papers
+    assert ours < 1.05 * papers
 
 
 @pytest.mark.parametrize("size", range(3, 7))
@@ -207,7 +214,8 @@ def test_moves_of_any_size_leave_the_concentration_about_as_it_is(size):
     table = pd.DataFrame({"position": 20 * np.arange(400), "outcome": ["A", "B"] * 200})
     chain = fpa.Branching().chain(fpa.load(table))
     classes, rng = np.full(399, size), np.random.default_rng(0)
-    first = [chain.prior_moves(classes, 0.75, np.array([1.0, 0]), rng)[0, 0] for _ in range(1000)]
+    level, end = np.array([[0.5, 0.5], [1, 0]])
+    first = [chain.prior_moves(classes, 0.75, level, end, rng)[0, 0] for _ in range(1000)]
     assert np.var(first) == pytest.approx(0.1, rel=0.12)
 
 
@@ -222,17 +230,15 @@ def test_an_outcome_that_comes_and_goes_at_two_percent_is_covered():
     assert np.mean(covered) > 0.8
 
 
-def test_moves_are_larger_where_reasoning_ends_and_after_an_unlikely_token():
+def test_a_move_is_larger_where_reasoning_ends():
     data = fpa.simulate(positions=range(0, 200, 20), forks=[100], seed=1)[0].drop_dims("rollout")
     changed, layout = data.copy(deep=True), Layout.of(data)
     changed["base_token"] = data["base_token"].where(data["token"] != 45, "</think>")
-    changed["branch_prob"][5, 0] = 0.001
-    before, after = (softmax(class_log_odds(d, layout), 1) @ VARIANCES for d in (data, changed))
+    before, after = (
+        softmax(DEFAULT_PRIOR.log_odds(d, layout), 1) @ VARIANCES for d in (data, changed)
+    )
     rows = np.flatnonzero(after != before)
-    assert list(zip(layout.move_row[rows], layout.move_slot[rows], strict=True)) == [
-        (2, FREE),
-        (5, 1),
-    ]
+    assert list(zip(layout.move_row[rows], layout.move_slot[rows], strict=True)) == [(2, FREE)]
     assert (after[rows] > 2 * before[rows]).all()
 
 

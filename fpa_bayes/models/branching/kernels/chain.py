@@ -10,6 +10,7 @@ Its updates, each given the rollouts and all unknowns but those that it sums out
     5  the path, afresh                               `sketch.py`             only a start
     6  lineages                                       `lineages.trace`        exact but a shortcut
     7  α, then α_end          the path                Metropolis, 3 times     exact
+       and the level          the path                `lineages.draw_level`   exact
     8  the path                                       `lineages.redraw`       exact
 
 Only 7 and 8 are given the lineages. An iteration runs these updates, in this order:
@@ -36,7 +37,9 @@ from fpa_bayes.models.branching.kernels.lineages import (
     SHORTCUT,
     Lineages,
     PathDraw,
+    draw_level,
     end_score,
+    end_weight,
     novelty_score,
     redraw,
     room_for,
@@ -59,6 +62,7 @@ class Draws(NamedTuple):
     """Room for a chain's draws. Without rows, `theta`, `curve` and `branches` are not drawn."""
 
     hyperparameters: np.ndarray  # (draw, hyperparameter)
+    level: np.ndarray  # (draw, outcome)
     classes: np.ndarray  # (draw, move)
     regimes: np.ndarray  # (draw, move)
     theta: np.ndarray  # (draw, move + 1, outcome)
@@ -80,7 +84,7 @@ def run_chain(
 ) -> None:
     """Go on from the `z` and `classes` of `state`. The comments' numbers are the schedule's."""
     messages, (values, lineages) = no_messages(path), room_for(path)
-    alpha, d = concentration(prior, state.z), np.empty(len(path.prob))
+    alpha, d = concentration(prior, state), np.empty(len(path.prob))
     given, reach = (path, prior, state, d, lineages), 2 / np.sqrt(1 + len(d) / 200)
     # A bool that is not a literal spares numba a second compilation.
     forward = len(d) < 0
@@ -109,7 +113,8 @@ def run_chain(
             trace(path, d, alpha, values, lineages, SHORTCUT, rng)  # 6
             _metropolis(_ALPHA, reach, given, rng)  # 7
             _metropolis(_AT_END, 2.0, given, rng)
-            alpha = concentration(prior, state.z)
+            draw_level(prior, _positive(prior, state.z, _AT_END[0]), lineages, state.level, rng)
+            alpha = concentration(prior, state)
         if is_kept:
             redraw(path, d, alpha, lineages.arrived, values, rng)  # 8
             for s in range(len(values.theta)):
@@ -125,6 +130,8 @@ def run_chain(
 def _record(prior: Prior, state: State, draws: Draws, draw: int) -> None:
     for h in range(len(state.z)):
         draws.hyperparameters[draw, h] = _value(prior, state.z, h)
+    for k, share in enumerate(state.level):
+        draws.level[draw, k] = share
     for s in range(len(state.classes)):
         draws.classes[draw, s], draws.regimes[draw, s] = state.classes[s], state.regimes[s]
         weight = 0.0
@@ -170,9 +177,9 @@ def _log_likelihood(h: int, given: _Given) -> float:
     """That of hyperparameter h, given what the schedule says."""
     path, prior, state, d, lineages = given
     if h == _ALPHA[0]:
-        return novelty_score(path, d, lineages, prior.answers.sum() * _positive(prior, state.z, h))
+        return novelty_score(path, d, lineages, prior.pull * _positive(prior, state.z, h))
     if h == _AT_END[0]:
-        return end_score(prior, lineages, _positive(prior, state.z, h))
+        return end_score(prior, lineages, state.level, _positive(prior, state.z, h))
     _fill_factors(prior, state)
     # The classes are summed out for the tilts, since most only echo them, and would hold them.
     return filter_regimes(prior, state) if h == _CLUSTERING[0] else score_tilts(prior, state)
@@ -194,10 +201,13 @@ def _fill_factors(prior: Prior, state: State) -> None:
 
 
 @njit(cache=True, fastmath=False)
-def concentration(prior: Prior, z: np.ndarray) -> Concentration:
-    alpha, at_end = _positive(prior, z, _ALPHA[0]), _positive(prior, z, _AT_END[0])
-    answers, total = prior.answers, prior.answers.sum()
-    return Concentration(total * alpha, answers / total, at_end * (answers * prior.end_factor))
+def concentration(prior: Prior, state: State) -> Concentration:
+    alpha, at_end = _positive(prior, state.z, _ALPHA[0]), _positive(prior, state.z, _AT_END[0])
+    pi, end = np.empty((2, len(state.level))), np.empty(len(state.level))
+    for k, level in enumerate(state.level):
+        pi[0, k], pi[1, k] = prior.answers[k] / prior.answer_count, level
+        end[k] = at_end * end_weight(prior, state.level, k)
+    return Concentration(prior.pull * alpha, pi, prior.is_level, end)
 
 
 @inner

@@ -10,10 +10,10 @@ lineages from the start of the response to its end. Given them, `redraw` draws o
 With no lineages at all, that is a draw from the prior.
 
 The pair is exact, but for a shortcut at the moves where few lineages would share a table. With T
-the lineages that come to the node, by outcome, those have n_s + p_s·|T| < SHORTCUT·w_s. There, no
-lineage is drawn. The move gets the fractional counts n_s·r_s + p_s·T, and passes on the share
-w_s/(w_s + n_s) of its own rollouts. What goes on of T is divided by 1 + |T|·Σ p_s²/w_s, as in
-`sweep.py`. No table is counted, so the move says nothing of α.
+the lineages that come to the node, by outcome, those have n_s + p_s·|T| + ν_s < SHORTCUT·w_s.
+There, no lineage is drawn. The move gets the fractional counts n_s·r_s + p_s·T, and passes on the
+share w_s/(w_s + n_s) of its own rollouts. What goes on of T is divided by 1 + |T|·Σ p_s²/w_s. No
+table is counted, so the move says nothing of α or the level.
 """
 
 from typing import NamedTuple
@@ -39,6 +39,7 @@ class Lineages(NamedTuple):
     arrived: np.ndarray  # (move + 1, outcome): how many reach each θ
     seated: np.ndarray  # (move): how many of them were given a table
     fresh: np.ndarray  # (move): how many of their tables did not draw from y
+    new: np.ndarray  # (outcome): those tables, over the moves that follow the level
 
 
 @njit(cache=True)
@@ -46,13 +47,19 @@ def room_for(path: Path) -> tuple[PathDraw, Lineages]:
     (nodes, outcomes), moves = path.base_share.shape, len(path.prob)
     theta, after = np.empty((moves + 1, outcomes)), np.empty((nodes, outcomes))
     values = PathDraw(theta, after, np.empty(outcomes), np.empty(outcomes))
-    return values, Lineages(np.empty((moves + 1, outcomes)), np.empty(moves), np.empty(moves))
+    arrived = np.empty((moves + 1, outcomes))
+    return values, Lineages(arrived, np.empty(moves), np.empty(moves), np.empty(outcomes))
 
 
 @inner
 def novelty(p: float, d: float, total: float) -> float:
     """ν, where `total` is K·α."""
     return 0.5 * p * total * (1 + d)
+
+
+@inner
+def pi_of(alpha: Concentration, s: int, k: int) -> float:
+    return alpha.pi[alpha.is_level[s], k]
 
 
 @quick
@@ -67,10 +74,11 @@ def trace(
 ) -> None:
     """Fill `lineages`. With a `shortcut` of 0, they are exact."""
     theta, after, x, passed = values
-    arrived, seated, fresh = lineages
+    arrived, seated, fresh, by_outcome = lineages
     nodes, outcomes = after.shape
     travelling = arrived[len(d)]
     travelling[:] = 0
+    by_outcome[:] = 0
     for j in range(nodes):
         first, last = path.first_move[j], path.first_move[j + 1]
         total, thinning = 0.0, 0.0
@@ -83,13 +91,13 @@ def trace(
         for s in range(first, last):
             p, n, weight = path.prob[s], path.rollouts[s], 1 / d[s] - 1
             seated[s] = fresh[s] = 0
-            if n + p * total < shortcut * weight:
+            new = novelty(p, d[s], alpha.total)
+            if n + p * total + new < shortcut * weight:
                 thinning += p * p / weight
                 for k in range(outcomes):
                     arrived[s, k] = n * path.share[s, k] + p * travelling[k]
                     passed[k] += n * path.share[s, k] * weight / (weight + n)
                 continue
-            new = novelty(p, d[s], alpha.total)
             for k in range(outcomes):
                 count, here = int(n * path.share[s, k] + 0.5), p * theta[s, k]
                 if travelling[k] > 0:
@@ -98,10 +106,13 @@ def trace(
                     travelling[k], count = left - taken, count + taken
                 arrived[s, k], x[k] = count, x[k] - here
                 if count:
-                    from_y, afresh = _seat(count, weight * after[j, k], new * alpha.pi[k], rng)
+                    from_y, afresh = _seat(
+                        count, weight * after[j, k], new * pi_of(alpha, s, k), rng
+                    )
                     passed[k] += from_y
                     seated[s] += count
                     fresh[s] += afresh
+                    by_outcome[k] += afresh * alpha.is_level[s]
         for k in range(outcomes):
             travelling[k] = travelling[k] / (1 + total * thinning) + passed[k]
 
@@ -169,7 +180,7 @@ def redraw(
         for s in range(path.first_move[j], path.first_move[j + 1]):
             weight, new = 1 / d[s] - 1, novelty(path.prob[s], d[s], alpha.total)
             for k in range(outcomes):
-                theta[s, k] = weight * after[j, k] + new * alpha.pi[k] + arrived[s, k]
+                theta[s, k] = weight * after[j, k] + new * pi_of(alpha, s, k) + arrived[s, k]
             dirichlet(theta[s], rng)
             for k in range(outcomes):
                 x[k] += path.prob[s] * (theta[s, k] - after[j, k])
@@ -198,14 +209,34 @@ def novelty_score(path: Path, d: np.ndarray, lineages: Lineages, total: float) -
     return score
 
 
+@inner
+def end_weight(prior: Prior, level: np.ndarray, k: int) -> float:
+    """What α_end multiplies."""
+    answers = level[k] * prior.answer_count if prior.is_level[-1] else prior.answers[k]
+    return prior.end_factor * answers
+
+
 @quick
-def end_score(prior: Prior, lineages: Lineages, at_end: float) -> float:
+def end_score(prior: Prior, lineages: Lineages, level: np.ndarray, at_end: float) -> float:
     """That of α_end: the Dirichlet-multinomial of the lineages that reach the end."""
     arrived, score, total, count = lineages.arrived[-1], 0.0, 0.0, 0.0
     for k, known in enumerate(prior.known_end):
-        shape, seen = at_end * prior.end_factor * prior.answers[k] + known, arrived[k] - known
+        shape, seen = at_end * end_weight(prior, level, k) + known, arrived[k] - known
         score, total, count = score + log_rising(shape, seen), total + shape, count + seen
     return score - log_rising(total, count)
+
+
+@quick
+def draw_level(
+    prior: Prior, at_end: float, lineages: Lineages, level: np.ndarray, rng: np.random.Generator
+) -> None:
+    """Every table that drew afresh from it, at a move or at the end, is one observation."""
+    for k, known in enumerate(prior.known_end):
+        count, afresh = int(lineages.arrived[-1, k] - known + rng.random()), 0
+        if count > 0 and prior.is_level[-1]:
+            _, afresh = _seat(count, known, at_end * end_weight(prior, level, k), rng)
+        level[k] = prior.evenness * prior.answers[k] + lineages.new[k] + afresh
+    dirichlet(level, rng)
 
 
 @quick

@@ -3,7 +3,13 @@
 import numpy as np
 
 from fpa_bayes.models.branching.kernels.likelihoods import inner, quick
-from fpa_bayes.models.branching.kernels.lineages import PathDraw, dirichlet, draw_end, novelty
+from fpa_bayes.models.branching.kernels.lineages import (
+    PathDraw,
+    dirichlet,
+    draw_end,
+    novelty,
+    pi_of,
+)
 from fpa_bayes.models.branching.kernels.sweep import as_thinning
 from fpa_bayes.models.branching.kernels.symbols import Concentration, Path
 from fpa_bayes.models.sampling import LEAST_PROBABILITY
@@ -40,7 +46,7 @@ def sketch(
             weight = 1 / d[s] - 1 + new
             noise += _open_variance(p, weight, n)
             for k in range(outcomes):
-                mean = after[j, k] + new / weight * (alpha.pi[k] - after[j, k])
+                mean = after[j, k] + new / weight * (pi_of(alpha, s, k) - after[j, k])
                 theta[s, k] = mean + n / (weight + n) * (path.share[s, k] - mean)
                 x[k] += p * (theta[s, k] - after[j, k])
         for s in range(first, last):

@@ -9,8 +9,8 @@ filter of `gaussian.py`. For node j, with sums over its moves s:
 So x_j = slope·y_j + shift + noise. With |·| a total over outcomes, and τ(v) = v/(1 − v):
 
     seen = later_{j+1} + own
-    later_j = (slope·seen/|seen| + shift) / (slope²/|seen| + τ(noise))
-    earlier_{j+1} = slope·(earlier_j − |earlier_j|·shift) / (1 + |earlier_j|·τ(noise)) + own
+    later_j = (slope·seen/|seen| + shift) / ((slope² + K·α·τ(noise))/|seen| + τ(noise))
+    earlier_{j+1} = slope·(earlier_j − |earlier_j|·shift) / (1 + (|earlier_j| + K·α)·τ(noise)) + own
 
 The likelihood of move s's class c scores the earlier counts as rollouts of x_j, and the move's own
 as rollouts of θ_s. DM(counts | shape) is the Dirichlet-multinomial, and all is taken at c's d:
@@ -18,8 +18,8 @@ as rollouts of θ_s. DM(counts | shape) is the Dirichlet-multinomial, and all is
     L_s(c) = DM(earlier_j | later_j + K·α·π) · DM(n_s·r_s | R·y/|y| + ν_s·π)
     y = seen − h_s·r_s + K·α·π          1/R = 1/|y| + τ(d)·(1 + 1/|y|)
 
-That is approximate in two ways. Thinning matches only a move's mean and variance. And the counts
-leave out ν and α_end, for which K·α·π, the prior far from the end, stands in.
+That is approximate in two ways. Thinning matches only a move's mean and variance. And K·α·π, the
+prior far from the end, stands in for what ν and α_end add to the counts.
 """
 
 from typing import NamedTuple
@@ -29,7 +29,7 @@ from numba import njit
 
 from fpa_bayes.models.branching.kernels.gaussian import DIFFUSE, move_precision
 from fpa_bayes.models.branching.kernels.likelihoods import LANES, choose, inner, log_rising, quick
-from fpa_bayes.models.branching.kernels.lineages import novelty
+from fpa_bayes.models.branching.kernels.lineages import novelty, pi_of
 from fpa_bayes.models.branching.kernels.symbols import Concentration, Path, Prior, State
 
 # A count this small changes no likelihood.
@@ -94,12 +94,12 @@ def sweep(
         noise = as_thinning(noise)
         if backward:
             total = _sum(seen)
-            precision = 1 / (slope * slope / total + noise + 1e-9)
+            precision = 1 / (slope * slope / total + noise * (1 + alpha.total / total) + 1e-9)
             for k in range(outcomes):
                 later[j, k] = max(precision * (slope * seen[k] / total + shift[k]), 1e-12)
         else:
             total = max(_sum(earlier[j]), 0.0)
-            passed = slope / (1 + total * noise)
+            passed = slope / (1 + (total + alpha.total) * noise)
             for k in range(outcomes):
                 own = seen[k] - later[j + 1, k]
                 earlier[j + 1, k] = passed * (earlier[j, k] - total * shift[k]) + own
@@ -145,7 +145,8 @@ def _score_classes(
     concentration: Concentration,
 ) -> None:
     """Fill `lanes[0]` with log L_s, from a node that move s has been taken out of."""
-    (_, earlier, shift, seen, lanes, _), (alpha, pi, _) = messages, concentration
+    _, earlier, shift, seen, lanes, _ = messages
+    alpha = concentration.total
     score, on_seen, on_share, precision = lanes[0], lanes[1], lanes[2], lanes[3]
     outcomes, p, n = len(seen), path.prob[s], path.rollouts[s]
     total, earlier_total, positive = max(_sum(seen), 1e-9), max(_sum(earlier[j]), 0.0), 1e-300
@@ -158,7 +159,7 @@ def _score_classes(
         g = own * d
         on_y = max(slope - p * g, 0.0)
         thinning = as_thinning(noise + p * p * d * (1 - g))
-        rollouts = 1 / (on_y * on_y / (total + own) + thinning + 1e-9)
+        rollouts = 1 / ((on_y * on_y + thinning * alpha) / (total + own) + thinning + 1e-9)
         precision[c] = rollouts
         on_seen[c] = rollouts * on_y / (total + own)
         on_share[c] = on_seen[c] * own + rollouts * p * g
@@ -166,7 +167,8 @@ def _score_classes(
     for k in range(outcomes):
         count, share = earlier[j, k] * earlier_total / positive, path.share[s, k]
         if count > _NEGLIGIBLE:
-            least, at_y, shifted = alpha * pi[k], max(seen[k], 0.0), max(shift[k], 0.0)
+            least = alpha * pi_of(concentration, s, k)
+            at_y, shifted = max(seen[k], 0.0), max(shift[k], 0.0)
             for c in range(len(score)):
                 shape = least + on_seen[c] * at_y + on_share[c] * share + precision[c] * shifted
                 score[c] += log_rising(shape, count)
@@ -180,7 +182,8 @@ def _score_classes(
         on_seen[c], on_share[c] = rollouts / total, new
         score[c] -= log_rising(rollouts + new, n)
     for k in range(outcomes):
-        count, at_y, share = n * path.share[s, k], max(seen[k], 0.0) + alpha * pi[k], pi[k]
+        count, share = n * path.share[s, k], pi_of(concentration, s, k)
+        at_y = max(seen[k], 0.0) + alpha * share
         if count > 0:
             for c in range(len(score)):
                 score[c] += log_rising(on_seen[c] * at_y + on_share[c] * share, count)

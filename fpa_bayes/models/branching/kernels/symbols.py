@@ -27,7 +27,11 @@ class Prior(NamedTuple):
     switch: np.ndarray  # (move): the chance that the regime is drawn anew
     loadings: np.ndarray  # (first three hyperparameters, kind, regime, class): on the log-odds
     variances: np.ndarray  # (lane): the classes' d
-    answers: np.ndarray  # (outcome): K·π, how many answers it stands for
+    answers: np.ndarray  # (outcome): how many answers it stands for
+    answer_count: float  # K
+    pull: float  # what stands for K in ν
+    evenness: float  # γ
+    is_level: np.ndarray  # (move + 1): 1 where π is the level, and 0 where it is even shares
     end_factor: float  # on α_end; under 1 where the response is finished
     known_end: np.ndarray  # (outcome): counts for the base path's own answer
     quantiles: np.ndarray  # (hyperparameter, grid): at evenly spaced normal scores
@@ -35,7 +39,8 @@ class Prior(NamedTuple):
 
 class Concentration(NamedTuple):
     total: float  # K·α
-    pi: np.ndarray  # (outcome): π
+    pi: np.ndarray  # (2, outcome): even shares, and the level
+    is_level: np.ndarray  # (move + 1): which of those is its π
     at_end: np.ndarray  # (outcome): K·α_end·π
 
 
@@ -43,6 +48,7 @@ class State(NamedTuple):
     """The chain's unknowns other than the path, and what has been worked out from them."""
 
     z: np.ndarray  # (hyperparameter): the normal score of its prior quantile
+    level: np.ndarray  # (outcome)
     classes: np.ndarray  # (move): c_s
     regimes: np.ndarray  # (move)
     factors: np.ndarray  # (kind, regime, class): what the hyperparameters multiply the odds by

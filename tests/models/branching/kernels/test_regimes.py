@@ -19,8 +19,8 @@ def test_the_filter_and_its_draws_match_enumeration():
     tilted = odds * factors[kind, every]
     joint = (passes * tilted[:, moves, classes] / tilted.sum(-1)).prod(1)
 
-    prior, drawn = Prior(odds, kind, switch, *[None] * 6), np.empty((6000, 5), np.int8)
-    state = State(None, classes, drawn[0], factors, np.empty((5, 3)), None, None)
+    prior, drawn = Prior(odds, kind, switch, *[None] * 10), np.empty((6000, 5), np.int8)
+    state = State(None, None, classes, drawn[0], factors, np.empty((5, 3)), None, None)
     score = filter_regimes(prior, state)
     assert score + np.log(odds[moves, classes]).sum() == pytest.approx(np.log(joint.sum()))
     for regimes in drawn:
