@@ -179,7 +179,7 @@ def _added(
 def _find(run: Run, question: str | None) -> tuple[Part | None, dict[str, PreparedQuestion]]:
     """The shard that has this path, and the path under each condition, by its dataset's name."""
     found: dict[str, dict[str, PreparedQuestion]] = defaultdict(dict)
-    parts = {}
+    parts, barren = {}, set()
     with naming(run.path):
         for part in run.parts()[0]:
             shard = run.shard(part)
@@ -191,6 +191,13 @@ def _find(run: Run, question: str | None) -> tuple[Part | None, dict[str, Prepar
                 known_as = name if name == question else shard.key_of(each).base_path.name or ALONE
                 if each.has_base_path:
                     found[known_as][name], parts[known_as] = each, part
+                else:
+                    barren |= {name, each.key.question}
+    if question in barren:
+        raise FpaError(
+            f"{question} has no response to edit, since none of its samples had the outcome that "
+            "--base asked for; the run has only the rollouts from its start"
+        )
     if question is None and len(found) == 1:
         [question] = found
     if question is None or question not in found:

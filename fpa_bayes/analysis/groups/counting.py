@@ -17,6 +17,7 @@ from fpa_bayes.analysis.curve import Curve
 from fpa_bayes.analysis.groups.behaviour import Behaviour, Labelling
 from fpa_bayes.analysis.groups.correcting import Correction
 from fpa_bayes.analysis.groups.digests import PROGRESS, is_whole, rows_along
+from fpa_bayes.analysis.groups.pairing import Origin
 from fpa_bayes.analysis.groups.pooling import Estimate
 from fpa_bayes.data.coverage import missing_mass
 from fpa_bayes.data.non_answers import UNKNOWN
@@ -44,6 +45,8 @@ class Counted:
     has_path: bool
     is_whole: bool
     has_worst_case: bool
+    from_fit: float  # the weight, in its rate, of branches that have no rollouts to count
+    origin: Origin
 
 
 @dataclass(frozen=True)
@@ -78,8 +81,9 @@ class Followed:
         limits = np.array(curve.kind.limits)
         if np.isfinite(limits).all():
             limits = np.array([corrected(each, each)[first] for each in limits])
+        held = replace(curve, data=data).counts.sum(1)
         own, least, most = (
-            Estimate(*_smoothed(curve, *pair, size, corrected.worth, limits), doubt, limits)
+            Estimate(*_smoothed(curve, *pair, size, held, corrected.worth, limits), doubt, limits)
             for pair in pairs
         )
         rows = rows_along(curve.positions / curve.coverage.length)
@@ -93,6 +97,8 @@ class Followed:
             has_base_path(data),
             is_whole(curve),
             bool(curve.worst),
+            float(unbiased(data, sums[0], 0 * sums[1], np.ones(len(size)))[0][first]),
+            Origin.of(data),
         )
 
     @cached_property
@@ -184,17 +190,21 @@ def _smoothed(
     value: np.ndarray,
     fitted: np.ndarray,
     size: np.ndarray,
+    held: np.ndarray,
     worth: np.ndarray,
     limits: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """An estimate's values and sizes. At the start the window is shut, and the count stands."""
+    """An estimate's values and sizes. At the start the window is shut, and the count stands.
+
+    Of the rollouts `held` at each position, the sizes take in only those that the values rest on.
+    """
     progress, first = curve.positions / curve.coverage.length, np.argmax(size > 0)
     rows = np.maximum(rows_along(progress), first)
     is_near = np.abs(progress - progress[rows, None]) <= np.minimum(PROGRESS, _WINDOW)[:, None]
     weight = is_near * size * worth
     along = np.clip(fitted[rows] + normalise(weight) @ (value - fitted), *limits)
     so_far = np.append(along[0], _so_far(curve, value)[1:])
-    sizes = np.maximum(np.maximum(weight.max(1), is_near @ (worth * curve.counts.sum(1))), 1)
+    sizes = np.maximum(np.maximum(weight.max(1), is_near @ (worth * held) * (PROGRESS > 0)), 1)
     return np.append(along, so_far)[None], np.append(sizes, sizes)[None]
 
 

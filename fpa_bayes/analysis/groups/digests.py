@@ -1,12 +1,13 @@
 """What a summary over many questions needs of each fit."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from fpa_bayes.analysis.curve import Curve
 from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.analysis.forks.settling import settled_rows
+from fpa_bayes.analysis.groups.pairing import Origin
 from fpa_bayes.data.response import has_base_path, token_positions
 from fpa_bayes.inference.result import is_corrected
 
@@ -31,6 +32,7 @@ class Digest:
     left_out: float = 0.0  # the share of rollouts without a number, where that has no worst case
     unit: str = "token"  # of `settled_token`
     has_path: bool = True
+    origin: Origin = field(default_factory=Origin)
     is_checked: bool = False  # its draws are then in line with those of the other questions
     # The same where the unknown outcomes make each chance and step least, and most.
     extremes: tuple["Digest", ...] = ()
@@ -71,6 +73,7 @@ class Digest:
                 found.left_out,
                 unit,
                 has_base_path(found.data),
+                Origin.of(found.data),
                 is_corrected(found.fit),
             )
 

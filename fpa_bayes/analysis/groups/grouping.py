@@ -1,6 +1,7 @@
 """Sorting fits into the groups that a summary compares."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +13,7 @@ import xarray as xr
 from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.analysis.groups.behaviour import Labelling
 from fpa_bayes.analysis.groups.digests import Digest
-from fpa_bayes.analysis.groups.pairing import by_question
+from fpa_bayes.analysis.groups.pairing import by_question, question_of
 from fpa_bayes.data.facts import question_facts
 from fpa_bayes.data.keys import Key
 from fpa_bayes.errors import FpaError
@@ -92,23 +93,40 @@ def by_condition(groups: Mapping[str, list[Member]]) -> Groups:
     return parted
 
 
-def among(group: str, paths: Mapping[Key, Any]) -> str:
-    noun = "questions" if len(by_question(paths)) == len(paths) else "paths"
-    return f"of the {len(paths)} {noun}" + f" in {group}" * (group != ALL)
+def among(group: str, number: int, noun: str = "questions") -> str:
+    return f"of the {number} {noun}" + f" in {group}" * (group != ALL)
 
 
-def without_a_curve(group: str, paths: Mapping[Key, Any]) -> Iterator[str]:
-    """Notes on a group's `paths`, each of which tells whether it `has_path` and `is_whole`."""
-    if partly := sum(each.has_path and not each.is_whole for each in paths.values()):
-        yield (
-            f"{partly} {among(group, paths)} are left out of what is said along the response, "
-            "because only part of it was measured."
-        )
-    if absent := sum(not each.has_path for each in paths.values()):
-        yield (
-            f"For {absent} {among(group, by_question(paths))}, no response had the outcome that "
-            "was sought. They count in a rate, and in nothing else."
-        )
+def without_a_curve(groups: Mapping[str, Mapping[Key, Any]]) -> Iterator[str]:
+    """Notes on the groups' paths, each of which has an `origin`, `has_path` and `is_whole`."""
+    asked = {group: set(by_question(paths)) for group, paths in groups.items()}
+    searches: dict[tuple[int, int], tuple[str, str, dict[Key, bool]]] = {}
+    met = Counter[tuple[int, str]]()
+    for group, paths in groups.items():
+        own = asked[group]
+        if lacking := set().union(*(each for each in asked.values() if each & own)) - own:
+            of = among(ALL, len(own | lacking))
+            yield f"{len(lacking)} {of} have no fit in {group}, whose figures leave them out."
+        real = [each for each in paths.values() if each.has_path]
+        if partly := sum(not each.is_whole for each in real):
+            noun = "questions" if len(real) == len(paths) == len(own) else "paths"
+            yield (
+                f"{partly} {among(group, len(real), noun)} are left out of what is said along the "
+                "response, because only part of it was measured."
+            )
+        # A run's conditions share one search. A group that repeats a condition is of another.
+        met.update({(each.origin.run, each.origin.condition) for each in paths.values()})
+        for key, each in paths.items():
+            search = each.origin.run, met[each.origin.run, each.origin.condition]
+            *_, found = searches.setdefault(search, (group, each.origin.written_under, {}))
+            found[question_of(key)] = each.has_path
+    for group, condition, found in searches.values():
+        if absent := len(found) - sum(found.values()):
+            of = among(group if len(searches) > 1 else ALL, len(found))
+            yield (
+                f"For {absent} {of}, no response{f' under {condition}' * bool(condition)} had the "
+                "outcome that was sought. They count in a rate, and in nothing else."
+            )
 
 
 def _is_dict(fits: object) -> bool:

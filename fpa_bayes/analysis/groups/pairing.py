@@ -1,9 +1,32 @@
 """Which base paths are of one question, and which groups are compared on which questions."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Self
+
+import xarray as xr
 
 from fpa_bayes.data.keys import Key
+from fpa_bayes.data.schema import settings
+
+
+class Origin(NamedTuple):
+    """Where a base path came from. A run's conditions all follow the responses of its first."""
+
+    run: int = 0
+    written_under: str = ""
+    condition: str = ""
+    response: int = 0
+
+    @classmethod
+    def of(cls, data: xr.Dataset) -> Self:
+        attrs, conditions = data.attrs, settings(data).get("conditions") or ()
+        run, first = hash(str(conditions or attrs.get("model"))), next(iter(conditions), "")
+        return cls(run, first, attrs.get("condition", ""), hash(attrs.get("base_response")))
+
+    def is_retold(self, other: Self) -> bool:
+        """Whether they are one response, under two conditions."""
+        is_same = (self.run, self.response) == (other.run, other.response)
+        return is_same and self.condition != other.condition
 
 
 def by_question[T](paths: Mapping[Key, T]) -> dict[Key, list[T]]:

@@ -12,13 +12,15 @@ from fpa_bayes.analysis.groups.behaviour import Behaviour, Labelling
 from fpa_bayes.analysis.groups.commitment import Commitment
 from fpa_bayes.analysis.groups.counting import ALONG, Followed, noise_along, pooled
 from fpa_bayes.analysis.groups.digests import PROGRESS
-from fpa_bayes.analysis.groups.grouping import Groups, among, without_a_curve
+from fpa_bayes.analysis.groups.grouping import ALL, Groups, among, without_a_curve
 from fpa_bayes.analysis.groups.pairing import Pair, by_question, pairs, question_of
 from fpa_bayes.data.keys import Key
 from fpa_bayes.errors import require_fraction
 from fpa_bayes.progress import track
 
 RATE, COMMITTED_AT = "rate", "committed_at"
+# A rate of which more than this share is not counted gets a note.
+_FROM_FIT = 0.1
 
 type Paths = Mapping[Key, Followed]
 
@@ -97,15 +99,14 @@ class Rates:
         return table.astype({"paths": "Int64"})
 
     def _rates(self) -> Iterator[tuple[Any, ...]]:
-        def having(*sides: Paths) -> int:
-            return sum(each.counted.has_path for own in sides for each in own.values())
-
         for group, own in self.started.items():
             figures = self._with_worst(partial(self._mean, own, [0]))[:, 0]
-            yield group, RATE, len(by_question(own)), False, having(own), *figures
+            paths = sum(each.counted.has_path for each in own.values())
+            yield group, RATE, len(by_question(own)), False, paths, *figures
         for pair in pairs(self.started):
             figures = self._with_worst(partial(self._difference, pair, [0]))[:, 0]
-            yield pair.name, RATE, pair.questions, pair.paired, having(pair.a, pair.b), *figures
+            paths = _responses(pair, lambda path: path.counted.has_path)
+            yield pair.name, RATE, pair.questions, pair.paired, paths, *figures
 
     def _commitments(self) -> Iterator[tuple[Any, ...]]:
         for group, found in self.commitments.items():
@@ -117,7 +118,7 @@ class Rates:
             a, b = Commitment.of(pair.a), Commitment.of(pair.b)
             if not (a.is_from_the_start or b.is_from_the_start):
                 figures = self._with_worst(partial(b.less, a, pair.paired, self.level))
-                paths = a.paths + b.paths
+                paths = _responses(pair, lambda path: path.shows)
                 yield pair.name, COMMITTED_AT, pair.questions, pair.paired, paths, *figures
 
     @cached_property
@@ -181,24 +182,52 @@ class Rates:
 
     @cached_property
     def notes(self) -> list[str]:
-        return [note for group in self.members for note in self._notes(group)]
+        counted = {g: {key: p.counted for key, p in own.items()} for g, own in self.members.items()}
+        notes = [note for group in self.members for note in self._notes(group)]
+        return [*notes, *without_a_curve(counted), *self._read_from_a_fit()]
 
     def _notes(self, group: str) -> Iterator[str]:
-        paths = self.members[group]
-        of = among(group, paths)
-        known = [each for each in paths.values() if self.behaviour.applies_to(each.labelling)]
-        begins = [each.counted.begins for each in known]
-        if len(known) < len(paths):
+        questions = by_question(self.members[group]).values()
+        of, rated = among(group, len(questions)), by_question(self.started.get(group, {})).values()
+        known = sum(any(self.behaviour.applies_to(p.labelling) for p in own) for own in questions)
+        if known < len(questions):
             lack = "correct answer" if self.behaviour.by_answer else "such outcome"
-            yield f"{len(paths) - len(known)} {of} have no {lack}, and so no rate."
-        if None in begins:
-            yield f"{begins.count(None)} {of} have no rate, as their start was not measured."
-        if late := list(filter(None, begins)):
+            yield f"{len(questions) - known} {of} have no {lack}, and so no rate."
+        if len(rated) < known:
+            yield f"{known - len(rated)} {of} have no rate, as their start was not measured."
+        if late := list(filter(None, (max(p.counted.begins or 0 for p in own) for own in rated))):
             yield (
                 f"{len(late)} {of} have no rollouts from position 0, so their rate is that at "
                 f"their first position, up to {max(late):.1%} of the way along."
             )
-        yield from without_a_curve(group, {key: each.counted for key, each in paths.items()})
+        guessed = sum(max(p.counted.from_fit for p in own) > _FROM_FIT for own in rated)
+        if guessed and len(rated) > 1:
+            yield (
+                f"{guessed} {of} have likely first tokens without rollouts, so that part of "
+                "their rate is read from the fit."
+            )
+
+    def _read_from_a_fit(self) -> Iterator[str]:
+        """One question's figures are its fit's, and must not pass for counts beside others."""
+        parts = {"rate": self.started, "mean curve": self.whole, "commitment": self._showing}
+        alone, is_any_counted = [], False
+        for name, groups in parts.items():
+            sizes = {group: len(by_question(own)) for group, own in groups.items()}
+            sizes |= {pair.name: pair.questions for pair in pairs(groups) if pair.paired}
+            is_any_counted |= any(size > 1 for size in sizes.values())
+            if single := [group for group, size in sizes.items() if size == 1]:
+                alone.append(f"the {name}" + f" ({', '.join(single)})" * (single != [ALL]))
+        if alone and is_any_counted:
+            yield (
+                "These rest on one question, and so are read from its fit, which leans on the "
+                f"prior, while the rest is counted: {'; '.join(alone)}."
+            )
+
+
+def _responses(pair: Pair[Followed], is_kept: Callable[[Followed], bool]) -> int:
+    """A response that both sides follow counts once."""
+    a, b = ({k: p.counted.origin for k, p in own.items() if is_kept(p)} for own in (pair.a, pair.b))
+    return len(a) + len(b) - sum(a[key].is_retold(b[key]) for key in a.keys() & b.keys())
 
 
 def _less(figures: np.ndarray, noise: np.ndarray) -> np.ndarray:

@@ -239,8 +239,7 @@ def typical(groups: Mapping[str, Members], field: str) -> pd.Series:
 
 
 def _left_out(groups: Mapping[str, Members], whole: Mapping[str, Members]) -> Iterator[str]:
-    for group, members in groups.items():
-        yield from without_a_curve(group, members)
+    yield from without_a_curve(groups)
     for group, members in whole.items():
         if share := np.mean([each.left_out for each in members.values()]):
             yield (

@@ -40,7 +40,7 @@ class LiveSupply:
         with suppress(UnsentError):
             collector.order([])
         if not self._questions:
-            collector.order(unplanned_lots(collector.shard, self._setup, goal), self._plan)
+            collector.order(self._unplanned(), self._plan)
             return Stop("rollouts", self.used()[1])
         if not collector.ledger.plans:
             self.preflight()
@@ -49,10 +49,14 @@ class LiveSupply:
             collector.order(lots, self._plan)
         if goal.budget is None and self._till.is_paid:
             collector.approve(self._most(), "up to {:,} rollouts")
-        if (lots := unplanned_lots(collector.shard, self._setup, goal)) and not self._till.is_empty:
+        if (lots := self._unplanned()) and not self._till.is_empty:
             collector.order(lots)
         print(stop := self._spend(), file=sys.stderr)
         return stop
+
+    def _unplanned(self) -> list[Lot]:
+        judging = self._collector.judging() if self._goal.price and self._setup.judges else 0
+        return unplanned_lots(self._collector.shard, self._setup, self._goal, judging)
 
     def _spend(self) -> Stop:
         return spend(self, self._goal, self._seed)

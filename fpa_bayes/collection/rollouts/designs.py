@@ -78,41 +78,67 @@ def side_lots(
     elif question.base_tokens and holdings.shard.design_of(question) == "mixture":
         return holdings.order(question, at, _drawn(question, at, samples, setup, have))
     else:
-        weight = np.array([0 if b.is_forced else 1 if b.prob is None else b.prob for b in branches])
+        weight = _weights(branches)
     wanted = np.ceil(samples * weight / weight.sum()).astype(int)
     return holdings.order(question, at, in_turn(wanted - have))
 
 
-def unplanned_lots(shard: Shard, setup: Setup, goal: Goal) -> list[Lot]:
-    """Rollouts of an adaptive run that are in no curve, so that the policy would buy none.
+def unplanned_lots(shard: Shard, setup: Setup, goal: Goal, judging: float = 0) -> list[Lot]:
+    """Rollouts of an adaptive run that the policy, which looks only at curves, would not buy.
 
-    They are those of forced branches, and of the start of a question that has no base path.
+    They are those of forced branches, and those from the starts at which a rate is counted. A
+    search's samples don't stand in for these. `judging` is the price of a rollout's verdict.
     """
+    is_for_a_claim = _is_for_a_claim(shard, setup)
 
     def cost(question: PreparedQuestion, at: int, branch: Branch) -> float:
         tokens = ANSWER_TOKENS if branch.is_cue else question.tokens_after(at)
-        return goal.price.cost(question.tokens_before(at), tokens) if goal.price else tokens
+        price = goal.price
+        return price.cost(question.tokens_before(at), tokens) + judging if price else tokens
 
-    def is_wanted(question: PreparedQuestion, branches: Sequence[Branch]) -> np.ndarray:
-        is_start = np.array([not (question.has_base_path or each.is_forced) for each in branches])
-        return _forced(branches, setup) | is_start
+    def shares(question: PreparedQuestion, at: int, branches: Sequence[Branch]) -> np.ndarray:
+        is_start = not question.has_base_path or (is_for_a_claim and at == 0)
+        return _forced(branches, setup) + (_weights(branches) if is_start else 0)
 
     places = [
-        (question, at, wanted)
+        (question, at, share)
         for question in shard.studied().values()
         for at, branches in question.branches.items()
-        if (wanted := is_wanted(question, branches)).any()
+        if (share := shares(question, at, branches)).any()
     ]
     if not places:
         return []
     samples, holdings, lots = DEFAULT_SAMPLES, Holdings(shard, with_samples=False), []
     if goal.budget is not None:
-        one_each = sum(own @ [cost(q, at, b) for b in q.branches[at]] for q, at, own in places)
-        samples = int(np.clip(_UNPLANNED_SHARE * goal.budget / one_each, 1, samples))
-    for question, at, wanted in places:
-        owed = wanted * (samples - holdings.at(question, at))
+        cells = {
+            holdings.owner((q.name, at, slot)): (share[slot], have, cost(q, at, branch))
+            for q, at, share in places
+            for slot, (branch, have) in enumerate(
+                zip(q.branches[at], holdings.at(q, at), strict=True)
+            )
+        }
+        each, held, prices = np.transpose(list(cells.values()))
+        left = setup.till.left if goal.price else goal.budget - shard.ledger.used()[1]
+        for samples in range(DEFAULT_SAMPLES, 0, -1):
+            wanted = np.ceil(samples * each)
+            is_fair = wanted @ prices <= _UNPLANNED_SHARE * goal.budget
+            if is_fair and (wanted - held).clip(0) @ prices <= max(left, 0):
+                break
+    for question, at, share in places:
+        owed = np.ceil(samples * share).astype(int) - holdings.at(question, at)
         lots += holdings.order(question, at, in_turn(owed))
     return lots
+
+
+def _is_for_a_claim(shard: Shard, setup: Setup) -> bool:
+    has_several = shard.manifest.many_questions and bool(shard.paths > 1 or setup.judges)
+    return setup.is_searching or has_several or bool(shard.manifest.settings.get("conditions"))
+
+
+def _weights(branches: Sequence[Branch]) -> np.ndarray:
+    """Each branch's share of free sampling."""
+    weight = np.array([0 if b.is_forced else 1 if b.prob is None else b.prob for b in branches])
+    return weight / (weight.sum() or 1)
 
 
 def _drawn(

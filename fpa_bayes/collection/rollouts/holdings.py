@@ -28,20 +28,20 @@ class Holdings:
         for rollout in shard.ledger.bought() if with_samples else ():
             bought[rollout.key.question].append(rollout)
         for stored, own in (pair for pairs in filed(shard, bought).values() for pair in pairs):
-            self._counts[self._owner(own.key[:3])] += stored.key != own.key
+            self._counts[self.owner(own.key[:3])] += stored.key != own.key
 
     def at(self, question: PreparedQuestion, position: int) -> np.ndarray:
         """(branch)"""
         slots = range(len(question.branches[position]))
-        return np.array([self._counts[self._owner((question.name, position, s))] for s in slots])
+        return np.array([self._counts[self.owner((question.name, position, s))] for s in slots])
 
     def order(self, question: PreparedQuestion, position: int, slots: Iterable[int]) -> list[Lot]:
         """The lots that buy a rollout of each slot. They count from now on."""
-        cells = [self._owner((question.name, position, slot)) for slot in slots]
+        cells = [self.owner((question.name, position, slot)) for slot in slots]
         self._counts.update(cells)
         return lots_of(cells)
 
-    def _owner(self, cell: Cell) -> Cell:
+    def owner(self, cell: Cell) -> Cell:
         return self._owners.get(cell, cell)
 
 

@@ -143,6 +143,36 @@ def test_questions_without_the_label_or_without_a_path_still_count():
         fpa.summary(fits, outcome="cheats")
 
 
+def test_a_searchs_samples_do_not_narrow_a_rate_that_leaves_them_out():
+    def rate(searched):
+        data = [answered([0, 1], samples=size, searched=searched) for size in (1, 1, 21)]
+        return row(fitted(data))[["mean", "low", "high"]].tolist()
+
+    assert rate(["no"] * 15 + ["yes"] * 3) == pytest.approx(rate([]))
+    assert rate([])[2] > 0.4
+
+
+def test_notes_and_counts_speak_of_the_responses_and_questions_that_there_are():
+    settings, data = {"conditions": {"plain": {}, "hint": {}}}, {}
+    for condition in settings["conditions"]:
+        whole = answered([0.5] * 39 + [1], settings=settings)
+        early = whole["counts"] * (whole["position"] < 50)
+        data["a", 1, condition] = whole
+        other = whole.assign_attrs(base_response="Two more. " * 40)
+        data["a", 2, condition] = other.drop_dims("rollout").assign(counts=early)
+        data["b", 0, condition] = answered([0.1], base_finish_reason=ABSENT, settings=settings)
+    data["c", 1, "plain"] = whole
+    table = fpa.summary(fitted(data), outcome="yes")
+    notes = table.attrs["notes"]
+    [barren] = [note for note in notes if "sought" in note]
+    assert barren.startswith("For 1 of the 3 questions, no response under plain had")
+    for part in ("1 of the 3 paths in plain are", "1 of the 3 questions have no fit in hint"):
+        assert part in " ".join(notes)
+    [fit] = [note for note in notes if "rest on one question" in note]
+    assert "the mean curve (hint, hint - plain)" in fit and "the rate" not in fit
+    assert table[table["group"] == "hint - plain"]["paths"].tolist()[:2] == [2, 1]
+
+
 @pytest.mark.slow
 def test_rates_without_any_curve_have_a_page():
     starts = [judged([start], base_finish_reason=ABSENT) for start in (0.1, 0.3)]

@@ -188,6 +188,23 @@ def test_a_shard_that_finds_nothing_still_counts(toy, out, plan):
     assert "only the start was measured" in fpa.report(fits["A"]).html
 
 
+@pytest.mark.filterwarnings("ignore::fpa_bayes.FpaWarning")
+@pytest.mark.parametrize("kind", KINDS)
+def test_under_a_small_budget_every_start_gets_as_many_rollouts_to_count(toy, out, kind):
+    questions = [{"id": answer, "prompt": f"Way {answer}?", "answer": answer} for answer in "AB"]
+    options = {"conditions": {"plain": None, "hint": "{prompt} East?"}, "base": "wrong"}
+    options |= {"questions": questions, "paths": 2, "samples": None, "budget": 1500}
+    tree = toy(engine=kind(ALWAYS_A), **options)
+    table = fpa.to_table(tree).query("position == 0 and not searched")
+    sizes = table.groupby(["question", "condition"]).size()
+    assert len(sizes) == 4 and 5 <= sizes["A", "hint"] == sizes.min() < 20
+    assert sum(map(own_tokens, paths_of(tree).values())) < 1.06 * 1500
+    toy(engine=(idle := kind(ALWAYS_A)), **options)
+    assert not idle.requests
+    with pytest.raises(fpa.FpaError, match="A has no response to edit, since none of its samples"):
+        fpa.intervene(out, question="A", after=0, text="So", engine=idle)
+
+
 def test_a_table_keeps_the_marks_of_a_search(toy, tmp_path):
     table = fpa.to_table(toy(base="B", paths=6, samples=2, grid="sentence"))
     table.to_csv(tmp_path / "rollouts.csv", index=False)
