@@ -1,5 +1,6 @@
 """Which positions the base paths of one question have in common."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import takewhile
@@ -13,6 +14,8 @@ from fpa_bayes.data.named_outcomes import is_numeric, outcome_name
 from fpa_bayes.data.response import unit_of
 from fpa_bayes.data.schema import NO_ID, has_branch_probs, settings
 
+# Where a table lacks the text: for each stretch that a path shares, its end and its first path.
+SHARED_UNTIL = "shared_until"
 _SAME_ATTRIBUTES = ("prompt", "conversation", "opening", "model", "position_unit")
 _SAME_SETTINGS = ("temperature", "top_p", "top_k")
 
@@ -45,7 +48,7 @@ def common_starts(named: Mapping[str, xr.Dataset]) -> list[Prefix]:
         if sizes[family := key._replace(path=0)] > 1:
             families[family, _source(named[name])][key.path] = name
     return [
-        _prefix({paths[path]: known_units(named[paths[path]]) for path in sorted(paths)}, 0)
+        _prefix({paths[path]: _units(named[paths[path]]) for path in sorted(paths)}, 0)
         for paths in families.values()
         if len(paths) > 1
     ]
@@ -127,6 +130,14 @@ def known_units(data: xr.Dataset) -> Sequence[Hashable]:
     texts = data["base_token"].values.tolist()
     ids = data["base_token_id"].values.tolist() if "base_token_id" in data else [NO_ID] * len(texts)
     return list(takewhile(lambda token: token is not None, map(token_identity, texts, ids)))
+
+
+def _units(data: xr.Dataset) -> Sequence[Hashable]:
+    """Those that are known, or else stand-ins that are equal as far as paths are said to be."""
+    stand_ins: list[Hashable] = []
+    for until, path in json.loads(data.attrs.get(SHARED_UNTIL, "[]")):
+        stand_ins += [("path", path)] * (until - len(stand_ins))
+    return known_units(data) or stand_ins
 
 
 def token_identity(text: str, token_id: int) -> str | int | None:

@@ -22,8 +22,9 @@ def unit_of(data: xr.Dataset) -> Unit:
 
 
 def response_length(data: xr.Dataset) -> int:
-    """In the unit of positions. Without the text, the response ends with the last position."""
-    return max(len(_units(data) or ()), int(data["position"].values[-1]) + 1)
+    """In the unit of positions. If it is not known, the response ends with the last position."""
+    known = max(len(_units(data) or ()), int(data.attrs.get("base_length", 0)))
+    return max(known, int(data["position"].values[-1]) + 1)
 
 
 def token_positions(data: xr.Dataset) -> np.ndarray:

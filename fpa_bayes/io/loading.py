@@ -30,6 +30,7 @@ from fpa_bayes.io.tables import typed
 from fpa_bayes.io.tables.assembly import assemble
 from fpa_bayes.io.tables.cells import Cells, RowError, as_text
 from fpa_bayes.io.tables.columns import ColumnFinder
+from fpa_bayes.io.tables.copies import unfolded
 from fpa_bayes.io.tables.delimited import read_delimited
 from fpa_bayes.io.tables.export import with_unsampled
 from fpa_bayes.io.tables.parsing import parse
@@ -211,7 +212,7 @@ class _Loader:
 
     def _table(self, cells: Cells, path: Path | None = None) -> Data:
         columns = ColumnFinder(self.columns)
-        table = parse(with_unsampled(cells), columns, self.numeric)
+        table = parse(unfolded(with_unsampled(cells)), columns, self.numeric)
         data = assemble(table, self.design, self.labels, columns.notes)
         for note in dict.fromkeys(columns.notes):
             _warn(f"{path}: {note}" if path else note)

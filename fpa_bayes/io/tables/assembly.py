@@ -19,10 +19,17 @@ from fpa_bayes.errors import FpaError
 from fpa_bayes.io.tables.branches import find_branches, find_design
 from fpa_bayes.io.tables.cells import first_fault, shown, trimmed
 from fpa_bayes.io.tables.columns import FURTHER_OUTCOME, NAMES, REQUIRED
+from fpa_bayes.io.tables.copies import LENT_BY, with_lenders, with_prefixes
 from fpa_bayes.io.tables.labels import outcome_labels, sort_key
 from fpa_bayes.io.tables.parsing import ParsedTable
 
 _ROLLOUT_COLUMNS = ("length", "logprob", "finish_reason", "text")
+_OF_THE_BASE_PATH = {
+    "base_path_outcome": "base_answer",
+    "base_path_finish_reason": "base_finish_reason",
+    "base_path_length": "base_length",
+    "base_path_is_rollout": "base_is_rollout",
+}
 
 
 def assemble(
@@ -59,7 +66,7 @@ def assemble(
             built[name] = question.dataset(key, extras)
         except FpaError as error:
             raise FpaError(f"question {shown(name)}: {error}" if name else str(error)) from None
-    return build_tree(built) if len(built) > 1 else built.popitem()[1]
+    return build_tree(with_prefixes(built)) if len(built) > 1 else built.popitem()[1]
 
 
 class _Extras:
@@ -74,7 +81,8 @@ class _Extras:
         if twice := [name for name, n in Counter(names.values()).items() if n > 1]:
             raise FpaError(f"several columns hold the outcome {twice[0]!r}; rename all but one")
         self.outcomes = others[list(names)].rename(columns=names)
-        facts = others.drop(columns=list(names)).dropna(axis=1, how="all")
+        self._lenders = others.filter([LENT_BY]).select_dtypes("number").dropna(axis=1)
+        facts = others.drop(columns=[*names, *self._lenders]).dropna(axis=1, how="all")
         # `to_table` marks a search's samples so. Other values make it a fact like any other.
         marks = facts.filter(["searched"]).astype(str).map(str.lower)
         self._searched = marks.loc[:, marks.isin(["true", "false"]).all()] == "true"
@@ -94,6 +102,8 @@ class _Extras:
                 data = with_outcome(data, str(name), column, info)
         for name, column in self._searched.loc[order].items():
             data = data.assign({f"rollout_{name}": ("rollout", column.to_numpy(bool))})
+        for _, column in self._lenders.loc[order].items():
+            data = with_lenders(data, column.to_numpy(int))
         facts: dict[Any, Any] = {}
         for name, column in self.of_questions.loc[position.index].items():
             for fact in column.dropna().head(1).tolist():
@@ -131,6 +141,7 @@ class _Question:
         self.labels = pd.Index(first + sorted(present - set(first), key=sort_key), object)
         check_limit("outcomes", len(self.labels))
         outcome = self.labels.get_indexer([label or OTHER for label in found])[codes]
+        self._label_of = label_of
         self.branches, branch = find_branches(rows)
         stated = design or _stated(rows, "design", DESIGNS)
         self.design = find_design(rows, self.branches, stated, notes)
@@ -148,6 +159,7 @@ class _Question:
             question=key.question or None,
             **key.attrs,
             position_unit=unit,
+            **self._ending(),
             has_branch_probs=int("token_prob" in self.rows),
             **(self._base_path(key) if "token" in self.rows and unit != "character" else {}),
         )
@@ -171,6 +183,19 @@ class _Question:
         shuffler(key.name, np.sort(sizes), np.unique(counted.get("value", []))).shuffle(order)
         rows["outcome"] = pd.Categorical.from_codes(rows["outcome"], self.labels)
         return rows[names].take(order)
+
+    def _ending(self) -> dict[str, Any]:
+        """The attributes that the columns about the base path give."""
+        found: dict[str, Any] = {}
+        for name, attribute in _OF_THE_BASE_PATH.items():
+            if name in self.rows:
+                stated = self.rows[~_is_empty(self.rows[name])]
+                value = stated[name].iloc[0]
+                first_fault(stated, stated[name] != value, f"{name} differs from its first row")
+                found[attribute] = trimmed(value) if isinstance(value, str) else int(value)
+        if label := self._label_of.get(found.get("base_answer", "")):
+            found["base_answer"] = label
+        return found
 
     def _base_path(self, key: Key) -> dict[str, Any]:
         """The response's pieces, if the table has the base token of every position from 0 on."""

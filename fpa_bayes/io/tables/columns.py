@@ -15,6 +15,7 @@ NAMES = (
     *("count", "length", "logprob", "finish_reason", "text"),
     *("token", "token_prob", "token_id", *BRANCH_FLAGS, "branch_slot"),
     *(*KEY_COLUMNS, "design", "position_unit"),
+    *("base_path_outcome", "base_path_finish_reason", "base_path_length", "base_path_is_rollout"),
 )
 _NAMES_OF_2024 = {
     "position": "idx",

@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,16 +11,18 @@ import xarray as xr
 
 from fpa_bayes.data.facts import position_facts, question_facts
 from fpa_bayes.data.keys import Key
-from fpa_bayes.data.named_outcomes import NAMED
+from fpa_bayes.data.named_outcomes import NAMED, is_numeric
 from fpa_bayes.data.questions import questions
+from fpa_bayes.data.response import has_base_path, response_length
 from fpa_bayes.data.rollouts import rollouts_of
 from fpa_bayes.data.schema import BRANCH_FLAGS, NO_ID, Data, has_branch_probs
-from fpa_bayes.data.sharing import counted_once
 from fpa_bayes.errors import FpaError
 from fpa_bayes.io.tables.cells import Cells
 from fpa_bayes.io.tables.columns import KEY_COLUMNS, NAMES
+from fpa_bayes.io.tables.copies import folded
 
 _TYPES = {"length": "Int64", "token_id": "Int64", "branch_slot": "Int64"}
+_TYPES |= {"base_path_length": "Int64", "base_path_is_rollout": "Int64"}
 # For a question that was asked alone, and is in a tree only because it has conditions.
 _WITHOUT_ID = "the question"
 _UNSAMPLED = "fpa_unsampled"
@@ -29,7 +32,8 @@ def to_table(data: Data, *, unsampled: bool = False) -> pd.DataFrame:
     """A tidy table with one row for each rollout, which `load` reads back.
 
     Branches and outcomes that have no rollouts have no row. The table remembers them in its
-    `attrs`, which Parquet keeps and CSV does not. A rollout that several paths share has one row.
+    `attrs`, which Parquet keeps and CSV does not. A rollout that several paths share has one row,
+    whose `shared_with` names the others.
 
     Parameters
     ----------
@@ -47,7 +51,7 @@ def to_table(data: Data, *, unsampled: bool = False) -> pd.DataFrame:
     --------
     >>> fpa.to_table(fpa.datasets.example()).groupby("outcome").size()
     """
-    named = counted_once(questions(data))
+    named = questions(data)
     if not named:
         raise FpaError("the tree has no questions")
     table = pd.concat([_table(name, each) for name, each in named.items()], ignore_index=True)
@@ -62,6 +66,7 @@ def to_table(data: Data, *, unsampled: bool = False) -> pd.DataFrame:
         table["searched"] = table["searched"].eq(True)
     table = table.astype({name: dtype for name, dtype in _TYPES.items() if name in table})
     table = table[list(dict.fromkeys([*filter(table.__contains__, ("question", *NAMES)), *table]))]
+    table = folded(table)
     is_empty = table["count"] == 0
     if unsampled or not is_empty.any():
         return table
@@ -120,6 +125,7 @@ def _table(name: str, data: xr.Dataset) -> pd.DataFrame:
         "condition": key.condition,
         "design": data.attrs["design"],
         "position_unit": None if unit == "token" else unit,
+        **_base_path_columns(data),
     }
     facts = question_facts(data) | {k: v.to_numpy()[row] for k, v in position_facts(data).items()}
     return table.assign(
@@ -129,6 +135,19 @@ def _table(name: str, data: xr.Dataset) -> pd.DataFrame:
         **{name: value for name, value in constants.items() if value},
         **{k: v for k, v in facts.items() if k not in NAMES and not isinstance(v, list | dict)},
     ).drop(columns="value", errors="ignore")
+
+
+def _base_path_columns(data: xr.Dataset) -> dict[str, Any]:
+    """What a claim needs to know of a response that is one of several, or was sought."""
+    attrs, length = data.attrs, response_length(data)
+    if not (Key.of(attrs).path or attrs.get("base_is_rollout")) and has_base_path(data):
+        return {}
+    return {
+        "base_path_outcome": None if is_numeric(data) else attrs.get("base_answer"),
+        "base_path_finish_reason": attrs.get("base_finish_reason"),
+        "base_path_length": length if length > data["position"].values[-1] + 1 else None,
+        "base_path_is_rollout": attrs.get("base_is_rollout"),
+    }
 
 
 def _branch_columns(data: xr.Dataset, used: np.ndarray) -> dict[str, np.ndarray]:

@@ -23,6 +23,8 @@ _WHOLE = {
     "length": ("lengths", 2**31),
     "token_id": ("token ids", 2**53),
     "base_path_id": ("base paths' numbers", LIMITS["questions"]),
+    "base_path_length": ("lengths", LIMITS["tokens before a position"]),
+    "base_path_is_rollout": ("marks", 1),
     "branch_slot": ("slots", LIMITS["branches at one position"]),
 }
 _NUMBERS = (*_WHOLE, *BRANCH_FLAGS, "token_prob", "logprob")

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import fpa_bayes as fpa
-from fpa_bayes.data.response import has_base_path
+from fpa_bayes.data.prefixes import shared_positions
+from fpa_bayes.data.response import has_base_path, response_length
 from fpa_bayes.data.sharing import own_tokens
 from fpa_bayes.io.runs.bill import BASE_PATH
 from fpa_bayes.models.branching.layout import modelled_counts
@@ -211,6 +212,32 @@ def test_a_table_keeps_the_marks_of_a_search(toy, tmp_path):
     again = fpa.to_table(fpa.load(tmp_path / "rollouts.csv"))
     marked = [sorted(each[each["searched"]]["text"]) for each in (table, again)]
     assert marked[0] == marked[1] != []
+
+
+@pytest.mark.filterwarnings("ignore::fpa_bayes.FpaWarning")
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_table_gives_every_path_its_shared_rollouts_back(toy, tmp_path, kind):
+    def read(tree):
+        found = {}
+        for name, data in paths_of(tree).items():
+            rows = fpa.to_table(data).filter(["position", "token", "is_base", "outcome", "text"])
+            attrs = [data.attrs.get(key) for key in ("base_answer", "base_is_rollout")]
+            known = has_base_path(data), response_length(data), own_tokens(data)
+            found[name] = sorted(map(str, rows.to_numpy().tolist())), attrs, known
+        return found, shared_positions(paths_of(tree))
+
+    questions = [{"id": answer, "prompt": f"Way {answer}?", "answer": answer} for answer in "AB"]
+    grid = {"grid": "sentence"} if kind is FakeTextEngine else {}
+    tree = toy(questions=questions, base="wrong", paths=4, samples=3, engine=kind(ALWAYS_A), **grid)
+    expected, table = read(tree), fpa.to_table(tree)
+    assert "A" in expected[0] and max(max(own) for own in expected[1].values()) > 0
+    table.to_csv(tmp_path / "rollouts.csv", index=False)
+    table.to_parquet(tmp_path / "rollouts.parquet")
+    for file in ("rollouts.csv", "rollouts.parquet"):
+        again = fpa.load(tmp_path / file)
+        assert read(again) == expected and len(fpa.to_table(again)) == len(table)
+    with pytest.raises(fpa.FpaError, match="shared_with or base_path_id is not as"):
+        fpa.load(table.assign(shared_with="{2"))
 
 
 def test_a_failed_search_says_what_it_saw(toy):
