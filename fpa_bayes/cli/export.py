@@ -57,18 +57,19 @@ def export(
     from fpa_bayes.inference.trees import with_questions
     from fpa_bayes.io.checks.matching import with_checks
     from fpa_bayes.io.files import atomic_path
-    from fpa_bayes.pipeline.fitting import with_errors
+    from fpa_bayes.pipeline.fitting import fitted, with_errors
     from fpa_bayes.pipeline.plan import Plan
     from fpa_bayes.reporting.text import counted
 
     table_of = fpa.preference_pairs if form == Format.preference else fpa.step_labels
     loaded = checked_questions(fpa.load(source, tokenizer=tokenizer))
     loaded = loaded.attempt(lambda _, data: select_outcome(data, outcome), "Choosing the outcome")
-    loaded = with_errors(Plan(seed=seed), with_checks(loaded, checked)) if loaded else loaded
+    plan = Plan(seed=seed)
+    loaded = with_errors(plan, with_checks(loaded, checked)) if loaded else loaded
     named = {name or source.stem: data for name, data in loaded.items()}
 
     def work(_: str, data: Any) -> Any:
-        fit = fpa.fit(data, seed=seed)
+        fit = fitted(data, plan)
         return table_of(fit, data, success, min_size=min_size, min_probability=min_probability)
 
     # A fit is let go as soon as it is read, so that a large folder needs little memory.

@@ -52,7 +52,7 @@ def seen_by(plan: Plan, named: Datasets) -> Datasets:
 
 
 def with_errors(plan: Plan, named: Datasets) -> Datasets:
-    """Each question with what all the checks say of the scorer, so that it can be fitted alone."""
+    """Each question with what all the checks say of the scorer, ready for `fitted`."""
     if not any(map(has_checks, named.values())):
         return named
     ready = ready_together(named).attempt(lambda _, data: prepared(data), "Preparing")
@@ -81,7 +81,7 @@ def fit_paths(seen: Datasets, plan: Plan, files: Mapping[str, Path]) -> None:
 
     def work(_: str, family: Datasets) -> None:
         # A path that fails here fails again when it is fitted alone, which reports it.
-        fits = map_questions(lambda _, data: _fitted(data, plan), ready_together(family), 1)
+        fits = map_questions(lambda _, data: fitted(data, plan), ready_together(family), 1)
         for name, fit in joined(fits).items():
             save_fit(fit, files[name])
 
@@ -94,7 +94,7 @@ def fit_paths(seen: Datasets, plan: Plan, files: Mapping[str, Path]) -> None:
         raise error
 
 
-def _fitted(data: xr.Dataset, plan: Plan) -> xr.DataTree:
+def fitted(data: xr.Dataset, plan: Plan) -> xr.DataTree:
     return fit_prepared(prepared(data), plan.chosen_model(), plan.request())
 
 
@@ -106,7 +106,7 @@ def analysis_of(
     fit: xr.DataTree | None = None,
 ) -> Analysis:
     """A path comes with its `fit`, which it got together with the others."""
-    fit = _fitted(seen, plan) if fit is None else fit
+    fit = fitted(seen, plan) if fit is None else fit
     fit.attrs |= {} if plan.claim is None else {"claim": str(plan.claim)}
     found = Findings.of(fit, plan.level, plan.min_size, plan.min_probability)
     counterfactual = None

@@ -37,7 +37,7 @@ from fpa_bayes.io.runs.writing import ShardWriter
 from fpa_bayes.outcomes.checking.api import with_chosen
 from fpa_bayes.outcomes.named import One, Outcome, Outcomes, by_name
 from fpa_bayes.outcomes.rescoring import add_outcomes
-from fpa_bayes.pipeline.fitting import with_errors
+from fpa_bayes.pipeline.fitting import fitted, with_errors
 from fpa_bayes.pipeline.plan import Plan
 
 
@@ -135,9 +135,10 @@ def intervene(
     outcome, seed = next(iter(added), None), setup.settings.seed
     if checked is not None:
         # The whole run's checks count.
-        whole = with_errors(Plan(seed=seed), with_checks(with_chosen(run, outcome), checked))
+        plan = Plan(seed=seed)
+        whole = with_errors(plan, with_checks(with_chosen(run, outcome), checked))
         fits = {
-            name: fit(whole.first if whole.is_lone else whole[name], seed=seed) for name in chosen
+            name: fitted(whole.first if whole.is_lone else whole[name], plan) for name in chosen
         }
         return interventions(xr.DataTree.from_dict(fits) if names[1:] else fits[min(chosen)])
     named = datasets(next(each for each in shards if names[0] in each.questions))

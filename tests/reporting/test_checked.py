@@ -122,6 +122,22 @@ def test_an_edit_s_effect_is_on_the_true_outcome(tmp_path):
     assert row["untouched"] == pytest.approx(RAMBLES, abs=0.1)
 
 
+@pytest.mark.filterwarnings("ignore:.*as read")
+def test_edits_and_exports_of_a_tree_share_its_checks(tmp_path):
+    asked = {"questions": [{"id": "a", "prompt": "Which way?"}, {"id": "b", "prompt": "Where to?"}]}
+    collected(run := tmp_path / "run", prompt=None, samples=100, **asked)
+    labelled(sheet := fpa.check(run, tmp_path / "sheet.csv", size=20))
+    edit = {"question": "b", "after": "I think", "text": " right", "engine": FakeEngine()}
+    given = fpa.intervene(run, **edit, samples=100, outcome=judge_of(misses)[0], checked=sheet)
+    fits = fpa.fit(tree := fpa.load(run), checked=sheet)
+    assert given["effect"].item() == fpa.interventions(fits["b"])["effect"].item()
+    assert fpa.interventions(fits["b"], "yes")["edited"].item() > 0.8
+    command("export", run, "--checked", sheet, "--success", "yes", "--out", tmp_path / "a.jsonl")
+    assert pd.read_json(tmp_path / "a.jsonl", lines=True)["effect"].tolist() == pytest.approx(
+        fpa.preference_pairs(fits, tree, "yes")["effect"].tolist()
+    )
+
+
 def test_training_pairs_and_counterfactuals_follow_the_correction(study, tmp_path):
     run, sheet = study
     fit = fpa.fit(data := fpa.load(run), checked=sheet)
