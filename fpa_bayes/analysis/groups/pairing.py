@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, Self
+from zlib import crc32
 
 import xarray as xr
 
@@ -20,8 +21,12 @@ class Origin(NamedTuple):
     @classmethod
     def of(cls, data: xr.Dataset) -> Self:
         attrs, conditions = data.attrs, settings(data).get("conditions") or ()
-        run, first = hash(str(conditions or attrs.get("model"))), next(iter(conditions), "")
-        return cls(run, first, attrs.get("condition", ""), hash(attrs.get("base_response")))
+        # Not `hash`, which differs between the processes that read a run's fits.
+        run, response = (
+            crc32(ascii(each).encode())
+            for each in (conditions or attrs.get("model"), attrs.get("base_response"))
+        )
+        return cls(run, next(iter(conditions), ""), attrs.get("condition", ""), response)
 
     def is_retold(self, other: Self) -> bool:
         """Whether they are one response, under two conditions."""
