@@ -78,7 +78,8 @@ class FitRequest:
             require_fraction("target_accept", self.target_accept)
         for name, flag in zip(_FLAGS, self.wanted, strict=True):
             if not isinstance(flag, bool | np.bool_):
-                hint = "; to change a prior, fit fpa.Branching(priors={…})" * (name == "prior")
+                models = "fpa.Branching(priors={…}) or fpa.Population.learned(file)"
+                hint = f"; to change a prior, fit {models}" * (name == "prior")
                 raise FpaError(f"{name} must be True or False, not a {type(flag).__name__}{hint}")
 
     @property
@@ -207,8 +208,8 @@ def fit_prepared(data: xr.Dataset, model: ModelChoice, request: FitRequest) -> x
     if any(request.wanted):
         groups |= model.predictive(data, groups, sampling, *request.wanted)
     record = {"model": model_name(model), "sampler": sampler, "level": request.level}
-    if isinstance(model, WithPriors) and model.priors:
-        record["replaced_priors"] = json.dumps(list(model.priors))
+    if isinstance(model, WithPriors) and model.replaced:
+        record["replaced_priors"] = json.dumps(model.replaced)
     return assemble(without_shared_errors(data), groups, model, sampling, **record)
 
 

@@ -91,6 +91,11 @@ class WithPriors:
                 )
 
     @property
+    def replaced(self) -> list[str]:
+        """The names of what is not the default's."""
+        return list(self.priors)
+
+    @property
     def all_priors(self) -> Priors:
         return {name: self.priors.get(name, own) for name, own in self.default_priors.items()}
 

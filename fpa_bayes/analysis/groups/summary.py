@@ -28,6 +28,7 @@ MEASURES = {
     "settles": "Share of questions whose answer settles",
     "settled_at": "Share of the response before the answer settles",
     "median_settled_token": "Token by which half of the answers have settled",
+    "median_settled_sentence": "Sentence by which half of the answers have settled",
     "median_settled_turn": "Turn by which half of the outcomes have settled",
 }
 # Groups whose rollouts or grids differ by more than this factor are not alike.

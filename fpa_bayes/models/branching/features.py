@@ -22,23 +22,28 @@ _TYPICAL_SHIFT, _TYPICAL_BRANCH_SHIFT = 0.03, 0.06
 _REACH_IN_GAPS = 5
 _LEAST_PROB = 0.02
 _GAP_IN_DOUBT, _LEAST_SENTENCE = 8, 4  # in tokens
+# Rollouts that get shorter by about one token at each position show that positions are tokens.
+_ABOUT_ONE = 0.5, 2
 
 
 def token_scale(data: xr.Dataset) -> float:
     """The tokens in what the data call one: a bare table may number sentences and not say so.
 
-    Its rollouts then get shorter by several tokens at each. Without their lengths, close positions
-    are taken to be as far apart as suits either reading.
+    Its rollouts then get shorter by several tokens at each. Unless their lengths tell, close
+    positions are taken to be as far apart as suits either reading.
     """
     positions, (rollouts, tokens) = data["position"].to_numpy(), _rollouts_and_tokens(data)
     is_known = has_branch_probs(data) or "base_token" in data or not unit_of(data).is_token
     if is_known or len(positions) < 2:
         return 1.0
-    if np.count_nonzero(tokens) < 2:
-        return float(max(_GAP_IN_DOUBT / np.median(np.diff(positions)), 1))
-    seen = rollouts > 0
-    fall = -np.polyfit(positions[seen], tokens[seen] / rollouts[seen], 1)[0]
-    return float(fall) if fall > _LEAST_SENTENCE else 1.0
+    seen, fall = rollouts > 0, 0.0
+    if np.count_nonzero(tokens) > 1:
+        fall = float(-np.polyfit(positions[seen], tokens[seen] / rollouts[seen], 1)[0])
+    if fall > _LEAST_SENTENCE:
+        return fall
+    if _ABOUT_ONE[0] < fall < _ABOUT_ONE[1]:
+        return 1.0
+    return float(max(_GAP_IN_DOUBT / np.median(np.diff(positions)), 1))
 
 
 def move_sorts(data: xr.Dataset, layout: Layout) -> np.ndarray:

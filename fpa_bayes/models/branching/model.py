@@ -28,6 +28,7 @@ from typing import ClassVar
 import numpy as np
 import xarray as xr
 
+from fpa_bayes.errors import FpaError
 from fpa_bayes.models.base import Model
 from fpa_bayes.models.branching.layout import Layout, modelled_counts
 from fpa_bayes.models.branching.prior import DEFAULT_PRIOR, DEFAULT_PRIORS, MovePrior
@@ -53,7 +54,7 @@ class Branching(WithPriors, Model):
         "concentration" and "end_concentration". Each is a function of (name, dims) that returns a
         PyMC variable.
     steps : optional
-        The whole prior, in place of the default one. `Population.learned` fits or reads it.
+        A whole prior in place of the default, such as `Population.learned(file).steps`.
 
     Examples
     --------
@@ -69,6 +70,18 @@ class Branching(WithPriors, Model):
     default_priors: ClassVar = DEFAULT_PRIORS
     scorer_priors: ClassVar = Misreading.default_priors
     prior_bounds: ClassVar = {"concentration": POSITIVE, "end_concentration": POSITIVE}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.steps, MovePrior | None):
+            raise FpaError(
+                "steps must be a whole prior, such as fpa.Population.learned(file).steps"
+            )
+
+    @property
+    def replaced(self) -> list[str]:
+        own = [name for name, part in self.move_prior if part != getattr(DEFAULT_PRIOR, name)]
+        return list(dict.fromkeys([*self.priors, *own]))
 
     @property
     def move_prior(self) -> MovePrior:

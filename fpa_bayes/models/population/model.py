@@ -37,6 +37,16 @@ class Learned(Branching):
 
     name: ClassVar[str] = "population"
 
+    @property
+    def recorded_name(self) -> str:
+        return self.name if self.move_prior.facts else "branching"
+
+    @property
+    def replaced(self) -> list[str]:
+        """Its name already says what was learned."""
+        learned = {"facts", *self.move_prior.sizes} if self.move_prior.facts else set()
+        return [name for name in super().replaced if name not in learned]
+
     def save(self, path: str | Path) -> None:
         """Write it as a small JSON file, which `Population.learned` reads."""
         require_replaceable(Path(path), _read, "exists and is not a learned prior; write elsewhere")
@@ -132,6 +142,10 @@ def _read(path: Path) -> MovePrior:
     except OSError as error:
         raise FpaError(f"{path}: {error.strerror}") from error
     except (ValidationError, UnicodeDecodeError) as error:
-        fault = error.errors()[0] if isinstance(error, ValidationError) else None
-        why = f" ({'.'.join(map(str, fault['loc'])) or 'file'}: {fault['msg']})" if fault else ""
-        raise FpaError(f"{path} is not a learned prior that fpa-bayes can read{why}") from None
+        why = "save it as UTF-8"
+        if isinstance(error, ValidationError):
+            why = "; ".join(
+                f"{'.'.join(map(str, fault['loc'])) or 'file'}: {fault['msg']}"
+                for fault in sorted(error.errors(), key=lambda each: each["type"] == "missing")[:2]
+            )
+        raise FpaError(f"{path} is not a learned prior that fpa-bayes can read ({why})") from None

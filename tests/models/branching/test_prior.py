@@ -9,7 +9,9 @@ from scipy.special import softmax
 from scipy.stats import beta
 
 import fpa_bayes as fpa
+from fpa_bayes.data.units import Unit
 from fpa_bayes.inference.result import curve_draws, interval
+from fpa_bayes.models.branching.features import token_scale
 from fpa_bayes.models.branching.learning import CENTRED_TILTS, fitted_prior
 from fpa_bayes.models.branching.prior import DEFAULT_PRIOR, LOADINGS, VARIANCES
 from fpa_bayes.models.priors import LogNormal, Normal
@@ -47,6 +49,12 @@ def test_lengths_tell_numbered_sentences_from_tokens():
     np.testing.assert_allclose(prior(1, 25), offsets)
     np.testing.assert_allclose(prior(1, 25, position_unit="sentence"), offsets)
     assert (prior(1, 1)[:, :-1] @ VARIANCES < offsets[:, :-1] @ VARIANCES).all()
+
+
+@pytest.mark.parametrize("shorter_by", [0, 3])
+def test_lengths_that_fit_neither_reading_leave_the_distance_in_doubt(shorter_by):
+    share, length = np.full(60, 0.5), np.repeat(600 - shorter_by * np.arange(60), 2)
+    assert token_scale(sentences(share, 5, 0, 1, length=length)) == 8
 
 
 def test_without_lengths_numbered_positions_lie_between_tokens_and_sentences():
@@ -126,6 +134,23 @@ def test_the_saved_default_gives_the_default_fit_and_an_edit_changes_it(saved):
     assert same["posterior"].equals(default["posterior"])
     edited = fpa.Population.learned(saved(step_tilt={"mean": 7, "sd": 0}))
     assert (fpa.fit(data, edited, draws=20)["posterior"]["step_tilt"] == 7).all()
+    assert "replaced" not in (said := fpa.report(same).methods) and "learned" not in said
+    for model in (edited, fpa.Branching(steps=edited.steps)):
+        said = fpa.report(fpa.fit(data, model, draws=20)).methods
+        assert "We replaced its default prior for “step_tilt”" in said and "learned" not in said
+    with pytest.raises(fpa.FpaError, match=r"learned\(file\).steps"):
+        fpa.Branching(steps=edited)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("unit", list(Unit))
+def test_questions_in_any_unit_get_an_index(unit, tmp_path):
+    table = fpa.to_table(sentences([0.5, 1, 1], 40, 0, 1, position_unit=unit))
+    pd.concat([table.assign(question=name) for name in "ab"]).to_csv(
+        tmp_path / "t.csv", index=False
+    )
+    page = fpa.analyse(tmp_path / "t.csv", tmp_path / "results", draws=20, jobs=1).page
+    assert f"{unit.capitalize() if unit.is_numbered else 'Token'} by which half" in page.read_text()
 
 
 @pytest.mark.parametrize(
