@@ -94,7 +94,9 @@ def _print_analysis(screen: "_Screen", analysis: Analysis) -> None:
     screen.heading(prose.headline(found))
     if not found.coverage.is_whole:
         screen.say(found.coverage.sentence)
-    screen.say(*prose.finding(found), prose.ending(found) if shows_worst_case(found) else None)
+    screen.say(
+        *prose.brief_finding(found), prose.ending(found) if shows_worst_case(found) else None
+    )
     screen.say(on_scorer(found))
     if found.top:
         screen.tables(top_listing(found))

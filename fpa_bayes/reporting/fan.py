@@ -63,7 +63,7 @@ def fan_headline(fan: Fan, outcome: str) -> str:
     ]
     if not starts:
         return f"{paths} of one question, with no start in common."
-    return f"At the start of all {paths}, {scale.followed(outcome)} is {_listed(starts)}."
+    return f"At the start of the {paths}, {scale.followed(outcome)} is {_listed(starts)}."
 
 
 def _details(fan: Fan) -> Iterator[str]:

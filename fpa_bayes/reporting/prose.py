@@ -81,6 +81,14 @@ def finding(found: Findings) -> list[str]:
     return [paragraph for each in parts if (paragraph := " ".join(each))]
 
 
+def brief_finding(found: Findings) -> list[str]:
+    """Without sentences to rank, what mattered would mostly repeat the forks."""
+    repeats = not (found.has_sentences or found.true_forks.empty or found.top)
+    return [
+        each for each in finding(found) if not (repeats and each == " ".join(what_mattered(found)))
+    ]
+
+
 def ending(found: Findings) -> str:
     return " ".join(Scale.of(found).ending(found))
 

@@ -33,14 +33,6 @@ from fpa_bayes.studies.trials import Trial, run_trials
 type Stores = str | Path | Sequence[str | Path] | Data | Mapping[str, Data]
 
 _RESULTS = ("study.nc", "study.csv", "by_question.csv", "study.html")
-# The trials of this release give today's numbers, so its parts are used too. Their names depend on
-# the order of a dataset's attributes, and it had those of a run in this one.
-_EARLIER_RELEASE = "0.2.0"
-_EARLIER_ORDER = (
-    *("design", "settings", "position_unit", "model", "interventions", "choices", "opening"),
-    *("branch_prob_error", "question", "prompt", "dtype", "question_id", "condition"),
-    *("correct_answer", "base_answer"),
-)
 
 
 def study(
@@ -184,19 +176,18 @@ class _Work:
             file = source.name if isinstance(source, Path) else None
             try:
                 named = load_each(source) if isinstance(source, Path) else questions(source)
-                hashes = [_fingerprints(data, self.sweep) for data in named.values()]
+                hashes = [_fingerprint(data, self.sweep) for data in named.values()]
             except (FpaError, OSError) as error:
                 folder = source.parent.parent if isinstance(source, Path) else None
                 self.left_out.add(storable(without_folder(str(error), folder)))
                 named, hashes = ByQuestion(), []
             meter.total = (meter.total or 0) + (len(named) - 1) * len(self.seeds)
-            for (inner, data), fingerprints in zip(named.items(), hashes, strict=True):
+            for (inner, data), fingerprint in zip(named.items(), hashes, strict=True):
                 name = storable(" ".join(filter(None, (file, inner))) or "question")
                 if (size := int(data["counts"].sum())) > self.largest[0] and not is_numeric(data):
                     self.largest = size, name, data
                 for seed in self.seeds:
-                    paths = [self.folder / f"{each}-{seed}.json" for each in fingerprints]
-                    part = next(filter(Path.exists, paths), paths[0])
+                    part = self.folder / f"{fingerprint}-{seed}.json"
                     self.parts[storable(group), name, seed] = part
                     if part.exists():
                         meter.total -= 1
@@ -214,21 +205,11 @@ def _trials(
         return part, name, str(error)
 
 
-def _fingerprints(data: xr.Dataset, sweep: Sweep) -> list[str]:
-    """The name of this question's parts, and then those that the earlier release may have given.
-
-    Each changes with anything that the trials depend on, so that a stale part is never used.
-    """
+def _fingerprint(data: xr.Dataset, sweep: Sweep) -> str:
+    """It changes with anything that the trials depend on, so that a stale part is never used."""
     rollouts = rollouts_of(data)
     arrays = [rollouts.row, rollouts.slot, rollouts.outcome, rollouts.length]
     names = ("position", "outcome", "branch_prob", "branch_token", *BRANCH_FLAGS)
     labels = [data[name].values.tolist() for name in names]
-    # Format 3 changed nothing that the trials read, and gave an id to questions that had none.
-    with_id = data.attrs | {"format_version": 2}
-    forms = [{name: value for name, value in with_id.items() if name != "question_id"}, with_id]
-    forms += [{name: old[name] for name in _EARLIER_ORDER if name in old} | old for old in forms]
-    return [
-        joblib.hash((arrays, json.dumps([labels, attrs, asdict(sweep), release], default=str)))
-        for release in (version("fpa-bayes"), _EARLIER_RELEASE)
-        for attrs in forms
-    ]
+    given = [labels, data.attrs, asdict(sweep), version("fpa-bayes")]
+    return joblib.hash((arrays, json.dumps(given, default=str, sort_keys=True)))

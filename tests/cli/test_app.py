@@ -48,6 +48,6 @@ def test_collects_help_opens_with_what_most_runs_need_and_has_every_option_once(
     shown = run_fpa("collect", "--help").out
     groups = re.split(r"(?m)^\w.*:\n", shown)[2:]
     first, *others = (re.findall(r"(?m)^  (--[a-z-]+)", group) for group in groups)
-    assert len(first) == 12 and {"--model", "--budget", "--out"} <= set(first)
+    assert len(first) == 13 and {"--model", "--budget", "--top", "--out"} <= set(first)
     declared = [each.opts[0] for each in get_command(app).commands["collect"].params[1:]]
     assert sorted(chain(first, *others)) == sorted([*declared, "--help"])

@@ -95,7 +95,7 @@ def test_a_tree_gets_an_index_reports_and_the_token_table(tmp_path):
 @pytest.mark.slow
 def test_an_index_says_what_was_not_measured_and_summarises_none_of_it(unfinished, tmp_path):
     html = quick(build_tree({}).assign({"a": unfinished, "b": unfinished}), tmp_path).html
-    assert html.count("32% measured") == 2 and "2 of the 2 questions in all are left out" in html
+    assert html.count("32% measured") == 2 and "2 of the 2 questions are left out" in html
     assert "Share of questions" not in html
 
 

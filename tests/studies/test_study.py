@@ -123,20 +123,18 @@ def test_a_study_of_format_1_opens_and_is_kept_when_the_call_is_run_again(tmp_pa
 
 
 @pytest.mark.filterwarnings("ignore::fpa_bayes.FpaWarning")
-def test_a_study_of_format_2_resumes_and_its_parts_hold_todays_numbers(tmp_path, monkeypatch):
+def test_the_parts_of_an_earlier_model_are_kept_and_not_mixed_in(tmp_path, monkeypatch):
     stored = Path(__file__).parents[1] / "stored"
     sources = [stored / name for name in ("study-v2/rollouts.csv", "questions-v1.nc", "run-v2")]
     sources.append(stored / "run-v1-sharded")
     options = {"samples": [1], "strides": [1], "budgets": [], "jobs": 1}
     monkeypatch.setattr(running, "write_page", lambda *_: None)
-    monkeypatch.setattr(running, "version", lambda _: "9.0.0")
     parts = shutil.copytree(stored / "study-v2/parts", tmp_path / "resumed/parts")
-    before = sorted(parts.iterdir())
+    before = {part: part.read_bytes() for part in parts.iterdir()}
     resumed = fpa.study(sources, parts.parent, **options)
-    assert sorted(parts.iterdir()) == before
-    # Once this fails, the trials have changed, and the earlier release's parts must not be used.
+    assert all(part.read_bytes() == content for part, content in before.items())
+    assert len(list(parts.iterdir())) == 2 * len(before)
     xr.testing.assert_allclose(resumed, fpa.study(sources, tmp_path / "afresh", **options))
-    assert len(list((tmp_path / "afresh/parts").iterdir())) == len(before)
 
 
 def test_the_noise_law_holds_in_simulation(done):

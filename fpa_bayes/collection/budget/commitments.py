@@ -118,7 +118,8 @@ class Commitments:
         total = self.spent + cost
         shared = _SHARED_ERROR * to_come * np.sqrt(cost / total)
         likely = total + _STANDARD_DEVIATIONS * np.sqrt(variance + shared**2)
-        one_long = np.maximum(self._longest - terms[1], 0)
+        longest = self._tallies[question].lengths.to_reserve(self._longest)
+        one_long = np.maximum(longest - terms[1], 0)
         worst = total + np.maximum(excess + 2.5 * np.sqrt(excess_variance), one_long)
         if not self.open:
             # A small budget has no room for a reserve, and goes one rollout at a time.

@@ -68,6 +68,10 @@ class Lengths:
             (weight @ squares + usual * USUAL_SPREAD**2) / (weight @ count + usual)
         )
 
+    def to_reserve(self, longest_seen: float) -> float:
+        """The length for which a budget must keep room, in case one rollout runs that long."""
+        return longest_seen
+
     def given_age(self, row: np.ndarray, age: np.ndarray) -> np.ndarray:
         """The expected length of rollouts that have lasted `age` ticks."""
         mean, spread = self.expected[row] + OFFSET, self.spread

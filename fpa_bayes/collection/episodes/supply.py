@@ -47,6 +47,10 @@ class _Costs(Lengths):
         around = (near[:, 0] + 0.1 * _USUAL) / (near[:, 1] + 0.1)
         self.expected = np.maximum((self._tokens + around) / (self._finished + 1), _LEAST)
 
+    def to_reserve(self, longest_seen: float) -> float:
+        """None, since `Spending` sets aside what each turn of each episode may cost."""
+        return 0
+
     def given_age(self, row: np.ndarray, age: np.ndarray) -> np.ndarray:
         return self.expected[row]
 

@@ -268,8 +268,8 @@ def test_checked_rollouts_correct_the_rates_and_their_error_is_shared():
     assert "differ in their rollouts" in unlike.attrs["notes"][0]
 
 
-def checked_claim(curve, judge, questions, checks):
-    rng = np.random.default_rng(0)
+def checked_claim(curve, judge, questions, checks, seed=0):
+    rng = np.random.default_rng(seed)
     rollouts = pd.concat(
         misreading.judged(curve, judge, rng, 12, gap=1).assign(question=f"q{k}")
         for k in range(questions)
@@ -281,9 +281,10 @@ def checked_claim(curve, judge, questions, checks):
 
 @pytest.mark.slow
 def test_a_corrected_mean_curve_does_not_follow_the_noise_of_its_counts():
-    curve, _ = checked_claim(np.full(10, 0.7), misreading.two_way(0.3, 0.05), 4, 120)
+    flat, judge = np.full(10, 0.7), misreading.two_way(0.3, 0.05)
+    curves = [checked_claim(flat, judge, 4, 120, seed)[0] for seed in range(6)]
     # One position's 48 rollouts, once corrected, have a standard error of 0.11.
-    assert curve["mean"][4:].std() < 0.055
+    assert np.sqrt(np.mean([curve["mean"][4:].var() for curve in curves])) < 0.055
 
 
 @pytest.mark.slow

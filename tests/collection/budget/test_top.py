@@ -69,13 +69,16 @@ def test_the_chain_agrees_with_a_dense_normal_update():
 
 @pytest.mark.slow
 def test_it_sizes_the_largest_effects_better_than_a_budget_for_the_curve():
-    data = recorded(curve(0.2, s7=0.5, s18=-0.4, s30=0.45))
+    data = recorded(truth := curve(0.2, s7=0.5, s18=-0.4, s30=0.45))
     aimed, plain = (fpa.replay(data, 30 * EVEN_COST, top=top) for top in (3, None))
     table = named(aimed, 3)
     assert cost(aimed) == pytest.approx(30, rel=0.05)
     assert table["row"].tolist() == [7, 18, 30]
-    np.testing.assert_allclose(table["effect"], [0.5, -0.4, 0.45], atol=0.1)
     assert table["half_width"].mean() < 0.8 * named(plain, 3)["half_width"].mean()
+    others = (fpa.replay(recorded(truth, seed), 30 * EVEN_COST, top=3) for seed in (1, 2, 3))
+    effects = [table["effect"], *(named(each, 3)["effect"] for each in others)]
+    # That of errors which are within 0.1 nine times in ten.
+    assert np.sqrt(np.mean((np.array(effects) - [0.5, -0.4, 0.45]) ** 2)) < 0.1 / 1.645
     assert settings(aimed)["replayed"]["top"] == 3
 
 
