@@ -71,7 +71,7 @@ def test_conditions_get_a_panel_each_and_other_trees_are_refused(fits):
     named = {f"q#{k}@{c}": path_data(k, condition=c) for c in ("plain", "hint") for k in (1, 3)}
     both = fpa.fit(build_tree(named), "raw", draws=20)
     assert [ax.get_title("left") for ax in fpa.plot(both).figure.axes] == ["plain", "hint"]
-    assert re.search(r"all 2 paths.* under plain and .* under hint", fpa.report(both).html)
+    assert re.search(r"the 2 paths.* under plain and .* under hint", fpa.report(both).html)
     for other in (both.drop_nodes(["q#3@plain", "q#3@hint"]), fits.assign(r=fits["q#1"])):
         with pytest.raises(fpa.FpaError, match="one question's fit or paths"):
             fpa.plot(other)
