@@ -1,6 +1,6 @@
 """The findings in plain words, for the terminal and the page alike."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -76,17 +76,19 @@ def headline(found: Findings) -> str:
 
 def finding(found: Findings) -> list[str]:
     """Paragraphs on the largest fork, the sentences, other jumps, and unknown outcomes."""
-    fork = _no_fork(found) if found.true_forks.empty else _largest_fork(found)
-    parts = fork, what_mattered(found), _other_jumps(found), on_unknown(found)
-    return [paragraph for each in parts if (paragraph := " ".join(each))]
+    return _paragraphs(found, what_mattered(found))
 
 
 def brief_finding(found: Findings) -> list[str]:
     """Without sentences to rank, what mattered would mostly repeat the forks."""
     repeats = not (found.has_sentences or found.true_forks.empty or found.top)
-    return [
-        each for each in finding(found) if not (repeats and each == " ".join(what_mattered(found)))
-    ]
+    return _paragraphs(found, ()) if repeats else finding(found)
+
+
+def _paragraphs(found: Findings, on_sentences: Iterable[str]) -> list[str]:
+    fork = _no_fork(found) if found.true_forks.empty else _largest_fork(found)
+    parts = fork, on_sentences, _other_jumps(found), on_unknown(found)
+    return [paragraph for each in parts if (paragraph := " ".join(each))]
 
 
 def ending(found: Findings) -> str:
