@@ -40,6 +40,11 @@ class Key(NamedTuple):
         return self._replace(condition="")
 
     @property
+    def family(self) -> "Key":
+        """What the paths of one question share, under one condition."""
+        return self._replace(path=0)
+
+    @property
     def name(self) -> str:
         """Such as "q7", "q7#2" or "q7#2@hint". It is empty for a question that stands alone."""
         response = self.question + (f"#{self.path}" if self.path else "")

@@ -43,9 +43,9 @@ def common_starts(named: Mapping[str, xr.Dataset]) -> list[Prefix]:
     """A prefix for each question and condition that has several paths from one prompt and model."""
     families: defaultdict[Hashable, dict[int, str]] = defaultdict(dict)
     keys = {name: Key.of(data.attrs, name) for name, data in named.items()}
-    sizes = Counter(key._replace(path=0) for key in keys.values())
+    sizes = Counter(key.family for key in keys.values())
     for name, key in keys.items():
-        if sizes[family := key._replace(path=0)] > 1:
+        if sizes[family := key.family] > 1:
             families[family, _source(named[name])][key.path] = name
     return [
         _prefix({paths[path]: _units(named[paths[path]]) for path in sorted(paths)}, 0)

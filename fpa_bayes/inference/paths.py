@@ -37,8 +37,8 @@ def ready_together(named: Datasets) -> Datasets:
 def joined(fits: Mapping[str, xr.DataTree]) -> ByQuestion[xr.DataTree]:
     """These fits of data that were `ready_together`, with the same draws wherever paths share."""
     result, keys = ByQuestion(fits), keys_of(fits)
-    paths = Counter(key._replace(path=0) for key in keys.values())
-    named = {k: data_of(fits[k]) for k, key in keys.items() if paths[key._replace(path=0)] > 1}
+    paths = Counter(key.family for key in keys.values())
+    named = {k: data_of(fits[k]) for k, key in keys.items() if paths[key.family] > 1}
     for start in common_starts(named):
         if shared := shared_positions({name: named[name] for name in start.names}):
             result |= _joined({name: fits[name] for name in shared}, shared)

@@ -18,7 +18,7 @@ from fpa_bayes.reporting.figures import new_figure, png
 from fpa_bayes.reporting.plots.fans import PANEL_HEIGHT, FanLook, draw_fan
 from fpa_bayes.reporting.scale import Scale
 from fpa_bayes.reporting.templating import render_template, written
-from fpa_bayes.reporting.text import capital, counted, quoted, visible
+from fpa_bayes.reporting.text import capital, counted, quoted, visible, with_and
 
 _MOST_POINTS, _MOST_NAMED, _MOST_OUTCOMES = 300, 4, 8
 _LONGEST_TEXT = 90
@@ -63,7 +63,7 @@ def fan_headline(fan: Fan, outcome: str) -> str:
     ]
     if not starts:
         return f"{paths} of one question, with no start in common."
-    return f"At the start of the {paths}, {scale.followed(outcome)} is {_listed(starts)}."
+    return f"At the start of the {paths}, {scale.followed(outcome)} is {with_and(starts)}."
 
 
 def _details(fan: Fan) -> Iterator[str]:
@@ -74,7 +74,7 @@ def _details(fan: Fan) -> Iterator[str]:
         told += [f"{rest:,} otherwise"] * bool(told)
     if told:
         verb = "ends" if ends.most_common(1)[0][1] == 1 else "end"
-        yield f"Of the paths, {_listed(told).replace(' in ', f' {verb} in ', 1)}."
+        yield f"Of the paths, {with_and(told).replace(' in ', f' {verb} in ', 1)}."
     if fan.are_picked:
         yield "They were picked for their outcome, so only the start says how often it happens."
     for sheaf in fan.sheaves:
@@ -105,7 +105,7 @@ def _row(sheaf: Sheaf, path: Path, look: FanLook) -> dict[str, Any]:
     others = [str(numbers[name]) for name in path.shared.get(since, ()) if name != path.name]
     company = counted(len(others), "other")
     if len(others) <= _MOST_NAMED:
-        company = f"path{'s' * (len(others) > 1)} {_listed(others)}" if others else ""
+        company = f"path{'s' * (len(others) > 1)} {with_and(others)}" if others else ""
     return {
         "ending": ending,
         "since": f"{found.counting} {found.numbered(since)}" if path.first_own_row else "the start",
@@ -126,10 +126,6 @@ def _fork(path: Path, fork: Mapping[Any, Any]) -> dict[str, Any]:
         "size": f"{size}, {scale.shift(fork)}",
         "text": quoted(fork["text"], 2 * _LONGEST_TEXT),
     }
-
-
-def _listed(items: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
 class _Drawing:

@@ -19,7 +19,7 @@ from fpa_bayes.outcomes.returned import RETURNED
 from fpa_bayes.reporting import prose
 from fpa_bayes.reporting.scale import Scale
 from fpa_bayes.reporting.scorer import method
-from fpa_bayes.reporting.text import counted, level_name, quoted, span, visible
+from fpa_bayes.reporting.text import counted, level_name, quoted, span, visible, with_and
 
 _WORKS = {
     "Bigelow et al., 2024": "Bigelow, Holtzman, Tanaka and Ullman (2024). Forking Paths in Neural "
@@ -117,7 +117,7 @@ def _episode(found: Findings, record: dict[str, Any]) -> Iterator[str]:
         yield f"Each rollout was finished by {_described(agent)}."
     if places := json.loads(found.data.attrs.get("divergences", "[]")):
         turns = sorted({each["turn"] for each in places} - {None})
-        where = f" at turn{'s' * (len(turns) > 1)} {_listed(list(map(str, turns)))}" * bool(turns)
+        where = f" at turn{'s' * (len(turns) > 1)} {with_and(list(map(str, turns)))}" * bool(turns)
         count = counted(sum(each["count"] for each in places), "replay")
         yield f"We discarded {count} that diverged from the recording{where}, before going on."
 
@@ -131,7 +131,7 @@ def _rollouts(found: Findings, record: dict[str, Any]) -> Iterator[str]:
     if source := (
         f" from {visible(attrs.get('model'))}" * bool(attrs.get("model"))
         + f" under the condition {quoted(attrs.get('condition', ''))}" * ("condition" in attrs)
-        + f" with {_listed(used)}" * bool(used)
+        + f" with {with_and(used)}" * bool(used)
     ):
         yield f"Rollouts were sampled{source}."
     if record.get("stop"):
@@ -143,7 +143,7 @@ def _rollouts(found: Findings, record: dict[str, Any]) -> Iterator[str]:
     elif goal:
         yield f"The run allocated its rollouts adaptively, {goal}."
     if earlier := record.get("earlier_top"):
-        yield f"Earlier stages aimed at {_listed([_aim(found, top) for top in earlier])}."
+        yield f"Earlier stages aimed at {with_and([_aim(found, top) for top in earlier])}."
     if replayed := record.get("replayed"):
         yield f"From the recorded rollouts we replayed an adaptive run, {_goal(found, replayed)}."
     if thinned := record.get("thinned"):
@@ -212,7 +212,7 @@ def _described(scorer: str) -> str:
     sort, _, details = scorer.partition(" ")
     if judge := Asked.of(scorer):
         if isinstance(judge.replies, dict):
-            replies = f"one of the labels {_listed([quoted(label) for label in judge.replies])}"
+            replies = f"one of the labels {with_and([quoted(label) for label in judge.replies])}"
         else:
             replies = "a score from {:g} to {:g}".format(*judge.replies)
         asked = f"was asked {quoted(judge.question, None)} and gave {replies}"
@@ -225,7 +225,7 @@ def _fit(found: Findings, record: dict[str, Any]) -> Iterator[str]:
     fit, scale = found.fit, Scale.of(found)
     yield f"We estimated the curve, {scale.curve_is} at each position, with {_model(found)}."
     if names := json.loads(fit.attrs.get("replaced_priors", "[]")):
-        listed, s = _listed(list(map(quoted, names))), "s" * (len(names) > 1)
+        listed, s = with_and(list(map(quoted, names))), "s" * (len(names) > 1)
         yield f"We replaced its default prior{s} for {listed} with our own."
     if "shared_by" in found.data:
         yield (
@@ -288,7 +288,3 @@ def _sampler(found: Findings) -> str:
     if model in ("branching", "population"):
         return f" with {own}, run by {pymc}" + ", and NUTS for hyperparameters only" * has_nuts
     return f" with {pymc}" + ", using NUTS" * has_nuts
-
-
-def _listed(items: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

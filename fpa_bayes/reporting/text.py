@@ -160,3 +160,8 @@ def counted(number: int, noun: str) -> str:
 
 def span(first: int, last: int) -> str:
     return str(first) if first == last else f"{first}–{last}"
+
+
+def with_and(items: list[str]) -> str:
+    """Such as "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

@@ -13,7 +13,7 @@ import xarray as xr
 from fpa_bayes.analysis.findings import Findings
 from fpa_bayes.analysis.groups.behaviour import Labelling
 from fpa_bayes.analysis.groups.digests import Digest
-from fpa_bayes.analysis.groups.pairing import by_question, question_of
+from fpa_bayes.analysis.groups.pairing import by_question
 from fpa_bayes.data.facts import question_facts
 from fpa_bayes.data.keys import Key
 from fpa_bayes.errors import FpaError
@@ -119,7 +119,7 @@ def without_a_curve(groups: Mapping[str, Mapping[Key, Any]]) -> Iterator[str]:
         for key, each in paths.items():
             search = each.origin.run, met[each.origin.run, each.origin.condition]
             *_, found = searches.setdefault(search, (group, each.origin.written_under, {}))
-            found[question_of(key)] = each.has_path
+            found[key.family] = each.has_path
     for group, condition, found in searches.values():
         if absent := len(found) - sum(found.values()):
             of = among(group if len(searches) > 1 else ALL, len(found))

@@ -37,12 +37,8 @@ class Origin(NamedTuple):
 def by_question[T](paths: Mapping[Key, T]) -> dict[Key, list[T]]:
     questions: dict[Key, list[T]] = {}
     for key, each in paths.items():
-        questions.setdefault(question_of(key), []).append(each)
+        questions.setdefault(key.family, []).append(each)
     return questions
-
-
-def question_of(key: Key) -> Key:
-    return key._replace(path=0)
 
 
 class Pair[T](NamedTuple):
@@ -79,5 +75,5 @@ def pairs[T](groups: Mapping[str, Mapping[Key, T]]) -> Iterator[Pair[T]]:
 
 
 def _only[T](paths: Mapping[Key, T], order: Mapping[Key, int]) -> dict[Key, T]:
-    kept = [key for key in paths if question_of(key) in order]
-    return {key: paths[key] for key in sorted(kept, key=lambda key: order[question_of(key)])}
+    kept = [key for key in paths if key.family in order]
+    return {key: paths[key] for key in sorted(kept, key=lambda key: order[key.family])}

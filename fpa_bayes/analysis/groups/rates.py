@@ -13,7 +13,7 @@ from fpa_bayes.analysis.groups.commitment import Commitment
 from fpa_bayes.analysis.groups.counting import ALONG, Followed, noise_along, pooled
 from fpa_bayes.analysis.groups.digests import PROGRESS
 from fpa_bayes.analysis.groups.grouping import ALL, Groups, among, without_a_curve
-from fpa_bayes.analysis.groups.pairing import Pair, by_question, pairs, question_of
+from fpa_bayes.analysis.groups.pairing import Pair, by_question, pairs
 from fpa_bayes.data.keys import Key
 from fpa_bayes.errors import require_fraction
 from fpa_bayes.progress import track
@@ -83,8 +83,8 @@ class Rates:
         """The paths of the questions that have one which ends in the behaviour."""
         groups: dict[str, Paths] = {}
         for group, own in self.whole.items():
-            if asked := {question_of(key) for key, each in own.items() if each.shows}:
-                groups[group] = {key: own[key] for key in own if question_of(key) in asked}
+            if asked := {key.family for key, each in own.items() if each.shows}:
+                groups[group] = {key: own[key] for key in own if key.family in asked}
         return groups
 
     @property

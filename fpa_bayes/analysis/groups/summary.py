@@ -15,7 +15,7 @@ from scipy.special import ndtr, stdtrit
 
 from fpa_bayes.analysis.groups.digests import PROGRESS, Along, Digest
 from fpa_bayes.analysis.groups.grouping import without_a_curve
-from fpa_bayes.analysis.groups.pairing import by_question, pairs, question_of
+from fpa_bayes.analysis.groups.pairing import by_question, pairs
 from fpa_bayes.analysis.groups.rates import COMMITTED_AT, RATE, Rates
 from fpa_bayes.data.keys import Key
 from fpa_bayes.errors import require_fraction
@@ -142,8 +142,8 @@ class Bootstrap:
     def _weighted(self, paths: Mapping[Key, Any]) -> tuple[np.ndarray, np.ndarray]:
         """Each path's part of its question, (path), and of its weight, (path, replicate)."""
         siblings = by_question(paths)
-        part = np.array([1 / len(siblings[question_of(key)]) for key in paths])
-        return part, part[:, None] * [self.weights[question_of(key)] for key in paths]
+        part = np.array([1 / len(siblings[key.family]) for key in paths])
+        return part, part[:, None] * [self.weights[key.family] for key in paths]
 
     def _picks(self, members: Members) -> dict[Key, np.ndarray]:
         """Which draws to take. Paths share theirs, and so do questions that share a judge's errors.
@@ -151,9 +151,7 @@ class Bootstrap:
         Others must not, since fits with one seed have correlated draws.
         """
         own = {name: self.rng.integers(2**31, size=_REPLICATES) for name in by_question(members)}
-        return {
-            q: self.in_line if d.is_checked else own[question_of(q)] for q, d in members.items()
-        }
+        return {q: self.in_line if d.is_checked else own[q.family] for q, d in members.items()}
 
     def measures(self, members: Members) -> dict[str, tuple[float, np.ndarray]]:
         """Each measure's estimate and replicates."""

@@ -27,7 +27,7 @@ def filed(shard: Shard, rollouts: Mapping[str, Sequence[Rollout]]) -> defaultdic
     """
     paths: defaultdict[Key, list[PreparedQuestion]] = defaultdict(list)
     for each in shard.studied().values():
-        paths[each.key._replace(path=0)].append(each)
+        paths[each.key.family].append(each)
     taken = defaultdict(list)
     for start in (each for each in shard.questions.values() if not each.has_base_path):
         for rollout in sorted(rollouts.get(start.name, ()), key=lambda r: not shard.is_sample(r)):

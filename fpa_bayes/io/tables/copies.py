@@ -109,7 +109,7 @@ def with_prefixes(named: Mapping[str, xr.Dataset]) -> dict[str, xr.Dataset]:
             places, lenders = (data[f"rollout_{k}"].to_numpy() for k in ("position", LENDER))
             for lender in set(lenders.tolist()) - {OWN}:
                 until = int(places[lenders == lender].max())
-                links[keys[name]._replace(path=0)][until].add((keys[name].path, lender))
+                links[keys[name].family][until].add((keys[name].path, lender))
     stretches: defaultdict[Key, list[tuple[int, int]]] = defaultdict(list)
     for family, by_length in links.items():
         alike: dict[int, set[int]] = {}
