@@ -78,7 +78,7 @@ def exact_draws(data, model, draws, rng):
             trace(path, VARIANCES[classes], alpha, values, lineages, 0.0, rng)
             odds = prior.odds * factors[prior.kind, regimes]
             redraw_with_classes(
-                path, alpha.total, pi, alpha.at_end, odds, lineages.arrived, classes, values, rng
+                path, alpha.total[0], pi, alpha.at_end, odds, lineages.arrived, classes, values, rng
             )
         read(path, chain.layout.curve, values, curve)
     return curves[-draws:]

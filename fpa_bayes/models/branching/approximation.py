@@ -52,7 +52,8 @@ def approximate(
     data: xr.Dataset, rng: np.random.Generator, prior: MovePrior | None = None
 ) -> Approximation:
     chain = Branching(steps=prior).chain(data)
-    chain = chain.given(chain.chance_to_return() > 0.5)
+    if (chances := chain.stretch_chances())[0] < 0.5:
+        chain = chain.given(1 + int(chances[1:].argmax()))
     layout = chain.layout
     sizes = chain.run(_WARMUP, chain.room(_DRAWS, False), rng).chances @ VARIANCES / _DRAWS
     mean, variance, _ = draw_targets(layout.path, sizes, layout.curve, rng)

@@ -13,10 +13,11 @@ from pytensor.graph import ancestors
 
 from fpa_bayes.data.schema import COUNT_DIMS
 from fpa_bayes.errors import FpaError
-from fpa_bayes.models.branching.kernels.symbols import Path, Targets
+from fpa_bayes.models.branching.kernels.symbols import EVEN, LEVEL, Path, Targets
 from fpa_bayes.models.branching.layout import Layout, modelled_counts
 from fpa_bayes.models.branching.prior import DEFAULT_PRIORS, LOADINGS, VARIANCES
 from fpa_bayes.models.branching.quick import WARMUP, Chain
+from fpa_bayes.models.branching.returning import AFRESH, STAYS, Stretches
 from fpa_bayes.models.graphs import coords, reader
 from fpa_bayes.models.priors import SCORES, WithPriors
 from fpa_bayes.models.trace_data import carry
@@ -40,20 +41,26 @@ def branching_model(
         *tilts, alpha, at_end = priors.hyperparameters()
         regime = _regimes(prior.switch)
         log_factors = (pt.stack(tilts)[:, None, None, None] * LOADINGS).sum(0)
-        returns = pt.as_tensor(0)
-        if chain.returning_chance:
-            returns = pm.Bernoulli("returns", chain.returning_chance)
-        own = {name: _either(chain, name, returns) for name in chain.returning}
+        stretches, stretch = chain.stretches, pt.as_tensor(0)
+        if chain.may_return:
+            stretch = pm.Categorical("returning_stretch", stretches.chances)
+            pm.Deterministic("returns", _holds(stretches, stretch).astype("int8"), dims="step")
         level = even = pt.as_tensor(prior.answers / prior.answer_count)
         if chain.has_level:
-            shape = own["evenness"] * prior.answers
+            shape = pt.switch(stretch, stretches.constants.evenness, prior.evenness) * prior.answers
             level = pm.Dirichlet("level_prob", shape, dims="outcome", default_transform=None)
-        log_odds = pt.log(own["odds"]) + log_factors[prior.kind, regime]
+        is_last = pt.eq(stretches.node + 1, pt.as_tensor(stretches.end)[stretch])
+        afresh = pt.switch(is_last, 1, stretches.constants.afresh)[:, None]
+        log_odds = pt.switch(
+            (_holds(stretches, stretch) & stretches.is_text)[:, None],
+            pt.log(afresh * AFRESH + (1 - afresh) * STAYS),
+            np.log(prior.odds) + log_factors[prior.kind, regime],
+        )
         classes = pm.Categorical("step_class", logit_p=log_odds, dims="step")
-        pi = pt.switch(own["is_level"][-1], level, even)
+        pi = even if prior.pull[-1] == EVEN else level
         shape = at_end * prior.end_factor * prior.answer_count * pi + layout.known_end
         end = pm.Dirichlet("end_prob", shape, dims="outcome", default_transform=None)
-        theta = _moves(chain, returns, classes, alpha, level, end)
+        theta = _moves(chain, stretch, classes, alpha, level, end)
 
         after = _after(layout.path, theta, end)
         curve = _read(layout.path, layout.curve, theta, after)
@@ -85,13 +92,14 @@ def branching_model(
 
 def _path_names(chain: Chain) -> list[str]:
     """The variables that the step method always draws."""
-    further = {"level_prob": chain.has_level, "returns": chain.returning_chance}
+    further = {"level_prob": chain.has_level, "returning_stretch": chain.may_return}
     return ["regime", "step_class", "step_prob", "end_prob", *filter(further.get, further)]
 
 
-def _either(chain: Chain, name: str, returns: Any) -> Any:
-    """A field of the chain's prior."""
-    return pt.as_tensor(np.array([getattr(chain.prior, name), chain.returning[name]]))[returns]
+def _holds(stretches: Stretches, stretch: Any) -> Any:
+    """(move)"""
+    start, end = (pt.as_tensor(each)[stretch] for each in (stretches.start, stretches.end))
+    return (start <= stretches.node) & (end > stretches.node)
 
 
 def _regimes(switch: np.ndarray) -> Any:
@@ -119,21 +127,22 @@ def _regimes(switch: np.ndarray) -> Any:
 
 
 def _moves(chain: Chain, *given: Any) -> Any:
-    path, answers = chain.layout.path, chain.prior.answers
+    path, answers, stretches = chain.layout.path, chain.prior.answers, chain.stretches
 
-    def logp(theta: Any, returns: Any, classes: Any, alpha: Any, level: Any, end: Any) -> Any:
+    def logp(theta: Any, stretch: Any, classes: Any, alpha: Any, level: Any, end: Any) -> Any:
         d = pt.as_tensor(VARIANCES)[classes][:, None]
-        novelty = 0.5 * path.prob[:, None] * alpha * _either(chain, "pull", returns) * (1 + d)
-        pi = pt.switch(
-            _either(chain, "is_level", returns)[:-1, None], level, answers / answers.sum()
-        )
-        after = _after(path, theta, end)[_nodes(path)]
+        returns, own = _holds(stretches, stretch)[:, None], pt.as_tensor(stretches.concentration)
+        total = pt.switch(returns, own[stretch], alpha * answers.sum())
+        novelty = 0.5 * path.prob[:, None] * total * (1 + d)
+        is_level = returns | (chain.prior.pull[:-1, None] == LEVEL)
+        pi = pt.switch(is_level, level, answers / answers.sum())
+        after = _after(path, theta, end)[path.node_of_move]
         shape = (1 / d - 1) * after + novelty * pi
         return pm.logp(pm.Dirichlet.dist(shape), theta).sum()
 
-    def random(returns: Any, *values: Any, rng: np.random.Generator, size: Any = None) -> Any:
+    def random(stretch: Any, *values: Any, rng: np.random.Generator, size: Any = None) -> Any:
         classes, alpha, level, end = values
-        return chain.given(returns).prior_moves(classes, alpha, level, end, rng)
+        return chain.given(int(stretch)).prior_moves(classes, alpha, level, end, rng)
 
     return pm.CustomDist(
         "step_prob",
@@ -146,15 +155,10 @@ def _moves(chain: Chain, *given: Any) -> Any:
     )
 
 
-def _nodes(path: Path) -> np.ndarray:
-    """(move): its node."""
-    return np.repeat(np.arange(len(path.base_rollouts)), np.diff(path.first_move))
-
-
 def _after(path: Path, theta: Any, end: Any) -> Any:
     """The value after each node, y_j = own_j + carried_j·y_{j+1}, unrolled by doubling."""
     nodes = len(path.base_rollouts)
-    before = _nodes(path) - 1
+    before = path.node_of_move - 1
     moves = np.flatnonzero(before >= 0)
     own = pt.zeros(path.base_share.shape)[-1].set(end)
     own = own[before[moves]].inc(path.prob[moves, None] * theta[moves])
@@ -180,7 +184,7 @@ class BranchingStep(BlockedStep):
     NUTS can't sample the path: the classes are discrete, and a small move ties its θ to all later
     ones. So each of PyMC's iterations runs the chain of `kernels/chain.py` from the present classes
     and hyperparameters: 11 warm-up iterations, then draw 0. NUTS takes the model's other variables,
-    and updates step_tilt once more. Where `returns` changes, the chain starts afresh.
+    and updates step_tilt once more. Where `returning_stretch` changes, the chain starts afresh.
     """
 
     name = "branching"
@@ -197,27 +201,25 @@ class BranchingStep(BlockedStep):
         self.names = [model.rvs_to_values[model[name]].name for name in drawable]
         self.read = reader(model, list(DEFAULT_PRIORS))
         self.transformed = _transformer(model, drawable)
-        self.chances: dict[
-            bytes, float
-        ] = {}  # that the curve returns, by what that last depended on
+        # Those of the stretches, by what they last depended on.
+        self.chances: dict[bytes, np.ndarray] = {}
 
     def step(self, point: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], list[Any]]:
         values = np.array(self.read(point), float)
         quantiles = np.where(self.is_drawn[:, None], self.chain.prior.quantiles, values[:, None])
         z = np.array([np.interp(*pair, SCORES) for pair in zip(values, quantiles, strict=True)])
         chain = self.chain.with_prior(quantiles=quantiles)
-        if (
-            key := quantiles.tobytes() + chain.layout.path.base_share.tobytes()
-        ) not in self.chances:
-            self.chances = {key: chain.chance_to_return()}
-        returns = self.rng.random() < self.chances[key]
-        state, warmup = (chain := chain.given(returns)).start(self.rng), WARMUP
-        if returns == point.get("returns", False):
+        key = quantiles.tobytes() + chain.layout.path.base_share.tobytes()
+        if key not in self.chances:
+            self.chances = {key: chain.stretch_chances()}
+        stretch = self.rng.choice(len(chain.stretches), p=self.chances[key])
+        state, warmup = (chain := chain.given(stretch)).start(self.rng), WARMUP
+        if stretch == point.get("returning_stretch", 0):
             state.z[:], state.classes[:], warmup = z, point["step_class"], _ITERATIONS - 1
             state.level[:] = point.get("level_prob", state.level)
         drawn = chain.run(warmup, chain.room(1), self.rng, state)
         theta = drawn.theta[0] / drawn.theta[0].sum(1, keepdims=True, dtype=float)
-        path = (drawn.regimes[0], drawn.classes[0], theta[:-1], theta[-1], drawn.level[0], returns)
+        path = (drawn.regimes[0], drawn.classes[0], theta[:-1], theta[-1], drawn.level[0], stretch)
         others = self.transformed(drawn.hyperparameters[0, self.is_drawn])
         new = [*zip(_path_names(chain), path, strict=False), *zip(self.names, others, strict=True)]
         return point | {name: np.asarray(each, point[name].dtype) for name, each in new}, []

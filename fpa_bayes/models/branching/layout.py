@@ -89,7 +89,7 @@ class Layout:
     def is_remote(self) -> np.ndarray:
         """(move + 1): whether it, or the end, is in a long stretch without rollouts."""
         path, nodes = self.path, len(self.path.base_rollouts)
-        node = np.repeat(np.arange(nodes), np.diff(path.first_move))
+        node = path.node_of_move
         seen = np.union1d(np.flatnonzero(path.base_rollouts), node[path.rollouts > 0])
         edges = np.concatenate([[-1], seen, [nodes]])
         stretch = np.searchsorted(seen, np.append(node, nodes))

@@ -14,8 +14,8 @@ has a probability p_s, a distribution θ_s, and a size d_s with the prior of `pr
 
 K is the number of answers or, past five, their effective number. New outcomes appear through ν,
 which is such that moves of any size leave a Dirichlet(K·α·π) about as it is. So the curve drifts to
-π, which gives each answer an even share. But in a long stretch without rollouts, and all along a
-curve that keeps returning, π is the question's own level:
+π, which gives each answer an even share. But in a long stretch without rollouts, and in one where
+the curve keeps returning (`returning.py`), π is the question's own level:
 
     level ~ Dirichlet(γ for each answer)
 

@@ -9,8 +9,7 @@ jump[c] is 1 for the three largest classes or, where the grid skips text, 0.15 f
 The regime is −√1.5, 0 or √1.5, by a hidden Markov chain. Each question has its own
 hyperparameters.
 
-Some curves keep returning to one level. In those, skipped text has the weights of `Returning`, and
-α is so high that a large move draws the value afresh near that level.
+Some curves keep returning to one level, all along or over a stretch: see `returning.py`.
 
 `default_prior.json` holds the default. `docs/models.md` says how each constant was found.
 """
@@ -27,25 +26,29 @@ from pydantic import (
     ConfigDict,
     Field,
     FiniteFloat,
-    NonNegativeInt,
+    PositiveInt,
     field_validator,
     model_validator,
 )
 from scipy.special import log_softmax, softmax
 
-from fpa_bayes.data.coverage import sampled_rows
 from fpa_bayes.data.response import token_positions
 from fpa_bayes.data.schema import RARE
-from fpa_bayes.data.weights import normalise
 from fpa_bayes.models.branching.features import (
     FEATURES,
-    TEXT,
     move_features,
     move_sorts,
     token_scale,
 )
 from fpa_bayes.models.branching.kernels.likelihoods import LANES
-from fpa_bayes.models.branching.kernels.symbols import Prior
+from fpa_bayes.models.branching.kernels.symbols import (
+    AT_TOKEN,
+    BEFORE_GAP,
+    EVEN,
+    LEVEL,
+    UNTILTED,
+    Prior,
+)
 from fpa_bayes.models.branching.layout import END, Layout, ends_on_grid, modelled_counts
 from fpa_bayes.models.population.coefficients import Coefficients
 from fpa_bayes.models.priors import SCORES, LogNormal, Normal, Priors, Tables
@@ -53,8 +56,7 @@ from fpa_bayes.models.priors import SCORES, LogNormal, Normal, Priors, Tables
 VARIANCES = np.array([1e-4, 1e-3, 0.005, 0.025, 0.1, 0.35, 0.9])
 SLOPE = np.linspace(0, 1, len(VARIANCES))
 HYPERPARAMETERS = ("step_tilt", "jump_tilt", "clustering", "concentration", "end_concentration")
-# The kinds of move: at a token, at a position after which text is skipped, and to a known end.
-# A jump over skipped text shifts the whole curve, where one at a token shifts only its share.
+# By kind of move. A jump over skipped text shifts the whole curve, and one at a token its share.
 _JUMP = np.array([[0, 0, 0, 0, 1, 1, 1], 0.15 * (VARIANCES > 0.01), 0 * SLOPE])[:, None]
 _TILT = np.outer([1, 1, 0], SLOPE)[:, None]
 _REGIMES = np.sqrt(1.5) * np.array([[-1.0], [0.0], [1.0]])
@@ -110,11 +112,11 @@ class Spread(_Part):
 
 
 class Returning(_Part):
-    chance: Annotated[float, Field(ge=0, lt=1)]  # that a curve is of this kind, if text is skipped
-    least_positions: NonNegativeInt  # with rollouts. Fewer could not tell
-    weights: _Weights
-    evenness: _Positive
-    concentration: _Positive  # K·α, where α is at its median
+    chance: Annotated[float, Field(ge=0, lt=1)]  # of such a stretch, where text is skipped
+    least_positions: PositiveInt  # with rollouts. Fewer could not tell
+    afresh: Annotated[float, Field(gt=0, le=1)]  # the chance that a sentence there draws the value
+    concentrations: tuple[_Positive, ...]  # the values of A, all as likely
+    evenness: _Positive  # γ
 
 
 class MovePrior(_Part):
@@ -168,7 +170,11 @@ class MovePrior(_Part):
     def arrays(self, data: xr.Dataset, layout: Layout, tables: Tables) -> Prior:
         """As the kernels take it, for a curve that does not keep returning."""
         gaps = token_scale(data) * np.diff(token_positions(data)[layout.move_row], prepend=-np.inf)
-        kind = np.where(layout.move_slot == END, 2, layout.skipped[layout.move_row] > 0)
+        kind = np.select(
+            [layout.move_slot == END, layout.skipped[layout.move_row] > 0],
+            [UNTILTED, BEFORE_GAP],
+            AT_TOKEN,
+        )
         is_over = data["position"].values[-1] == data.sizes.get("turn")
         return Prior(
             odds=softmax(self.log_odds(data, layout), axis=1),
@@ -178,8 +184,8 @@ class MovePrior(_Part):
             variances=np.resize(VARIANCES, LANES),
             answers=(answers := _answers(data)),
             answer_count=answers.sum(),
-            pull=answers.sum(),
-            is_level=layout.is_remote.astype(np.int8),
+            returning=1.0,
+            pull=np.where(layout.is_remote, LEVEL, EVEN).astype(np.int8),
             evenness=self.evenness,
             end_factor=_WHEN_FINISHED if ends_on_grid(data) or is_over else 1.0,
             known_end=layout.known_end,
@@ -187,17 +193,6 @@ class MovePrior(_Part):
                 [tables.get(each, np.ones(len(SCORES))) for each in HYPERPARAMETERS]
             ),
         )
-
-    def if_returning(self, data: xr.Dataset, layout: Layout, usual: Prior) -> tuple[float, dict]:
-        """The chance that the curve keeps returning, and the arrays that then differ."""
-        is_text, own = move_sorts(data, layout) == TEXT, self.returning
-        can = is_text.any() and len(sampled_rows(data)) >= own.least_positions
-        return own.chance * can, {
-            "evenness": own.evenness,
-            "odds": np.where(is_text[:, None], normalise(np.array(own.weights)), usual.odds),
-            "pull": own.concentration / np.exp(self.concentration.mean),
-            "is_level": np.ones_like(usual.is_level),
-        }
 
 
 DEFAULT_PRIOR = MovePrior.model_validate_json(

@@ -6,25 +6,21 @@ from typing import Any, Self
 
 import numpy as np
 import xarray as xr
-from numpy.polynomial.hermite_e import hermegauss
-from scipy.special import expit, logit, softmax
+from scipy.special import softmax
 
 from fpa_bayes.data.weights import normalise
 from fpa_bayes.models.branches import branch_labels
+from fpa_bayes.models.branching.features import TEXT, move_sorts
 from fpa_bayes.models.branching.kernels.chain import Draws, run_chain
-from fpa_bayes.models.branching.kernels.evidence import log_evidence
 from fpa_bayes.models.branching.kernels.lineages import redraw, room_for
-from fpa_bayes.models.branching.kernels.symbols import Concentration, Prior, State
+from fpa_bayes.models.branching.kernels.symbols import EVEN, Concentration, Prior, State
 from fpa_bayes.models.branching.layout import END, FREE, REST, Layout
 from fpa_bayes.models.branching.prior import HYPERPARAMETERS, LOADINGS, VARIANCES, MovePrior
-from fpa_bayes.models.priors import SCORES, Tables
+from fpa_bayes.models.branching.returning import Stretches, drawn_stretches
+from fpa_bayes.models.priors import Tables
 from fpa_bayes.models.sampling import CURVE_DIMS, DRAW_DIMS, Sampling
 
 WARMUP = 60
-# Normal scores, with their weights, at which the evidence sums step_tilt and α out.
-_TILTS, _ALPHAS = hermegauss(5), hermegauss(3)
-# A kind of curve that is less likely than this hardly moves an interval, and is not worth a chain.
-_NEGLIGIBLE = 0.02
 _KINDS = {REST: "rest", FREE: "skipped", END: "end"}
 
 
@@ -33,50 +29,39 @@ class Chain:
     layout: Layout
     prior: Prior
     tabled: frozenset[str]  # the hyperparameters that it can draw, having their priors' quantiles
-    returning_chance: float  # before any rollout, that the curve keeps returning to a level
-    returning: dict[str, Any]  # the fields of `prior` that then differ
+    stretches: Stretches
 
     @classmethod
     def of(cls, data: xr.Dataset, prior: MovePrior, tables: Tables) -> Self:
         usual = prior.arrays(data, layout := Layout.of(data), tables)
-        return cls(layout, usual, frozenset(tables), *prior.if_returning(data, layout, usual))
+        stretches = Stretches.of(layout.path, move_sorts(data, layout) == TEXT, prior.returning)
+        return cls(layout, usual, frozenset(tables), stretches)
 
     def with_prior(self, **changes: Any) -> Self:
         return replace(self, prior=self.prior._replace(**changes))
 
-    def given(self, returns: bool) -> Self:
-        """The chain of a curve that keeps returning, or of one that does not."""
-        return self.with_prior(**self.returning) if returns else self
+    def given(self, stretch: int) -> Self:
+        """The chain of a curve that keeps returning over one of `stretches`."""
+        return replace(self, prior=self.stretches.prior(self.prior, stretch))
+
+    @property
+    def may_return(self) -> bool:
+        return len(self.stretches) > 1
 
     @property
     def has_level(self) -> bool:
-        return bool(self.returning_chance or self.prior.is_level.any())
+        return self.may_return or bool((self.prior.pull != EVEN).any())
 
-    def chance_to_return(self) -> float:
-        """Given the rollouts. No chain would pass often enough from one answer to the other."""
-        if not self.returning_chance:
-            return 0.0
-        usual, returning = (self.given(each).log_evidence() for each in (False, True))
-        chance = float(expit(logit(self.returning_chance) + returning - usual))
-        return chance if _NEGLIGIBLE < chance < 1 - _NEGLIGIBLE else round(chance)
+    def stretch_chances(self) -> np.ndarray:
+        """(stretch), given the rollouts."""
+        return self.stretches.posterior(self.layout.path, self.prior)
 
-    def log_evidence(self) -> float:
-        """With jump_tilt at its median."""
-        path, (tilt, jump, _, alpha, _) = self.layout.path, self.prior.quantiles
-        tilts = np.multiply.outer(np.interp(_TILTS[0], SCORES, tilt), LOADINGS[0, :, 1])
-        factors = softmax(tilts + np.interp(0, SCORES, jump) * LOADINGS[1, :, 1], axis=-1)
-        totals = self.prior.pull * np.maximum(np.interp(_ALPHAS[0], SCORES, alpha), 1e-8)
-        given = [[log_evidence(path, self.prior, f, total) for total in totals] for f in factors]
-        return float(np.logaddexp.reduce(given + np.log(np.outer(_TILTS[1], _ALPHAS[1])), None))
+    def draw_stretches(self, sampling: Sampling) -> np.ndarray:
+        return drawn_stretches(self.stretch_chances(), sampling)
 
-    def draw_returns(self, sampling: Sampling) -> np.ndarray:
-        """(chain, draw), with the same share in every part of a chain."""
-        so_far = self.chance_to_return() * np.arange(sampling.draws + 1)
-        return np.diff(np.floor(sampling.rng(7).random((sampling.chains, 1)) + so_far)) > 0
-
-    def runs(self, returns: np.ndarray) -> Iterator[tuple[Self, np.ndarray]]:
-        """The one or two chains that make a row of `draw_returns`, each with its draws' numbers."""
-        return ((self.given(each), np.flatnonzero(returns == each)) for each in np.unique(returns))
+    def runs(self, drawn: np.ndarray) -> Iterator[tuple[Self, np.ndarray]]:
+        """The chains that make a row of `draw_stretches`, each with its draws' numbers."""
+        return ((self.given(each), np.flatnonzero(drawn == each)) for each in np.unique(drawn))
 
     def class_chances(self, tilts: np.ndarray, regimes: np.ndarray) -> np.ndarray:
         """(move, class): the prior, given one draw's hyperparameters and regimes."""
@@ -117,27 +102,29 @@ class Chain:
         self, classes: np.ndarray, alpha: float, level: np.ndarray, end: np.ndarray, rng: Any
     ) -> np.ndarray:
         """θ (move, outcome) from its prior, given the value at the `end` of the path."""
-        path, pi = self.layout.path, np.stack([normalise(self.prior.answers), level])
+        path, prior = self.layout.path, self.prior
+        pi = np.stack([normalise(prior.answers), level, level])
+        total = np.array([alpha * prior.answer_count] * 2 + [prior.returning])
         values, lineages = room_for(path)
         # So many lineages at the end leave no doubt about it.
         lineages.arrived[:-1], lineages.arrived[-1] = 0, 1e20 * end
-        concentration = Concentration(alpha * self.prior.pull, pi, self.prior.is_level, pi[0])
+        concentration = Concentration(total, pi, prior.pull, pi[0])
         redraw(path, VARIANCES[classes], concentration, lineages.arrived, values, rng)
         return values.theta[:-1]
 
     def posterior(self, data: xr.Dataset, sampling: Sampling) -> xr.Dataset:
-        room, returns = self.room(sampling.chains * sampling.draws), self.draw_returns(sampling)
+        room, stretches = self.room(sampling.chains * sampling.draws), self.draw_stretches(sampling)
         parts = [each.reshape(*sampling.shape, *each.shape[1:]) for each in room[:-1]]
-        for rng, row, *own in zip(sampling.chain_rngs(), returns, *parts, strict=True):
+        for rng, row, *own in zip(sampling.chain_rngs(), stretches, *parts, strict=True):
             for chain, numbers in self.runs(row):
                 is_all = len(numbers) == len(row)
                 drawn = Draws._make([*own, room.chances]) if is_all else self.room(len(numbers))
                 chain.run(sampling.warmup(WARMUP), drawn, rng)
                 for into, values in zip(own, () if is_all else drawn, strict=False):
                     into[numbers] = values
-        return self.labelled(data, returns, *parts)
+        return self.labelled(data, stretches, *parts)
 
-    def labelled(self, data: xr.Dataset, returns: np.ndarray, *parts: np.ndarray) -> xr.Dataset:
+    def labelled(self, data: xr.Dataset, stretches: np.ndarray, *parts: np.ndarray) -> xr.Dataset:
         """`parts` are the fields of `Draws` but the last, each (chain, draw, …)."""
         values, level, classes, regimes, theta, curve, branches = parts
         variables = {
@@ -150,8 +137,12 @@ class Chain:
         }
         if branches.size:
             variables["branch_outcome_prob"] = ((*DRAW_DIMS, "kept", "outcome"), branches)
-        if self.returning_chance:
-            variables["returns"] = DRAW_DIMS, returns.astype(np.int8)
+        if self.may_return:
+            variables["returning_stretch"] = DRAW_DIMS, stretches.astype(np.int32)
+            variables["returns"] = (
+                (*DRAW_DIMS, "step"),
+                self.stretches.holds(stretches).view(np.int8),
+            )
         if self.has_level:
             variables["level_prob"] = (*DRAW_DIMS, "outcome"), level
         return xr.Dataset(variables, self.coords(data))

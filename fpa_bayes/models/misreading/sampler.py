@@ -81,17 +81,17 @@ class Sampler:
 
     def posterior(self, quantiles: np.ndarray, sampling: Sampling) -> xr.Dataset:
         parts: list[np.ndarray] = []
-        # The labels as read tell whether the curve keeps returning.
-        returns, warmup = self.chain.draw_returns(sampling), sampling.warmup(_WARMUP)
+        # The labels as read tell where the curve keeps returning.
+        stretches, warmup = self.chain.draw_stretches(sampling), sampling.warmup(_WARMUP)
         for number, rng in enumerate(sampling.chain_rngs()):
-            for chain, draws in self.chain.runs(returns[number]):
+            for chain, draws in self.chain.runs(stretches[number]):
                 own_draws = self._draws(deepcopy(chain), number, draws, quantiles, warmup, rng)
                 for draw, drawn in zip(draws, own_draws, strict=True):
                     parts = parts or [np.empty(sampling.shape + v.shape, v.dtype) for v in drawn]
                     for into, value in zip(parts, drawn, strict=True):
                         into[number, draw] = value
         *own, values, rates, misread_as, end = parts
-        posterior = self.chain.labelled(self.data, returns, *own)
+        posterior = self.chain.labelled(self.data, stretches, *own)
         rates = rates[:, :, Stretches.of(self.data).of_row]
         confusion = self._confusion(posterior["outcome_prob"].values, rates, misread_as, end)
         labels = self.data["outcome"].to_numpy()

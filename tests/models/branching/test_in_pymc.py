@@ -52,23 +52,23 @@ def test_it_has_the_density_of_its_equations(returns):
     alternative, free, end = np.array([[0.3, 0.7], [0.6, 0.4], [0.65, 0.35]])
     tilts, alpha, classes = np.array([0.4, 1.1, 0.7]), 0.8, [5, 2]
 
-    returning = dict(DEFAULT_PRIOR.returning) | {"least_positions": 2}
+    returning = dict(DEFAULT_PRIOR.returning) | {"least_positions": 1, "concentrations": [6]}
     prior, level = DEFAULT_PRIOR.changed(returning=returning), np.array([0.8, 0.2])
-    log_odds, pi, pull = prior.log_odds(data, Layout.of(data)), np.full(2, 0.5), 2
+    odds = softmax(prior.log_odds(data, Layout.of(data)) + tilts @ LOADINGS[:, 1, 2], axis=1)
+    pi, total = np.full(2, 0.5), 2 * alpha
     if returns:
-        log_odds[1], pi = np.log(prior.returning.weights), level
-        pull = prior.returning.concentration / np.exp(prior.concentration.mean)
+        # A stretch's last sentence always draws the value afresh.
+        classes[1], odds[1, 6], pi, total = 6, 1, level, 6
 
     # Both moves are at one position, so they share a regime.
-    expected = stats.dirichlet.logpdf(end, 0.6 * pi) + np.log(1 / 3)
+    expected = stats.dirichlet.logpdf(end, [0.3, 0.3]) + np.log(1 / 3)
     expected += stats.bernoulli.logpmf(returns, prior.returning.chance)
     expected += stats.dirichlet.logpdf(
         level, [(prior.returning if returns else prior).evenness] * 2
     )
-    odds = softmax(log_odds + tilts @ LOADINGS[:, 1, 2], axis=1)
     for s, (value, after, prob) in enumerate([(alternative, free, p), (free, end, 1)]):
         d = VARIANCES[classes[s]]
-        shape = (1 / d - 1) * after + prob * pull * alpha * pi * (1 + d) / 2
+        shape = (1 / d - 1) * after + prob * total * pi * (1 + d) / 2
         expected += stats.dirichlet.logpdf(value, shape) + np.log(odds[s, classes[s]])
     for seen, value in [(counts[0, 0], free), (counts[0, 1], alternative), (counts[1, 0], end)]:
         expected += stats.multinomial.logpmf(seen, 20, value)
@@ -76,7 +76,7 @@ def test_it_has_the_density_of_its_equations(returns):
     fixed = dict(zip(HYPERPARAMETERS, [*tilts, alpha, 0.3], strict=True))
     model = pm.do(fpa.Branching(steps=prior).build(data), fixed)
     point = {"regime": [2, 2], "step_class": classes, "step_prob": [alternative, free]}
-    point |= {"end_prob": end, "returns": returns, "level_prob": level}
+    point |= {"end_prob": end, "returning_stretch": returns, "level_prob": level}
     logp = model.compile_logp(mode="FAST_COMPILE")(point)
     assert logp == pytest.approx(expected)
     given = {"step_prob": [alternative, free], "end_prob": end}
@@ -120,7 +120,8 @@ def test_plain_sampling_weighs_a_returning_curve_as_the_quick_sampler_does():
     ours, theirs = (
         each["posterior"].to_dataset().mean(["chain", "draw"]) for each in (quick, trace)
     )
-    assert 0.1 < ours["returns"] < 0.95 and abs(ours["returns"] - theirs["returns"]) < 0.05
+    middle = [each["returns"][8] for each in (ours, theirs)]
+    assert 0.1 < middle[0] < 0.95 and abs(middle[0] - middle[1]) < 0.05
     assert abs(ours["outcome_prob"] - theirs["outcome_prob"]).max() < 0.02
     assert set(ours.data_vars) == set(theirs.data_vars)
 

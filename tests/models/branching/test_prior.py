@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import softmax
-from scipy.stats import beta
 
 import fpa_bayes as fpa
 from fpa_bayes.data.units import Unit
@@ -14,28 +13,9 @@ from fpa_bayes.inference.result import curve_draws, interval
 from fpa_bayes.models.branching.features import token_scale
 from fpa_bayes.models.branching.learning import CENTRED_TILTS, fitted_prior
 from fpa_bayes.models.branching.prior import DEFAULT_PRIOR, LOADINGS, VARIANCES
-from fpa_bayes.models.priors import LogNormal, Normal
+from tests.models.branching.tables import sentences
 
 pytestmark = pytest.mark.filterwarnings("ignore::fpa_bayes.FpaWarning")
-
-
-def sentences(share, samples, seed, tokens=20, **columns):
-    first = np.random.default_rng(seed).binomial(samples, share)
-    table = {"position": np.repeat(tokens * np.arange(len(share)), 2), **columns}
-    table |= {"outcome": ["A", "B"] * len(share), "count": np.c_[first, samples - first].ravel()}
-    return fpa.load(pd.DataFrame(table))
-
-
-def test_a_curve_that_goes_up_and_down_is_covered_and_a_flat_one_stays_narrower():
-    share, covered, widths = 0.3 + 0.3 * (np.arange(100) // 5 % 2), [], []
-    for seed in range(8):
-        rough, flat = (
-            interval(curve_draws(fpa.fit(sentences(each, 5, seed), draws=50))[..., 0], 0.9)
-            for each in (share, np.full(100, 0.45))
-        )
-        covered.append((rough[0] <= share) & (share <= rough[1]))
-        widths.append(np.ptp(flat, axis=0))
-    assert np.mean(covered) > 0.8 and np.mean(widths) < 0.3
 
 
 def test_lengths_tell_numbered_sentences_from_tokens():
@@ -63,33 +43,6 @@ def test_without_lengths_numbered_positions_lie_between_tokens_and_sentences():
         return (fpa.Branching().chain(data).prior.odds @ VARIANCES).mean()
 
     assert size(1) == size(8) < size(25) == size(1, position_unit="sentence")
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("returns", [False, True])
-@pytest.mark.parametrize("rise", [0, 0.3])
-def test_the_evidence_is_near_that_of_an_exact_filter_on_a_grid(returns, rise):
-    """It is also given the last position's rollouts. The level is held at even shares."""
-    data = sentences(0.35 + rise * (np.arange(40) // 4 % 2), 5, 1)
-    fixed = {name: Normal(0, 0) for name in ("step_tilt", "jump_tilt", "clustering")}
-    chain = fpa.Branching(fixed | {"concentration": LogNormal(-1, 0)}).chain(data).given(returns)
-    chain, edges = chain.with_prior(evenness=1e9), np.linspace(0, 1, 401)
-    value, half = (edges[1:] + edges[:-1]) / 2, chain.prior.pull * np.exp(-1) / 2
-    moves = [
-        np.diff(
-            beta.cdf(
-                edges, *(np.c_[y * (1 / d - 1) + half * (1 + d) / 2] for y in (value, 1 - value))
-            )
-        )
-        for d in VARIANCES
-    ]
-    chance, scores = np.diff(beta.cdf(edges, half, half)), []
-    for row, (first, second) in reversed(list(enumerate(data["counts"].values[:, 0]))):
-        chance *= value**first * (1 - value) ** second
-        scores.append(np.log(chance.sum()))
-        chance = chain.prior.odds[row - 1] @ (chance / chance.sum() @ np.array(moves))
-    # Less the logarithm of what the weights of its 15 points add up to.
-    assert chain.log_evidence() - np.log(2 * np.pi) == pytest.approx(sum(scores[1:]), abs=1)
 
 
 @pytest.mark.slow
@@ -171,7 +124,8 @@ def test_a_wrong_edit_is_named(saved, change, named):
 def test_a_run_plans_by_the_prior_that_it_is_given(saved):
     """Under a rough prior, neighbours say less of each other, so a precision takes more."""
     data = sentences(np.full(12, 0.5), 400, 0, length=50)
-    rough = saved(text={"weights": [1e-6] * 4 + [1, 1e-6, 1e-6], "tilts": {}})
+    never = DEFAULT_PRIOR.returning.model_dump() | {"chance": 0}
+    rough = saved(text={"weights": [1e-6] * 4 + [1, 1e-6, 1e-6], "tilts": {}}, returning=never)
     usual, more = (fpa.replay(data, precision=0.1, prior=each) for each in (None, rough))
     assert more["counts"].sum() > 1.2 * usual["counts"].sum()
     low, high = interval(curve_draws(fpa.fit(more, fpa.Population.learned(rough))), 0.9)

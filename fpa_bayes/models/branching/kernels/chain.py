@@ -48,7 +48,16 @@ from fpa_bayes.models.branching.kernels.lineages import (
 from fpa_bayes.models.branching.kernels.regimes import draw_regimes, filter_regimes, score_tilts
 from fpa_bayes.models.branching.kernels.sketch import sketch
 from fpa_bayes.models.branching.kernels.sweep import no_messages, sweep
-from fpa_bayes.models.branching.kernels.symbols import Concentration, Path, Prior, State, Targets
+from fpa_bayes.models.branching.kernels.symbols import (
+    EVEN,
+    LEVEL,
+    RETURNING,
+    Concentration,
+    Path,
+    Prior,
+    State,
+    Targets,
+)
 from fpa_bayes.models.priors import Z_RANGE
 from fpa_bayes.models.sampling import LEAST_PROBABILITY
 
@@ -177,7 +186,7 @@ def _log_likelihood(h: int, given: _Given) -> float:
     """That of hyperparameter h, given what the schedule says."""
     path, prior, state, d, lineages = given
     if h == _ALPHA[0]:
-        return novelty_score(path, d, lineages, prior.pull * _positive(prior, state.z, h))
+        return novelty_score(path, d, lineages, prior.answer_count * _positive(prior, state.z, h))
     if h == _AT_END[0]:
         return end_score(prior, lineages, state.level, _positive(prior, state.z, h))
     _fill_factors(prior, state)
@@ -203,11 +212,14 @@ def _fill_factors(prior: Prior, state: State) -> None:
 @njit(cache=True, fastmath=False)
 def concentration(prior: Prior, state: State) -> Concentration:
     alpha, at_end = _positive(prior, state.z, _ALPHA[0]), _positive(prior, state.z, _AT_END[0])
-    pi, end = np.empty((2, len(state.level))), np.empty(len(state.level))
+    total = np.full(3, prior.answer_count * alpha)
+    total[RETURNING] = prior.returning
+    pi, end = np.empty((len(total), len(state.level))), np.empty(len(state.level))
     for k, level in enumerate(state.level):
-        pi[0, k], pi[1, k] = prior.answers[k] / prior.answer_count, level
+        pi[EVEN, k] = prior.answers[k] / prior.answer_count
+        pi[LEVEL, k] = pi[RETURNING, k] = level
         end[k] = at_end * end_weight(prior, state.level, k)
-    return Concentration(prior.pull * alpha, pi, prior.is_level, end)
+    return Concentration(total, pi, prior.pull, end)
 
 
 @inner

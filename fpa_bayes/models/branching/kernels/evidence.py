@@ -1,4 +1,4 @@
-"""The probability of the base branches' rollouts, which tells one kind of curve from the other.
+"""The probability of the base branches' rollouts, which tells where a curve keeps returning.
 
 A filter runs from the end of the path to its start. It holds what later rollouts say of the value
 as counts, like `sweep.py`, and what they say of π as the tables of `lineages.py` that they should
@@ -20,15 +20,16 @@ from fpa_bayes.models.branching.kernels.symbols import Path, Prior
 
 
 @njit(cache=True, fastmath=True, error_model="numpy")
-def log_evidence(path: Path, prior: Prior, factors: np.ndarray, total: float) -> float:
-    """Given A, the `factors` (kind, class) on the odds, and the path's last rollouts."""
-    size, result = factors.shape[1], 0.0
-    # Even shares are a level that no rollout can change.
-    evenness = prior.evenness if prior.is_level.all() else 1e9
-    counts, tables = np.zeros(len(prior.answers)), evenness * prior.answers
+def log_evidence(
+    path: Path, prior: Prior, factors: np.ndarray, total: float, end: int
+) -> np.ndarray:
+    """(end + 1): of the nodes from each one up to `end`, given A and `factors` (kind, class)."""
+    size, result = factors.shape[1], np.zeros(end + 1)
+    counts, tables = np.zeros(len(prior.answers)), prior.evenness * prior.answers
     chance, variance, lanes = np.full(size, 1 / size), np.zeros(size), np.empty((2, size))
     kept, score = lanes[0], lanes[1]
-    for j in range(len(path.base_rollouts) - 1, -1, -1):
+    for j in range(end - 1, -1, -1):
+        result[j] = result[j + 1]
         n, share, had = path.base_rollouts[j], path.base_share[j], counts.sum()
         if n > 0:
             scale = total / tables.sum()
@@ -43,7 +44,7 @@ def log_evidence(path: Path, prior: Prior, factors: np.ndarray, total: float) ->
                 posterior = chance[c] * np.exp(score[c] - peak)
                 weight, part = weight + posterior, posterior / (kept[c] * had + total + n)
                 on_all, on_old, variance[c] = on_all + part, on_old + part * kept[c], 0.0
-            result += (peak + np.log(weight)) * (had > 0)
+            result[j] += peak + np.log(weight)
             for k in range(len(counts)):
                 counts[k] *= on_old / on_all
                 afresh, seen = scale * tables[k], n * share[k]

@@ -22,7 +22,7 @@ import numpy as np
 from numba import njit
 
 from fpa_bayes.models.branching.kernels.likelihoods import inner, log, log_rising, quick
-from fpa_bayes.models.branching.kernels.symbols import Concentration, Path, Prior
+from fpa_bayes.models.branching.kernels.symbols import EVEN, RETURNING, Concentration, Path, Prior
 from fpa_bayes.models.sampling import LEAST_PROBABILITY
 
 SHORTCUT = 0.3
@@ -37,7 +37,7 @@ class PathDraw(NamedTuple):
 
 class Lineages(NamedTuple):
     arrived: np.ndarray  # (move + 1, outcome): how many reach each θ
-    seated: np.ndarray  # (move): how many of them were given a table
+    seated: np.ndarray  # (move): how many of them were given a table, where ν depends on α
     fresh: np.ndarray  # (move): how many of their tables did not draw from y
     new: np.ndarray  # (outcome): those tables, over the moves that follow the level
 
@@ -59,7 +59,12 @@ def novelty(p: float, d: float, total: float) -> float:
 
 @inner
 def pi_of(alpha: Concentration, s: int, k: int) -> float:
-    return alpha.pi[alpha.is_level[s], k]
+    return alpha.pi[alpha.pull[s], k]
+
+
+@inner
+def total_of(alpha: Concentration, s: int) -> float:
+    return alpha.total[alpha.pull[s]]
 
 
 @quick
@@ -91,7 +96,7 @@ def trace(
         for s in range(first, last):
             p, n, weight = path.prob[s], path.rollouts[s], 1 / d[s] - 1
             seated[s] = fresh[s] = 0
-            new = novelty(p, d[s], alpha.total)
+            new = novelty(p, d[s], total_of(alpha, s))
             if n + p * total + new < shortcut * weight:
                 thinning += p * p / weight
                 for k in range(outcomes):
@@ -110,9 +115,9 @@ def trace(
                         count, weight * after[j, k], new * pi_of(alpha, s, k), rng
                     )
                     passed[k] += from_y
-                    seated[s] += count
+                    seated[s] += count * (alpha.pull[s] != RETURNING)
                     fresh[s] += afresh
-                    by_outcome[k] += afresh * alpha.is_level[s]
+                    by_outcome[k] += afresh * (alpha.pull[s] != EVEN)
         for k in range(outcomes):
             travelling[k] = travelling[k] / (1 + total * thinning) + passed[k]
 
@@ -178,7 +183,7 @@ def redraw(
         for k in range(outcomes):
             after[j, k] = max(x[k], LEAST_PROBABILITY)
         for s in range(path.first_move[j], path.first_move[j + 1]):
-            weight, new = 1 / d[s] - 1, novelty(path.prob[s], d[s], alpha.total)
+            weight, new = 1 / d[s] - 1, novelty(path.prob[s], d[s], total_of(alpha, s))
             for k in range(outcomes):
                 theta[s, k] = weight * after[j, k] + new * pi_of(alpha, s, k) + arrived[s, k]
             dirichlet(theta[s], rng)
@@ -212,7 +217,7 @@ def novelty_score(path: Path, d: np.ndarray, lineages: Lineages, total: float) -
 @inner
 def end_weight(prior: Prior, level: np.ndarray, k: int) -> float:
     """What α_end multiplies."""
-    answers = level[k] * prior.answer_count if prior.is_level[-1] else prior.answers[k]
+    answers = prior.answers[k] if prior.pull[-1] == EVEN else level[k] * prior.answer_count
     return prior.end_factor * answers
 
 
@@ -233,7 +238,7 @@ def draw_level(
     """Every table that drew afresh from it, at a move or at the end, is one observation."""
     for k, known in enumerate(prior.known_end):
         count, afresh = int(lineages.arrived[-1, k] - known + rng.random()), 0
-        if count > 0 and prior.is_level[-1]:
+        if count > 0 and prior.pull[-1] != EVEN:
             _, afresh = _seat(count, known, at_end * end_weight(prior, level, k), rng)
         level[k] = prior.evenness * prior.answers[k] + lineages.new[k] + afresh
     dirichlet(level, rng)

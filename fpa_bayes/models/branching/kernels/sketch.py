@@ -9,6 +9,7 @@ from fpa_bayes.models.branching.kernels.lineages import (
     draw_end,
     novelty,
     pi_of,
+    total_of,
 )
 from fpa_bayes.models.branching.kernels.sweep import as_thinning
 from fpa_bayes.models.branching.kernels.symbols import Concentration, Path
@@ -42,7 +43,7 @@ def sketch(
         # From here, x has each move that is still to be drawn at its mean.
         for s in range(first, last):
             p, n = path.prob[s], path.rollouts[s]
-            new = novelty(p, d[s], alpha.total)
+            new = novelty(p, d[s], total_of(alpha, s))
             weight = 1 / d[s] - 1 + new
             noise += _open_variance(p, weight, n)
             for k in range(outcomes):
@@ -51,7 +52,7 @@ def sketch(
                 x[k] += p * (theta[s, k] - after[j, k])
         for s in range(first, last):
             p, n = path.prob[s], path.rollouts[s]
-            weight = 1 / d[s] - 1 + novelty(p, d[s], alpha.total)
+            weight = 1 / d[s] - 1 + novelty(p, d[s], total_of(alpha, s))
             with_move, noise = as_thinning(noise), max(noise - _open_variance(p, weight, n), 0.0)
             without, whole = as_thinning(noise), 0.0
             gain = (with_move - without) / (p * (1 + total * with_move))

@@ -29,7 +29,7 @@ from numba import njit
 
 from fpa_bayes.models.branching.kernels.gaussian import DIFFUSE, move_precision
 from fpa_bayes.models.branching.kernels.likelihoods import LANES, choose, inner, log_rising, quick
-from fpa_bayes.models.branching.kernels.lineages import novelty, pi_of
+from fpa_bayes.models.branching.kernels.lineages import novelty, pi_of, total_of
 from fpa_bayes.models.branching.kernels.symbols import Concentration, Path, Prior, State
 
 # A count this small changes no likelihood.
@@ -91,15 +91,15 @@ def sweep(
             classes[s] = choose(lanes[1, :size], uniforms[s])
             slope, noise = _add(path, s, variances[classes[s]], 1.0, slope, noise, messages)
 
-        noise = as_thinning(noise)
+        noise, stationary = as_thinning(noise), total_of(alpha, first)
         if backward:
             total = _sum(seen)
-            precision = 1 / (slope * slope / total + noise * (1 + alpha.total / total) + 1e-9)
+            precision = 1 / (slope * slope / total + noise * (1 + stationary / total) + 1e-9)
             for k in range(outcomes):
                 later[j, k] = max(precision * (slope * seen[k] / total + shift[k]), 1e-12)
         else:
             total = max(_sum(earlier[j]), 0.0)
-            passed = slope / (1 + (total + alpha.total) * noise)
+            passed = slope / (1 + (total + stationary) * noise)
             for k in range(outcomes):
                 own = seen[k] - later[j + 1, k]
                 earlier[j + 1, k] = passed * (earlier[j, k] - total * shift[k]) + own
@@ -146,7 +146,7 @@ def _score_classes(
 ) -> None:
     """Fill `lanes[0]` with log L_s, from a node that move s has been taken out of."""
     _, earlier, shift, seen, lanes, _ = messages
-    alpha = concentration.total
+    alpha = total_of(concentration, s)
     score, on_seen, on_share, precision = lanes[0], lanes[1], lanes[2], lanes[3]
     outcomes, p, n = len(seen), path.prob[s], path.rollouts[s]
     total, earlier_total, positive = max(_sum(seen), 1e-9), max(_sum(earlier[j]), 0.0), 1e-300

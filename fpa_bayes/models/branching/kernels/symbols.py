@@ -4,6 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+# Where a move pulls the curve: to even shares, to the level, or hard to the level.
+EVEN, LEVEL, RETURNING = 0, 1, 2
+# The kinds of move: at a token, at a position after which text is skipped, and without loadings.
+AT_TOKEN, BEFORE_GAP, UNTILTED = 0, 1, 2
+
 
 class Path(NamedTuple):
     first_move: np.ndarray  # (node + 1): node j has the moves first_move[j]:first_move[j + 1]
@@ -12,6 +17,10 @@ class Path(NamedTuple):
     prob: np.ndarray  # (move): p_s
     rollouts: np.ndarray  # (move): n_s
     share: np.ndarray  # (move, outcome): r_s
+
+    @property
+    def node_of_move(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.base_rollouts)), np.diff(self.first_move))
 
 
 class Targets(NamedTuple):
@@ -29,18 +38,18 @@ class Prior(NamedTuple):
     variances: np.ndarray  # (lane): the classes' d
     answers: np.ndarray  # (outcome): how many answers it stands for
     answer_count: float  # K
-    pull: float  # what stands for K in ν
+    returning: float  # A, which stands for K·α where the curve keeps returning
     evenness: float  # γ
-    is_level: np.ndarray  # (move + 1): 1 where π is the level, and 0 where it is even shares
+    pull: np.ndarray  # (move + 1): EVEN, LEVEL or RETURNING
     end_factor: float  # on α_end; under 1 where the response is finished
     known_end: np.ndarray  # (outcome): counts for the base path's own answer
     quantiles: np.ndarray  # (hyperparameter, grid): at evenly spaced normal scores
 
 
 class Concentration(NamedTuple):
-    total: float  # K·α
-    pi: np.ndarray  # (2, outcome): even shares, and the level
-    is_level: np.ndarray  # (move + 1): which of those is its π
+    total: np.ndarray  # (pull): K·α, or A
+    pi: np.ndarray  # (pull, outcome): even shares, or the level
+    pull: np.ndarray  # (move + 1)
     at_end: np.ndarray  # (outcome): K·α_end·π
 
 

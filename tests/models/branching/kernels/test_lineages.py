@@ -16,13 +16,13 @@ from fpa_bayes.models.branching.kernels.lineages import (
     room_for,
     trace,
 )
-from fpa_bayes.models.branching.kernels.symbols import Concentration, Path, Prior
+from fpa_bayes.models.branching.kernels.symbols import RETURNING, Concentration, Path, Prior
 
 pytestmark = pytest.mark.slow
 
 BASE, OWN = np.array([[6, 1], [2, 3], [0, 4]]), np.array([[3, 0], [0, 0], [1, 1]])
 PROB, D = np.array([0.3, 0.2, 0.5]), np.array([0.9, 0.025, 0.35])
-EVEN = np.full(2, 0.5)
+EVEN, A = np.full(2, 0.5), 7.0
 
 
 def path_of(first_move, base, prob, own):
@@ -32,9 +32,9 @@ def path_of(first_move, base, prob, own):
     return Path(np.array(first_move), *split(base), prob, *split(own))
 
 
-def alpha_of(each, level=EVEN, is_level=(0, 0, 0, 0)):
-    at_end = 2 * each * (level if is_level[-1] else EVEN)
-    return Concentration(2 * each, np.stack([EVEN, level]), np.int8(is_level), at_end)
+def alpha_of(each, level=EVEN, pull=(0, 0, 0, 0)):
+    at_end, pi = 2 * each * (level if pull[-1] else EVEN), np.stack([EVEN, level, level])
+    return Concentration(np.array([2 * each, 2 * each, A]), pi, np.int8(pull), at_end)
 
 
 def test_the_quick_logarithms_match_the_librarys():
@@ -63,7 +63,7 @@ def test_the_lineages_that_reach_a_move_are_binomial(rollouts, p):
         trace(
             path,
             np.array([0.1]),
-            Concentration(1.0, np.ones((2, 1)), np.zeros(2, np.int8), np.ones(1)),
+            Concentration(np.ones(1), np.ones((1, 1)), np.zeros(2, np.int8), np.ones(1)),
             values,
             lineages,
             0.0,
@@ -85,15 +85,16 @@ def test_the_shortcut_passes_on_the_numbers_that_its_formula_gives():
     assert not lineages.seated.any()
 
 
-@pytest.mark.parametrize("is_level", [(0, 0, 0, 0), (1, 0, 1, 1)])
-def test_the_sweep_has_the_posterior_that_brute_force_gives(is_level):
+@pytest.mark.parametrize("pull", [(0, 0, 0, 0), (1, 0, 1, 1), (2, 2, 0, 0)])
+def test_the_sweep_has_the_posterior_that_brute_force_gives(pull):
     """Two moves at the first node and one at the second, with α either 0.2 or 2."""
     rng = np.random.default_rng(0)
     alpha, level = rng.choice([0.2, 2.0], 400_000), rng.beta(0.7, 0.7, 400_000).clip(1e-9, 1 - 1e-9)
-    pi = [level if each else 0.5 for each in is_level]
+    pi = [level if each else 0.5 for each in pull]
 
     def move(s, y):
-        weight, new = 1 / D[s] - 1, PROB[s] * alpha * (1 + D[s])
+        total = A if pull[s] == RETURNING else 2 * alpha
+        weight, new = 1 / D[s] - 1, PROB[s] * total * (1 + D[s]) / 2
         return rng.beta(weight * y + new * pi[s], weight * (1 - y) + new * (1 - pi[s]))
 
     end = rng.beta(2 * alpha * pi[-1], 2 * alpha * (1 - pi[-1]))
@@ -106,18 +107,18 @@ def test_the_sweep_has_the_posterior_that_brute_force_gives(is_level):
 
     path, now, kept = path_of([0, 2, 3, 3], BASE, PROB, OWN), 2.0, []
     values, lineages = room_for(path)
-    prior = Prior(*[None] * 5, np.ones(2), 2.0, 2.0, 0.7, np.int8(is_level), 1.0, np.zeros(2), None)
+    prior = Prior(*[None] * 5, np.ones(2), 2.0, A, 0.7, np.int8(pull), 1.0, np.zeros(2), None)
     level = EVEN.copy()
     values.theta[:] = values.after[:] = 0.5
     for _ in range(15_000):
-        trace(path, D, alpha_of(now, level, is_level), values, lineages, 0.0, rng)
+        trace(path, D, alpha_of(now, level, pull), values, lineages, 0.0, rng)
         low, high = (
             novelty_score(path, D, lineages, 2 * a) + end_score(prior, lineages, level, a)
             for a in (0.2, 2.0)
         )
         now = 2.0 if rng.logistic() < high - low else 0.2
         draw_level(prior, now, lineages, level, rng)
-        redraw(path, D, alpha_of(now, level, is_level), lineages.arrived, values, rng)
+        redraw(path, D, alpha_of(now, level, pull), lineages.arrived, values, rng)
         drawn = np.r_[values.after[:, 0], values.theta[:3, 0]]
         kept.append(np.r_[drawn, drawn**2, now == 2, level[0]])
     np.testing.assert_allclose(np.mean(kept, axis=0), expected, atol=0.012)
