@@ -133,7 +133,8 @@ class Outcomes:
                 records[name] = review.record
         if not self._added:
             kept = {name: each for name, each in stored.sources.items() if not each.is_own}
-            return Contents(rule=self.rule, chosen=self.chosen, sources=records | kept)
+            now = {"rule": self.rule, "chosen": self.chosen, "sources": records | kept}
+            return stored.model_copy(update=now)
         own = {stored.rule, *(name for name, each in stored.sources.items() if each.is_own)}
         for taken in own & records.keys():
             raise FpaError(

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+import warnings
 from collections import Counter
 from dataclasses import replace
 
@@ -411,3 +412,47 @@ def test_a_run_that_stopped_in_its_preflight_says_so_when_loaded(collect, tmp_pa
     collect(dry_run=True)
     with pytest.raises(fpa.FpaError, match="no further than its preflight"):
         fpa.load(tmp_path / "run")
+
+
+_CELL = """
+MODEL, calls = {model!r}, []
+
+def finish(prefix, seed):
+    calls.append(MODEL)
+    return vault.finish(prefix, seed{more})  # {comment}
+"""
+
+
+def defined(model="small", more="", comment=""):
+    """As by a notebook's cell."""
+    exec(_CELL.format(model=model, more=more, comment=comment), names := {"vault": vault})
+    return names["finish"]
+
+
+@pytest.mark.parametrize(
+    ("edit", "part"), [({"model": "large"}, "MODEL"), ({"more": " + 1"}, "code")]
+)
+def test_a_changed_agent_is_named_before_it_adds_a_rollout(collect, edit, part):
+    collect(defined(), samples=2)
+    changed, told = defined(**edit), rf"changed \(its {part}\).* the run's {2 * (LAST + 1)}\."
+    with warnings.catch_warnings(action="error"), pytest.raises(fpa.FpaWarning, match=told):
+        collect(changed, samples=3)
+    assert changed.__globals__["calls"] == []
+    with pytest.warns(fpa.FpaWarning, match=told):
+        assert collect(changed, samples=3).sizes["rollout"] == 3 * (LAST + 1)
+
+
+@pytest.mark.filterwarnings("error:the agent has changed")
+def test_an_unchanged_agent_resumes_whatever_it_has_noted_down(collect):
+    agent = defined()
+    for samples, each in enumerate([agent, agent, defined(comment="Again.")], 1):
+        assert collect(each, samples=samples).sizes["rollout"] == samples * (LAST + 1)
+
+
+@pytest.mark.filterwarnings("error:the agent has changed")
+def test_a_run_that_lacks_its_agents_definition_resumes(collect, tmp_path):
+    collect(defined(), samples=1)
+    lines = map(json.loads, (file := tmp_path / "run/readings.jsonl").read_text().splitlines())
+    old = [{name: value for name, value in line.items() if name != "agent"} for line in lines]
+    file.write_text("".join(json.dumps(line) + "\n" for line in old))
+    assert collect(defined("large"), samples=2).sizes["rollout"] == 2 * (LAST + 1)

@@ -15,6 +15,7 @@ from typing import Any
 
 from fpa_bayes.agents.agent import Diverged, Episode, Failed, Replayed, Request, Tab, Unpaid
 from fpa_bayes.collection.episodes.call_budget import CallBudget
+from fpa_bayes.collection.episodes.identity import watching
 from fpa_bayes.collection.episodes.spending import Spending
 from fpa_bayes.collection.rollouts.continuer import Job, Keep
 from fpa_bayes.collection.rollouts.preflight import PREFLIGHT_ROLLOUTS
@@ -95,14 +96,19 @@ class AgentContinuer:
                 yield None
             elif spending.has_room(held[0].key, running, self._budget.paid):
                 if not self._is_started:
-                    self.agent.start(self._shard.home, self._resources)
-                    self._is_started = True
+                    self._start()
                 running.add(held[0].key)
                 yield held.pop(0)
             elif running:
                 yield None
             else:
                 spending.pass_over(held.pop(0).key)
+
+    def _start(self) -> None:
+        if (function := self._setup.settings.agent) is not None:
+            self._resources.enter_context(watching(function, self._shard))
+        self.agent.start(self._shard.home, self._resources)
+        self._is_started = True
 
     def _rollout(self, job: Job, tab: Tab) -> Rollout:
         key, cell, errors = job.key, job.key[:3], 0

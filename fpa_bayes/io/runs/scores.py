@@ -99,12 +99,14 @@ class Contents(BaseModel, frozen=True):
     """The outcomes by name. `rule` names the one that the prompt asks for, if there is one.
 
     In formats 1 and 2 the rule is not among the `sources`, since the journal holds its labels.
+    `agent` has digests of the parts of the function that last finished the run's episodes.
     """
 
     kind: Literal["contents"] = "contents"
     rule: str | None = ANSWER
     chosen: str = ANSWER
     sources: dict[str, ScorerRecord] = {}
+    agent: dict[str, str] = {}
 
 
 @dataclass
