@@ -106,7 +106,9 @@ class CollectOptions(BaseModel):
     )
     samples: int | None = _free("Rollouts for each branch or position. Default: 20.", "S", ge=1)
     budget: Any = _free(
-        "Spend this many tokens, or at most this much money, where it cuts error.", "AMOUNT"
+        "Spend about this many tokens on rollouts, or at most this much money in all, where it "
+        "cuts error.",
+        "AMOUNT",
     )
     price: Any = _free(
         "What a million input, output and cached input tokens cost. A budget is then money.",

@@ -121,10 +121,12 @@ class Stop:
     cost: float | None = None
     unit: str = "tokens"
     top: int | None = None
+    base_tokens: int = 0  # which `tokens` leaves out
 
     def __str__(self) -> str:
         width = self.half_width
         widest = "" if width is None else f"; the widest interval is ±{width:.3g}"
         cost = "" if self.cost is None else f" and {money(self.cost)}"
         reason = (_REASONS_FOR_TOP if self.top else _REASONS)[self.reason]
-        return f"Stopped after {self.tokens:,} {self.unit}{cost}: {reason}{widest}."
+        base = f" Base paths took about {self.base_tokens:,} more tokens." * bool(self.base_tokens)
+        return f"Stopped after {self.tokens:,} {self.unit}{cost}: {reason}{widest}.{base}"

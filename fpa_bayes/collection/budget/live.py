@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +16,7 @@ from fpa_bayes.collection.rollouts.designs import unplanned_lots
 from fpa_bayes.collection.rollouts.holdings import lots_of, owners
 from fpa_bayes.collection.rollouts.preflight import PREFLIGHT_ROLLOUTS, Estimate
 from fpa_bayes.collection.setup import Setup
+from fpa_bayes.data.keys import Key
 from fpa_bayes.engines.till import UnsentError
 from fpa_bayes.io.runs.datasets import datasets
 from fpa_bayes.io.runs.journal import Cell, Lot, Rollout, RolloutId
@@ -59,7 +61,15 @@ class LiveSupply:
         return unplanned_lots(self._collector.shard, self._setup, self._goal, judging)
 
     def _spend(self) -> Stop:
-        return spend(self, self._goal, self._seed)
+        return replace(spend(self, self._goal, self._seed), base_tokens=self._base_tokens())
+
+    def _base_tokens(self) -> int:
+        """Of the paths that were generated and are no rollouts. The first condition wrote each."""
+        shard, written = self._collector.shard, dict[Key, int]()
+        for each in self._questions:
+            is_free = each.base_finish_reason == "supplied" or shard.is_among_samples(each)
+            written.setdefault(each.key.base_path, 0 if is_free else each.tokens_after(0))
+        return sum(written.values())
 
     def preflight(self) -> Estimate:
         lots, budget = self._trial if self._questions else [], self._goal.budget

@@ -1,12 +1,14 @@
 """The budget policy on a live engine."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
 
 import fpa_bayes as fpa
 from tests.engines.fakes import CHOICES, TRUE_SHARE_OF_A, FakeEngine, FakeTextEngine, rollout_table
+from tests.models.priors import rough_prior
 
 
 def tokens(data):
@@ -140,3 +142,36 @@ def test_what_cannot_be_done_is_refused_before_any_rollout(adaptive, wrong, mess
     with pytest.raises(fpa.FpaError, match=message):
         adaptive(engine=engine, **wrong)
     assert engine.rollout_requests == []
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"paths": 3, "conditions": {"plain": None, "hint": "{prompt} East?"}},
+        {"base": "B", "conditions": {"plain": None, "hint": "{prompt} East?"}},
+        {"base_path": "I think left. The answer is (A)."},
+    ],
+)
+def test_the_printed_spend_is_all_that_the_engine_wrote(adaptive, capsys, options):
+    written = []
+
+    def note(completion):
+        written.append(completion.length)
+        return completion
+
+    adaptive(budget=1500, engine=FakeEngine(tamper=note), **options)
+    [said] = re.findall("Stopped after .*", capsys.readouterr().err)
+    figures = [int(each.replace(",", "")) for each in re.findall(r"\d[\d,]*", said)]
+    assert sum(figures) == sum(written)
+
+
+@pytest.mark.parametrize("goal", [{"budget": 1500}, {"precision": 0.08}])
+def test_a_run_plans_by_the_prior_that_it_is_given(adaptive, tmp_path, goal):
+    fpa.Population.learned().save(usual := tmp_path / "usual.json")
+    priors = {"none": None, "usual": usual, "rough": rough_prior(tmp_path / "rough.json")}
+    none, usual, rough = (
+        adaptive(prior=prior, out=tmp_path / name, **goal)["counts"].sum("outcome")
+        for name, prior in priors.items()
+    )
+    assert none.equals(usual) and not none.equals(rough)
