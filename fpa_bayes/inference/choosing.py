@@ -3,6 +3,7 @@
 import dataclasses
 import sys
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import xarray as xr
@@ -10,7 +11,7 @@ import xarray as xr
 from fpa_bayes.data.checked import has_checks
 from fpa_bayes.data.curve import MEANS, SHARES, kind_of
 from fpa_bayes.errors import FpaError, require_choice
-from fpa_bayes.inference.own_model import UsersModel
+from fpa_bayes.inference.own_model import UsersModel, load_builder
 from fpa_bayes.models.base import Model
 from fpa_bayes.models.branching.model import Branching
 from fpa_bayes.models.misreading.labels import CheckedBranching
@@ -24,7 +25,7 @@ from fpa_bayes.models.raw import Raw
 from fpa_bayes.models.segments.model import Segments
 
 type Builder = Callable[..., PyMCModel]
-type ModelChoice = str | Model | Population | Builder | PyMCModel
+type ModelChoice = str | Path | Model | Population | Builder | PyMCModel
 
 MODELS: dict[str, Any] = {
     kind.__name__.lower(): kind for kind in (Branching, Segments, Pooled, Raw)
@@ -33,7 +34,14 @@ DEFAULT_MODEL = "branching"
 _DEFAULTS = {SHARES: Branching(), MEANS: Numeric()}
 
 
+def model_file(model: ModelChoice) -> Path | None:
+    is_file = isinstance(model, str | Path) and str(model).endswith((".py", ".json"))
+    return Path(str(model)).expanduser() if is_file else None
+
+
 def chosen_model(model: ModelChoice, **options: Any) -> Model:
+    if file := model_file(model):
+        model = load_builder(file) if file.suffix == ".py" else Population.learned(file)
     # Nobody has a pm.Model until PyMC is imported, which the quick path never does.
     if "pymc" in sys.modules and isinstance(model, sys.modules["pymc"].Model):
         if options:
@@ -86,8 +94,8 @@ def correcting(choice: ModelChoice, data: xr.Dataset) -> CheckedBranching | Chec
 
 def model_name(model: ModelChoice) -> str:
     """A user's function goes by its name or, if that is just `build`, by its module's."""
-    if isinstance(model, str):
-        return model
+    if isinstance(model, str | Path):
+        return str(model)
     if isinstance(model, Model):
         return model.recorded_name
     name = getattr(model, "__name__", "custom")

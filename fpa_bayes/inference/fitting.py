@@ -116,9 +116,10 @@ def fit(
     ----------
     data : Dataset or DataTree
         The rollouts of one question, or a tree of questions.
-    model : str, model or callable
+    model : str, path, model or callable
         "branching", "segments", "pooled" or "raw"; a model such as `Pooled(cost="l2")`, or a
         `Population` for a tree; or your own `pm.Model` or `build(data) -> pm.Model`.
+        A path is a prior's .json file, or a .py file that has `build`.
         For numbers, the default fits their mean.
     outcome : str, optional
         Which of the rollouts' named outcomes to fit.

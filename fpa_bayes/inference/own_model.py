@@ -1,7 +1,11 @@
 """A user's own PyMC model, of one question or of a tree."""
 
-from collections.abc import Callable
+import runpy
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import xarray as xr
@@ -93,3 +97,32 @@ def curves_by_question(
             draws = vectorize_graph(curve, given).eval()
             curves[question] = xr.Dataset({name: ((*DRAW_DIMS, *dims), draws.astype(dtype))})
     return curves
+
+
+def load_builder(path: Path) -> Callable[..., PyMCModel]:
+    """A user's model: the file's `build(data)`. What goes wrong in it is reported with its line."""
+    if not path.is_file():
+        raise FpaError(f"the model {path}: no such file")
+    with _blaming(path):
+        build = runpy.run_path(str(path), run_name="fpa_own_model").get("build")
+    if not callable(build):
+        raise FpaError(f"the model {path}: the file must define build(data), returning a pm.Model")
+
+    def guarded(data: Any, **options: Any) -> Any:
+        with _blaming(path):
+            return build(data, **options)
+
+    # `fit` names the model after its function.
+    guarded.__name__ = path.name
+    return guarded
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+        where = f"{path}, line {lines[-1]}" if lines else path
+        raise FpaError(f"the model {where}: {type(error).__name__}: {error}") from None

@@ -1,16 +1,12 @@
 """The options of `analyse`, checked before any work."""
 
-import runpy
-import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from fpa_bayes.collection.budget.goal import Goal
 from fpa_bayes.errors import FpaError, require_choice, require_whole
-from fpa_bayes.inference.choosing import DEFAULT_MODEL, Builder, ModelChoice, chosen_model
+from fpa_bayes.inference.choosing import DEFAULT_MODEL, ModelChoice, chosen_model, model_file
 from fpa_bayes.inference.fitting import FitRequest
 from fpa_bayes.models.base import Model
 from fpa_bayes.models.pooled.pelt import COSTS
@@ -68,7 +64,8 @@ class Plan:
         if all(each is None for each in (self.budget, self.precision, self.price, self.top)):
             return None
         min_size = self.min_size if self.top and self.precision else None
-        is_learned = isinstance(self.model, Learned) or (self._file or Path()).suffix == ".json"
+        file = model_file(self.model) or Path()
+        is_learned = isinstance(self.model, Learned) or file.suffix == ".json"
         prior = self.model if is_learned else None
         return Goal.of(self.budget, self.precision, self.price, self.top, min_size, prior)
 
@@ -80,14 +77,11 @@ class Plan:
 
     @property
     def population(self) -> Population | None:
-        if isinstance(self.model, str) and self.model.lstrip().startswith("~") and not self._file:
+        if model_file(self.model):
+            return None
+        if isinstance(self.model, str) and self.model.lstrip().startswith("~"):
             return Population(self.model)
         return self.model if isinstance(self.model, Population) else None
-
-    @property
-    def _file(self) -> Path | None:
-        is_file = isinstance(self.model, str | Path) and str(self.model).endswith((".py", ".json"))
-        return Path(str(self.model)).expanduser() if is_file else None
 
     def request(self) -> FitRequest:
         names = ("seed", "level", "sampler", "draws", "tune", "target_accept")
@@ -96,37 +90,5 @@ class Plan:
     def chosen_model(self) -> Model:
         if self.population or isinstance(self.model, Population):
             raise FpaError("a formula is one model over many questions, and this is a single one")
-        if file := self._file:
-            read = _load_builder if file.suffix == ".py" else Population.learned
-            return chosen_model(read(file))
         model = chosen_model(self.model)
         return chosen_model(model, **self.tuning) if hasattr(model, "bandwidth") else model
-
-
-def _load_builder(path: Path) -> Builder:
-    """A user's model: the file's `build(data)`. What goes wrong in it is reported with its line."""
-    if not path.is_file():
-        raise FpaError(f"the model {path}: no such file")
-    with _blaming(path):
-        build = runpy.run_path(str(path), run_name="fpa_own_model").get("build")
-    if not callable(build):
-        raise FpaError(f"the model {path}: the file must define build(data), returning a pm.Model")
-
-    def guarded(data: Any) -> Any:
-        with _blaming(path):
-            return build(data)
-
-    # `fit` names the model after its function.
-    guarded.__name__ = path.name
-    return guarded
-
-
-@contextmanager
-def _blaming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
-        where = f"{path}, line {lines[-1]}" if lines else path
-        raise FpaError(f"the model {where}: {type(error).__name__}: {error}") from None

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import arviz as az
 import numpy as np
 import pandas as pd
@@ -11,6 +13,7 @@ import fpa_bayes as fpa
 from fpa_bayes.data.building import build_dataset, build_tree
 from fpa_bayes.data.named_outcomes import with_outcome
 from fpa_bayes.models.sampling import Sampling
+from tests.models.priors import rough_prior
 
 MODELS = ["raw", "pooled", "segments", "branching"]
 pytestmark = pytest.mark.filterwarnings(
@@ -199,3 +202,15 @@ def test_more_text_is_kept_around_the_largest_steps():
     lengths = examples["example_text"].str.len().groupby(examples["example_position"])
     assert (lengths.count().sel(example_position=[150, 151]) == 20).all()
     assert set(lengths.max().values) == {485, 1505}
+
+
+@pytest.mark.parametrize("spelled", [str, Path])
+def test_a_priors_file_is_a_model(tmp_path, spelled):
+    data, file = fpa.simulate(positions=12)[0], rough_prior(tmp_path / "prior.json")
+    named, read, default = (
+        fpa.fit(data, model, draws=10)["posterior"]["outcome_prob"]
+        for model in (spelled(file), fpa.Population.learned(file), "branching")
+    )
+    assert named.equals(read) and not named.equals(default)
+    with pytest.raises(fpa.FpaError, match=r"absent\.py: no such file"):
+        fpa.fit(data, spelled(tmp_path / "absent.py"))
