@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from fpa_bayes.data.limits import check_limit
-from fpa_bayes.data.schema import BRANCH_FLAGS
+from fpa_bayes.data.schema import BRANCH_FLAGS, DESIGNS, UNITS
 from fpa_bayes.errors import FpaError, require_choice
 
 REQUIRED = ("position", "outcome")
@@ -17,6 +17,7 @@ NAMES = (
     *(*KEY_COLUMNS, "design", "position_unit"),
     *("base_path_outcome", "base_path_finish_reason", "base_path_length", "base_path_is_rollout"),
 )
+_CHOICES = {"position_unit": UNITS, "design": DESIGNS}
 _NAMES_OF_2024 = {
     "position": "idx",
     "outcome": "ans",
@@ -47,13 +48,16 @@ _LOOKALIKES = {
 class ColumnFinder:
     """Finds our columns in a header, whatever its case, spaces and punctuation.
 
-    `renamed` maps our names to the table's; None keeps a column from being read.
+    `renamed` maps our names to the table's; None keeps a column from being read. A unit or a
+    design in place of a name is `stated` for every row.
     """
 
     def __init__(self, renamed: Mapping[str, Any] | None = None) -> None:
         self._renamed = dict(renamed or {})
         for ours in self._renamed:
             require_choice("column (our name is the key, yours the value)", ours, NAMES)
+        self.stated = {k: v for k, v in self._renamed.items() if v in tuple(_CHOICES.get(k, ()))}
+        self._renamed |= dict.fromkeys(self.stated)
         self.notes: list[str] = []
 
     def missing(self, header: list[Any]) -> list[str]:

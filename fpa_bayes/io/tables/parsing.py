@@ -56,6 +56,7 @@ def parse(cells: Cells, columns: ColumnFinder, numeric: bool) -> ParsedTable:
         first_fault(rows, _nested(column), f"{name} holds several values; give each its own row")
         is_number = name in _NUMBERS or (numeric and name == "outcome")
         rows[name] = _numbers(name, column, rows) if is_number else _texts(column, name)
+    rows = rows.assign(**{k: pd.Categorical([v] * len(rows)) for k, v in columns.stated.items()})
     check_limit("rollouts", int(rows["count"].sum()) if "count" in rows else len(rows))
     others = {
         storable(str(frame.columns[place])).strip(): _inferred(column, cells.decimal_comma)

@@ -236,3 +236,15 @@ def test_tables_of_one_shape_do_not_share_their_luck():
         shares.append(fpa.outcome_curve(fpa.thin(data, 10)).sel(outcome="A"))
     # Three standard errors of 400 fair flips.
     assert np.mean(shares, 0) == pytest.approx(np.full(6, 0.5), abs=0.075)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+def test_a_unit_or_design_may_be_given_in_place_of_its_column(tmp_path, suffix):
+    table = pd.DataFrame({"sentence": [0, 1], "outcome": ["A", "B"], "unit": "turn"})
+    table.to_csv(tmp_path / "t.csv", index=False)
+    table.to_json(tmp_path / "t.jsonl", orient="records", lines=True)
+    table.to_parquet(tmp_path / "t.parquet")
+    for said, unit in (("sentence", "sentence"), ("unit", "turn")):
+        columns = {"position": "sentence", "position_unit": said, "design": "adaptive"}
+        data = fpa.load(tmp_path / f"t.{suffix}", columns=columns)
+        assert (data.attrs["position_unit"], data.attrs["design"]) == (unit, "adaptive")
