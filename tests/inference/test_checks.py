@@ -1,8 +1,11 @@
+import warnings
+
 import numpy as np
 import pytest
 import xarray as xr
 
 import fpa_bayes as fpa
+from fpa_bayes.inference.parallel import map_questions
 
 
 def verdicts(data, model="branching", **options):
@@ -53,3 +56,27 @@ def test_compare_ranks_models_on_held_out_rollouts(data):
     truth = fpa.simulate(positions=200, samples=20)[1]
     best = (fpa.position_counts(data) * np.log(truth)).sum() / 4000
     assert table.loc["branching", "log_score"] == pytest.approx(best.item(), abs=0.01)
+
+
+def test_a_check_that_fails_for_many_questions_is_told_once():
+    sound = fpa.simulate(positions=30, samples=20)[0]
+    zigzag = np.tile([[0.9, 0.1], [0.1, 0.9]], (15, 1))
+    rough = {f"q{n}": fpa.simulate(zigzag, samples=20, seed=n)[0] for n in range(13)}
+    tree = xr.DataTree.from_dict({"sound": sound, **rough})
+    with pytest.warns(fpa.FpaWarning) as heard:
+        fpa.fit(tree, fpa.Pooled(cost="l2", penalty=1e6, bandwidth=8), draws=20)
+    [said] = [str(each.message) for each in heard if "predictive fit" in str(each.message)]
+    others = ", ".join(list(rough)[1:11])
+    assert said.startswith(f"q0 (and likewise {others} and 2 more): failed check, predictive fit")
+
+
+def test_warnings_are_gathered_over_groups_of_questions():
+    def work(name, _):
+        warnings.warn(f"{len(name)} things failed: in {name}", fpa.FpaWarning, stacklevel=1)
+
+    groups = {"first": dict.fromkeys(["a", "bb"]), "second": dict.fromkeys(["c"])}
+    with pytest.warns(fpa.FpaWarning) as heard:
+        map_questions(lambda _, group: map_questions(work, group, 1), groups, 1)
+    assert [str(each.message) for each in heard] == [
+        "a (and likewise bb, c): 1 things failed: in a"
+    ]
