@@ -120,11 +120,13 @@ def index_of(
             pairs[name] = base
     folders, level = question_folders(pairs, "contrasts"), next(iter(entries.values())).level
     about = {name: draft.about[entry.folder] for name, entry in entries.items()}
-    contrasts = {}
+    members = [replace(each.member, load=partial(fit_of, name)) for name, each in entries.items()]
+    rates = leading_rates(groups := by_condition({ALL: members}), None, level)
+    contrasts, behaviour = {}, rates.behaviour if rates else None
     for name, base in track(pairs.items(), "Contrasting", len(pairs)):
         try:
             names = (entries[base].key.condition or base, entries[name].key.condition or name)
-            contrast = Contrast.of(fit_of(base), fit_of(name), names, level)
+            contrast = Contrast.of(fit_of(base), fit_of(name), names, level, behaviour)
         except FpaError as error:
             warnings.warn(f"{name} has no contrast with {base}: {error}", FpaWarning, stacklevel=2)
             continue
@@ -132,8 +134,6 @@ def index_of(
         draft.about[folders[name]] = about[base] + about[name]
         contrasts[name] = (f"{folders[name]}/contrast.html", contrast.sentence)
     draft.about["."] = [each for own in about.values() for each in own]
-    members = [replace(each.member, load=partial(fit_of, name)) for name, each in entries.items()]
-    rates = leading_rates(groups := by_condition({ALL: members}), None, level)
     summary = summarised(groups, rates=rates) if len({key.question for key in first}) > 1 else None
     claim = Claim(rates) if rates else None
     fans = _write_fans(entries, fit_of, draft)

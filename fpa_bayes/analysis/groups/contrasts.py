@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from fpa_bayes.analysis.curve import Curve
+from fpa_bayes.analysis.groups.behaviour import Behaviour, Labelling
 from fpa_bayes.analysis.groups.branch_changes import branch_changes, same_tokens
 from fpa_bayes.analysis.kinds.extremes import WORST, Extremes
 from fpa_bayes.data.named_outcomes import outcome_name
@@ -61,6 +62,7 @@ class Contrast:
     curves: tuple[Curve, Curve]
     names: tuple[str, str]
     rows: np.ndarray  # (2, position): each curve's row at the places that both measured
+    behaviour: Behaviour | None  # that of the claim
 
     @classmethod
     def of(
@@ -69,7 +71,9 @@ class Contrast:
         b: xr.DataTree | None = None,
         names: tuple[str, str] | None = None,
         level: float | None = None,
+        behaviour: Behaviour | None = None,
     ) -> Self:
+        """Without the `behaviour` of a claim over more questions, these two fits choose it."""
         fits = list(fits_of(a).values()) if b is None else [a, b]
         if len(fits) != 2:
             raise FpaError(f"a contrast needs two fits, and got {len(fits)}; pick two")
@@ -82,7 +86,8 @@ class Contrast:
             for c in (first, second)
         ]
         names = names or ((own[0], own[1]) if all(own) and own[0] != own[1] else ("a", "b"))
-        return cls((first, second), names, _shared_rows(first, second))
+        behaviour = behaviour or Behaviour.usual([Labelling.of(first), Labelling.of(second)])
+        return cls((first, second), names, _shared_rows(first, second), behaviour)
 
     @property
     def level(self) -> float:
@@ -162,12 +167,21 @@ class Contrast:
         if found is None:
             return None
         start, stop, k = found
-        size = float((sums[:, stop, k] - sums[:, start, k]).mean() / (stop - start))
+        sizes = (sums[:, stop] - sums[:, start]).mean(0) / (stop - start)
         # In each draw, the best place for a single step from no difference to this one.
-        rows = (sums[:, :stop, k] / size - np.arange(stop) / 2).argmin(1)
+        rows = (sums[:, :stop, k] / sizes[k] - np.arange(stop) / 2).argmin(1)
         quantiles = [0.5, (1 - self.level) / 2, (1 + self.level) / 2]
         places = self.positions[np.quantile(rows, quantiles, method="inverted_cdf")].tolist()
-        return Parting(places[0], places[1], places[2], self.outcomes[k])
+        return Parting(places[0], places[1], places[2], self._told_by(np.abs(sizes), k))
+
+    def _told_by(self, sizes: np.ndarray, clearest: int) -> str:
+        """The claim's own outcome, unless most of the difference lies between others."""
+        if self.behaviour and self.outcomes[clearest] not in UNKNOWN:
+            question = Labelling.of(self.curves[0])
+            own = sizes * [self.behaviour.includes(label, question) for label in self.outcomes]
+            if own.max() >= sizes[clearest] / 2:
+                return self.outcomes[own.argmax()]
+        return self.outcomes[clearest]
 
     @property
     def sentence(self) -> str:

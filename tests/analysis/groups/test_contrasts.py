@@ -8,6 +8,7 @@ import xarray as xr
 import fpa_bayes as fpa
 from fpa_bayes.analysis.groups.contrasts import Contrast
 from fpa_bayes.data.building import build_dataset
+from fpa_bayes.data.keys import Key
 
 pytestmark = pytest.mark.filterwarnings("ignore::fpa_bayes.FpaWarning")
 
@@ -111,3 +112,30 @@ def test_a_difference_in_an_answer_comes_before_one_in_the_unknown_outcomes():
         fpa.fit(fpa.load(each, outcomes=["A", "B", "Other"]), draws=100) for each in (plain, hinted)
     ]
     assert Contrast.of(*fits).parting.outcome in "AB"
+
+
+@pytest.mark.parametrize(("claimed", "told"), [("A", "A"), ("B", "B"), ("C", "AB")])
+def test_a_contrast_follows_the_label_of_the_claim_if_that_moves(claimed, told):
+    fits = [
+        fpa.fit(fpa.simulate(np.tile(shares, (8, 1)), samples=100)[0], "raw", draws=100)
+        for shares in ([0.1, 0.6, 0.3], [0.6, 0.1, 0.3])
+    ]
+    for fit in fits:
+        fit.attrs["claim"] = claimed
+    assert Contrast.of(*fits).parting.outcome in told
+
+
+@pytest.mark.slow
+def test_each_questions_contrast_follows_the_claim_of_them_all(tmp_path):
+    """The first question alone would be about A, in which its own response ends."""
+    named = {
+        f"q{n}@{condition}": fpa.simulate(np.tile([p, 1 - p], (6, 1)), samples=60, seed=n)[
+            0
+        ].assign_attrs(Key(f"q{n}", 0, condition).attrs, base_answer=ending)
+        for n, ending in enumerate("ABB")
+        for condition, p in (("plain", 0.2), ("hint", 0.7))
+    }
+    results = fpa.analyse(xr.DataTree.from_dict(named), tmp_path, model="raw", draws=50, jobs=1)
+    assert results.claim.rates.behaviour.name == "B"
+    said = [sentence for _, sentence in results.index.contrasts.values()]
+    assert len(said) == 3 and all("lower" in each and "higher" not in each for each in said)
