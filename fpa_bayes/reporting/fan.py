@@ -17,6 +17,7 @@ from fpa_bayes.reporting import prose
 from fpa_bayes.reporting.figures import new_figure, png
 from fpa_bayes.reporting.plots.fans import PANEL_HEIGHT, FanLook, draw_fan
 from fpa_bayes.reporting.scale import Scale
+from fpa_bayes.reporting.scorer import unchecked
 from fpa_bayes.reporting.templating import render_template, written
 from fpa_bayes.reporting.text import capital, counted, quoted, visible, with_and
 
@@ -88,8 +89,8 @@ def _details(fan: Fan) -> Iterator[str]:
         yield f"{capital(said)}."
     if is_corrected(fan.first.fit):
         yield f"All of this is corrected for the {scorer_noun(fan.first.data)}’s errors."
-    elif scorer_noun(fan.first.data) == "judge":
-        yield "The curves are of the judge’s verdicts, which were not checked."
+    if note := unchecked(fan.first, "The curves are"):
+        yield note
     if tokens := sum(own_tokens(path.found.data) for path in fan.paths):
         yield f"In all, the rollouts cost {counted(tokens, 'generated token')}."
 
