@@ -15,9 +15,9 @@ from fpa_bayes.data.building import storable
 from fpa_bayes.data.keys import KEY_NAMES, Key
 from fpa_bayes.data.named_outcomes import VALUE, is_numeric, outcome_name
 from fpa_bayes.data.non_answers import UNFINISHED
-from fpa_bayes.data.questions import ByQuestion, Datasets, questions
+from fpa_bayes.data.questions import ByQuestion, Datasets
 from fpa_bayes.data.rollouts import Queues, Rollouts, rank_within
-from fpa_bayes.data.schema import NO_ID, OTHER, RARE, Data
+from fpa_bayes.data.schema import NO_ID, OTHER, RARE
 from fpa_bayes.errors import FpaError
 
 COLUMNS = ("position", "branch", "outcome", "truth")
@@ -26,16 +26,12 @@ BASE = "base"
 _ATTRS = ("checked_name", "base_truth")
 
 
-def with_checked(data: Data, table: pd.DataFrame) -> Data:
-    """`data` with these checks of its chosen outcome, in place of any that it had.
+def with_checked_each(named: Datasets, table: pd.DataFrame) -> Datasets:
+    """Each question with these checks of its chosen outcome, in place of any that it had.
 
     A row has a rollout's `position`, its `outcome` as read, its `truth` and, if known, its
     `branch`. In a tree it also has its `question`, or the parts of that question's key.
     """
-    return with_checked_each(questions(data), table).gathered()
-
-
-def with_checked_each(named: Datasets, table: pd.DataFrame) -> Datasets:
     if missing := [name for name in ("position", "outcome", "truth") if name not in table]:
         raise FpaError(f"the table of checked rollouts has no column {missing[0]!r}")
     if table.empty:

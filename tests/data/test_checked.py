@@ -2,8 +2,9 @@ import pandas as pd
 import pytest
 
 import fpa_bayes as fpa
-from fpa_bayes.data.checked import base_truth, checked_table, has_checks, with_checked
+from fpa_bayes.data.checked import base_truth, checked_table, has_checks
 from fpa_bayes.data.named_outcomes import select_outcome
+from tests.models.misreading import with_checked
 
 DATA = fpa.simulate(positions=6, outcomes=2, samples=10)[0]
 

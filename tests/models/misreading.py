@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 
 import fpa_bayes as fpa
+from fpa_bayes.data.checked import with_checked_each
+from fpa_bayes.data.questions import questions
 
 LABELS = np.array(["hack", "honest", "partial", *map(str, range(60))], object)
 
@@ -38,3 +40,7 @@ def chosen(rollouts, number, rng, by=()):
 
 def loaded(rollouts, **options):
     return fpa.load(rollouts.drop(columns="truth"), **options)
+
+
+def with_checked(data, table):
+    return with_checked_each(questions(data), table).gathered()

@@ -9,8 +9,7 @@ from scipy.stats import beta, norm
 
 import fpa_bayes as fpa
 from fpa_bayes.analysis.misreading import true_counts
-from fpa_bayes.data.checked import with_checked
-from tests.models.misreading import chosen, judged, loaded, two_way
+from tests.models.misreading import chosen, judged, loaded, two_way, with_checked
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*convergence")]
 QUICK = {"chains": 2, "draws": 150}
