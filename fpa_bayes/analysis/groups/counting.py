@@ -66,8 +66,8 @@ class Followed:
     def counted(self) -> Counted:
         curve = Curve.of(self.load())
         labels, data = self._labels(curve), _without_searched(curve.data)
-        corrected, sums = Correction.of(curve, labels), replace(curve, data=data).kind.sums(labels)
-        value, size = unbiased(data, *sums, corrected.expected)
+        corrected, plain = Correction.of(curve, labels), replace(curve, data=data)
+        value, size, guessed = unbiased(data, *plain.kind.sums(labels), corrected.expected)
         value, mean = corrected(value, corrected.checked), corrected.fitted
         pairs = [(value, mean)] * 3
         if curve.worst:
@@ -81,7 +81,7 @@ class Followed:
         limits = np.array(curve.kind.limits)
         if np.isfinite(limits).all():
             limits = np.array([corrected(each, each)[first] for each in limits])
-        held = replace(curve, data=data).counts.sum(1)
+        held = plain.counts.sum(1)
         own, least, most = (
             Estimate(*_smoothed(curve, *pair, size, held, corrected.worth, limits), doubt, limits)
             for pair in pairs
@@ -97,7 +97,7 @@ class Followed:
             has_base_path(data),
             is_whole(curve),
             bool(curve.worst),
-            float(unbiased(data, sums[0], 0 * sums[1], np.ones(len(size)))[0][first]),
+            float(guessed[first]),
             Origin.of(data),
         )
 
@@ -152,12 +152,12 @@ def _without_searched(data: xr.Dataset) -> xr.Dataset:
 
 def unbiased(
     data: xr.Dataset, rollouts: np.ndarray, total: np.ndarray, otherwise: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """At each position, the mean of its rollouts and how many rollouts that is worth.
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """At each position: the mean of its rollouts, how many that is worth, and the share guessed.
 
     `rollouts` and their `total` are by branch. Where the base token leads straight to the next
     position, that position's rollouts are the base branch's too. No weight depends on an outcome.
-    A branch or position without any takes the value `otherwise`.
+    A branch or position without any takes the guess `otherwise`.
     """
     weight, rows, base = branch_weights(data), np.arange(len(rollouts)), base_slots(data)
     rollouts, total = (np.where(weight > 0, each, 0.0) for each in (rollouts, total))
@@ -174,6 +174,7 @@ def unbiased(
     passed = np.append(is_next * np.exp(-missing_mass(data)[1:] / _UNSAMPLED), 0)
 
     value, size = np.append(otherwise, 0.0), np.zeros(len(rows) + 1)
+    guessed, others_guessed = np.ones(len(rows) + 1), (share * (rollouts == 0) * is_other).sum(1)
     for row, slot in zip(rows[::-1], base[::-1], strict=True):
         later = passed[row] * size[row + 1]
         if not (later or rollouts[row].any()):
@@ -182,7 +183,9 @@ def unbiased(
         own = (total[row, slot] + later * value[row + 1]) / known if known else otherwise[row]
         value[row] = others[row] + share[row, slot] * own
         size[row] = 1 / (others_noise[row] + weight[row, slot] ** 2 / (worth or 1))
-    return value[:-1], size[:-1]
+        own_guessed = later * guessed[row + 1] / known if known else 1
+        guessed[row] = others_guessed[row] + share[row, slot] * own_guessed
+    return value[:-1], size[:-1], guessed[:-1]
 
 
 def _smoothed(

@@ -101,6 +101,17 @@ def test_counts_along_tokens_are_unbiased_and_use_later_rollouts(design):
     assert np.var(found, 0)[1] < 0.6 * 0.3 * 0.7 / 4
 
 
+@pytest.mark.parametrize("design", ["mixture", "per-branch"])
+def test_the_share_guessed_is_how_much_a_count_moves_with_the_guess(design):
+    data, rng = fpa.simulate(positions=30, design=design, samples=1)[0], np.random.default_rng(0)
+    rollouts = rng.poisson(0.5, branch_weights(data).shape)
+    (low, _, guessed), (high, *_) = (
+        unbiased(data, rollouts, rollouts / 3, np.full(30, guess)) for guess in (0.0, 1.0)
+    )
+    np.testing.assert_allclose(guessed, high - low, atol=1e-12)
+    assert guessed.any()
+
+
 def test_a_fork_at_the_first_step_does_not_drag_the_rate():
     fits = fitted([answered(rising(0, 1), samples=3)] * 4, "branching")
     assert fpa.curve_table(fits["q0"]).query("outcome == 'yes'")["mean"].iloc[0] > 0.1
