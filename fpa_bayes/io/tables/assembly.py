@@ -17,7 +17,7 @@ from fpa_bayes.data.rollouts import shuffler
 from fpa_bayes.data.schema import BRANCH_FLAGS, DESIGNS, OTHER, UNITS
 from fpa_bayes.errors import FpaError
 from fpa_bayes.io.tables.branches import find_branches, find_design
-from fpa_bayes.io.tables.cells import NUMBER, first_fault, shown, trimmed
+from fpa_bayes.io.tables.cells import first_fault, shown, trimmed
 from fpa_bayes.io.tables.columns import FURTHER_OUTCOME, NAMES, REQUIRED
 from fpa_bayes.io.tables.copies import LENT_BY, with_lenders, with_prefixes
 from fpa_bayes.io.tables.labels import outcome_labels, sort_key
@@ -164,10 +164,7 @@ class _Question:
             **(self._base_path(key) if "token" in self.rows and unit != "character" else {}),
         )
         if "value" in rollouts:
-            said = data.attrs.get("base_answer", "")
-            base = float(said.replace(",", ".")) if NUMBER.fullmatch(said) else None
-            info = OutcomeInfo(kind="number", base=base)
-            data = with_outcome(data, ANSWER, rollouts["value"], info)
+            data = with_outcome(data, ANSWER, rollouts["value"], OutcomeInfo(kind="number"))
         return extras.added(data, self.rows["position"], rollouts.index)
 
     def _rollouts(self, key: Key) -> pd.DataFrame:

@@ -11,7 +11,7 @@ import xarray as xr
 
 from fpa_bayes.data.facts import position_facts, question_facts
 from fpa_bayes.data.keys import Key
-from fpa_bayes.data.named_outcomes import NAMED
+from fpa_bayes.data.named_outcomes import NAMED, is_numeric
 from fpa_bayes.data.questions import questions
 from fpa_bayes.data.response import has_base_path, response_length
 from fpa_bayes.data.rollouts import rollouts_of
@@ -143,7 +143,7 @@ def _base_path_columns(data: xr.Dataset) -> dict[str, Any]:
     if not (Key.of(attrs).path or attrs.get("base_is_rollout")) and has_base_path(data):
         return {}
     return {
-        "base_path_outcome": attrs.get("base_answer"),
+        "base_path_outcome": None if is_numeric(data) else attrs.get("base_answer"),
         "base_path_finish_reason": attrs.get("base_finish_reason"),
         "base_path_length": length if length > data["position"].values[-1] + 1 else None,
         "base_path_is_rollout": attrs.get("base_is_rollout"),

@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter1d, median_filter
 
 from fpa_bayes.data.named_outcomes import outcome_info
 from fpa_bayes.data.response import unit_of
-from fpa_bayes.data.rollouts import Rollouts, rollouts_of
+from fpa_bayes.data.rollouts import rollouts_of
 from fpa_bayes.data.schema import base_slots, branch_weights, has_branch_probs
 from fpa_bayes.errors import FpaError
 
@@ -24,10 +24,6 @@ _OUTLIER = 3.0  # standard deviations
 _UNSEEN = 0.5
 # With this many values, no mean lies beyond the least or the greatest of them.
 _ENOUGH_FOR_BOUNDS = 50
-# A base path that is also a rollout from the start would count twice. This model hears only a part
-# of where a path leads, so leaving that rollout out errs as far the other way. This share of it
-# centres the bias in `benchmarks/picked_paths.py`.
-_OWN_WORTH = 0.5
 
 
 @dataclass(frozen=True)
@@ -38,7 +34,7 @@ class Values:
     spread: float
     bounds: tuple[float, float]  # of the mean, in the outcome's own unit
     base_slot: np.ndarray  # (position)
-    rollouts: np.ndarray  # (position, branch): what those that have a number are worth
+    rollouts: np.ndarray  # (position, branch): those that have a number
     mean: np.ndarray  # (position, branch)
     squares: np.ndarray  # (position, branch): summed squared distances from `mean`
     local_variance: np.ndarray  # (position): of one rollout
@@ -50,7 +46,7 @@ class Values:
         table = table.take(~np.isnan(table.extras["value"]))
         table = table.take(np.lexsort((table.slot, table.row)))
         row, slot, value = table.row, table.slot, table.extras["value"]
-        counted, worth = in_curve[row, slot], _worth(data, table)
+        counted = in_curve[row, slot]
         if counted.sum() < 2:
             raise FpaError("fewer than two rollouts have a number, so there is nothing to fit")
         base_slot = base_slots(data)
@@ -80,12 +76,12 @@ class Values:
             value += _UNSEEN * share * unseen[row]
             local = np.maximum(local + _UNSEEN * share * unseen**2, least)
 
-        def summed(each: np.ndarray | float) -> np.ndarray:
+        def summed(each: np.ndarray | None) -> np.ndarray:
             cells = row * in_curve.shape[1] + slot
-            return np.bincount(cells, worth * each, in_curve.size).reshape(in_curve.shape)
+            return np.bincount(cells, each, in_curve.size).reshape(in_curve.shape)
 
-        rollouts = summed(1)
-        mean = summed(value) / np.where(rollouts > 0, rollouts, 1)
+        rollouts = summed(None)
+        mean = summed(value) / np.maximum(rollouts, 1)
         squares = summed((value - mean[row, slot]) ** 2)
         return cls(float(centre), float(spread), bounds, base_slot, rollouts, mean, squares, local)
 
@@ -101,21 +97,6 @@ class Values:
         # Weighting the base branches by their own scatter would pull a skewed mean to its mode.
         variance[np.arange(len(variance)), self.base_slot] = self.local_variance
         return variance
-
-
-def _worth(data: xr.Dataset, table: Rollouts) -> np.ndarray:
-    """(rollout): 1, but for the base path's own, if later rollouts show where that path leads."""
-    worth, base = np.ones(len(table)), outcome_info(data).base
-    is_followed = table.row[branch_weights(data)[table.row, table.slot] > 0].any()
-    if data.attrs.get("base_is_rollout") and is_followed and data["position"].values[0] == 0:
-        is_own = (table.row == 0) & (table.slot == base_slots(data)[0])
-        if isinstance(base, float):
-            is_own &= np.isclose(table.extras["value"], base, rtol=1e-9, atol=0)
-        else:
-            # No number is stored for the base path where the outcome is its length.
-            is_own &= table.extras.get("text", "") == data.attrs.get("base_response")
-        worth[np.flatnonzero(is_own)[:1]] = _OWN_WORTH
-    return worth
 
 
 def _local_variance(

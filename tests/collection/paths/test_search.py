@@ -4,13 +4,11 @@ import numpy as np
 import pytest
 
 import fpa_bayes as fpa
-from fpa_bayes.data.named_outcomes import select_outcome
 from fpa_bayes.data.prefixes import shared_positions
 from fpa_bayes.data.response import has_base_path, response_length
 from fpa_bayes.data.sharing import own_tokens
 from fpa_bayes.io.runs.bill import BASE_PATH
 from fpa_bayes.models.branching.layout import modelled_counts
-from fpa_bayes.models.numeric.values import Values
 from tests.collection.paths.test_many_paths import KINDS, asked, paths_of
 from tests.engines.fakes import FakeEngine, FakeTextEngine
 
@@ -144,35 +142,6 @@ def test_the_default_model_counts_a_picked_path_once(toy, tmp_path):
     assert lacking.sum() == lacking.sel(position=0, branch=0, outcome="B") == 1
     alone = toy(base="B", positions=[0], engine=FakeTextEngine(), out=tmp_path / "alone")
     assert (modelled_counts(alone) == alone["counts"]).all()
-
-
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::fpa_bayes.FpaWarning")
-@pytest.mark.parametrize("source", ["run", "table", "length"])
-def test_the_model_for_numbers_halves_a_picked_paths_own_rollout(toy, tmp_path, source):
-    data = toy(outcome=words, base=">10")
-    rows = fpa.to_table(data).query("position == 0")
-    values = rows["length" if source == "length" else "outcome"].to_numpy(float)
-    own = values[rows["text"] == data.attrs["base_response"]][0]
-    if source == "table":
-        fpa.to_table(data).to_csv(tmp_path / "rollouts.csv", index=False)
-        data = fpa.load(tmp_path / "rollouts.csv", numeric=True)
-    elif source == "length":
-        data = select_outcome(data, "length")
-    twice = data.assign_attrs(base_is_rollout=0)
-    lacking = Values.of(twice).rollouts - Values.of(data).rollouts
-    assert lacking.sum() == lacking[0, 0] == 0.5
-    whole, halved = (
-        fpa.fit(each, draws=10, log_likelihood=True)["observed_data"]["sample_mean"].values[0]
-        for each in (twice, data)
-    )
-    assert halved - whole == pytest.approx((whole - own) / (2 * len(values) - 1), rel=0.2)
-    assert fpa.to_pymc(data)["sample_mean"].tag.observations.eval()[0] == pytest.approx(halved)
-
-
-def test_a_picked_number_counts_at_the_start_if_nothing_follows_it(toy):
-    alone = toy(outcome=words, base=">10", positions=[0], engine=FakeTextEngine())
-    assert Values.of(alone).rollouts.sum() == alone["counts"].sum()
 
 
 def test_raising_the_number_uses_the_samples_and_verdicts_in_hand(toy, tmp_path):
