@@ -85,7 +85,7 @@ def exact_draws(data, model, draws, rng):
 
 
 def shortcut(draws=10_000):
-    """Updates 6 and 8 alone, with and without it, at the classes of one of a fit's draws."""
+    """Updates 5 and 7 alone, with and without it, at the classes of one of a fit's draws."""
     data = fpa.thin(fpa.load(ROW_39), 20)
     chain, drawn = fpa.Branching().chain(data), fpa.fit(data)["posterior"].isel(chain=0, draw=-1)
     path, d = chain.layout.path, VARIANCES[drawn["step_class"].values]

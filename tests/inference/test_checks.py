@@ -21,7 +21,7 @@ def data():
 @pytest.mark.filterwarnings("error::fpa_bayes.FpaWarning")
 @pytest.mark.parametrize("design", ["mixture", "per-branch"])
 def test_sound_data_pass_everything(design):
-    table = verdicts(fpa.simulate(positions=1500, design=design)[0], draws=500)
+    table = verdicts(fpa.simulate(positions=1500, design=design)[0])
     assert list(table.columns) == ["verdict", "figure", "advice"]
     assert set(table["verdict"]) == {"pass"}
     assert table.loc["overdispersion", "figure"] == pytest.approx(1, abs=0.1)

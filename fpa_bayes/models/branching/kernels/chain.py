@@ -3,25 +3,24 @@
 Its updates, each given the rollouts and all unknowns but those that it sums out:
 
        draws                  sums out                by                      and is
-    1  clustering             regimes                 Metropolis, once        exact
-    2  regimes                                        filter, then draw       exact
-    3  step_tilt, jump_tilt   classes, the path       Metropolis, twice each  approximate
-    4  each class in turn     the path                `sweep.py`              approximate
-    5  the path, afresh                               `sketch.py`             only a start
-    6  lineages                                       `lineages.trace`        exact but a shortcut
-    7  α, then α_end          the path                Metropolis, 3 times     exact
+    1  regimes                                        filter, then draw       exact
+    2  the tilts, clustering  classes, the path       Metropolis, twice each  approximate
+    3  each class in turn     the path                `sweep.py`              approximate
+    4  the path, afresh                               `sketch.py`             only a start
+    5  lineages                                       `lineages.trace`        exact but a shortcut
+    6  α, then α_end          the path                Metropolis, 3 times     exact
        and the level          the path                `lineages.draw_level`   exact
-    8  the path                                       `lineages.redraw`       exact
+    7  the path                                       `lineages.redraw`       exact
 
-Only 7 and 8 are given the lineages. An iteration runs these updates, in this order:
+Only 6 and 7 are given the lineages. An iteration runs these updates, in this order:
 
-    warm-up, or no path kept:  1 2 3 4, and in every third iteration 5 6 7
-    draws 0, 2, 4, …:          1 2 3 4 (twice, but for draw 0), then 5, 6 8, 6 7 8
-    draws 1, 3, 5, …:          6 7 8, going on from the last draw's path
+    warm-up, or no path kept:  1 2 3, and in every third iteration 4 5 6
+    draws 0, 2, 4, …:          1 2 3 (twice, but for draw 0), then 4, 5 7, 5 6 7
+    draws 1, 3, 5, …:          5 6 7, going on from the last draw's path
 
-Update 4 leaves L_s(c), the likelihood of move s's class given all the other classes. Update 3 uses
-these as if the moves were independent, and is left out of the very first iteration. After 5, two or
-three passes of 6 and 8 bring the path near its posterior. Nothing corrects 3 or 4, so the chain is
+Update 3 leaves L_s(c), the likelihood of move s's class given all the other classes. Update 2 uses
+these as if the moves were independent, and is left out of the very first iteration. After 4, two or
+three passes of 5 and 7 bring the path near its posterior. Nothing corrects 2 or 3, so the chain is
 approximate however long it runs.
 
 A hyperparameter is held as the normal score z of its prior quantile, so any prior will do.
@@ -62,7 +61,7 @@ from fpa_bayes.models.priors import Z_RANGE
 from fpa_bayes.models.sampling import LEAST_PROBABILITY
 
 # Each Metropolis update, as the indices in z that it tries to change, in turn.
-_TILTS, _CLUSTERING, _ALPHA, _AT_END = map(np.array, ([0, 1, 0, 1], [2], [3, 3, 3], [4, 4, 4]))
+_TILTS, _ALPHA, _AT_END = map(np.array, ([0, 1, 2, 0, 1, 2], [3, 3, 3], [4, 4, 4]))
 _ITERATIONS_A_PATH = 3
 _DRAWS_A_SKETCH = 2
 
@@ -95,6 +94,7 @@ def run_chain(
     messages, (values, lineages) = no_messages(path), room_for(path)
     alpha, d = concentration(prior, state), np.empty(len(path.prob))
     given, reach = (path, prior, state, d, lineages), 2 / np.sqrt(1 + len(d) / 200)
+    _fill_factors(prior, state)
     # A bool that is not a literal spares numba a second compilation.
     forward = len(d) < 0
     sweep(path, prior, alpha, state, messages, forward, rng)
@@ -103,29 +103,28 @@ def run_chain(
         # A draw that goes on from the last one's path costs less, and is closer to exact.
         is_fresh = not is_kept or draw % _DRAWS_A_SKETCH == 0
         for _ in range(is_fresh * (_DRAWS_A_SKETCH if is_kept and draw else 1)):
-            if not _metropolis(_CLUSTERING, reach, given, rng):  # 1
-                filter_regimes(prior, state)
-            draw_regimes(prior, state, rng)  # 2
+            filter_regimes(prior, state)
+            draw_regimes(prior, state, rng)  # 1
             if draw > -warmup:
-                _metropolis(_TILTS, reach / 2, given, rng)  # 3
+                _metropolis(_TILTS, 2 * reach, given, rng)  # 2
             for backward in (not forward, forward):
-                sweep(path, prior, alpha, state, messages, backward, rng)  # 4
+                sweep(path, prior, alpha, state, messages, backward, rng)  # 3
 
         if is_kept or draw % _ITERATIONS_A_PATH == 0:
             if is_fresh:
                 for s, c in enumerate(state.classes):
                     d[s] = prior.variances[c]
-                sketch(path, d, alpha, messages.earlier, values, rng)  # 5
+                sketch(path, d, alpha, messages.earlier, values, rng)  # 4
             if is_fresh and is_kept:
-                trace(path, d, alpha, values, lineages, SHORTCUT, rng)  # 6
-                redraw(path, d, alpha, lineages.arrived, values, rng)  # 8
-            trace(path, d, alpha, values, lineages, SHORTCUT, rng)  # 6
-            _metropolis(_ALPHA, reach, given, rng)  # 7
+                trace(path, d, alpha, values, lineages, SHORTCUT, rng)  # 5
+                redraw(path, d, alpha, lineages.arrived, values, rng)  # 7
+            trace(path, d, alpha, values, lineages, SHORTCUT, rng)  # 5
+            _metropolis(_ALPHA, reach, given, rng)  # 6
             _metropolis(_AT_END, 2.0, given, rng)
             draw_level(prior, _positive(prior, state.z, _AT_END[0]), lineages, state.level, rng)
             alpha = concentration(prior, state)
         if is_kept:
-            redraw(path, d, alpha, lineages.arrived, values, rng)  # 8
+            redraw(path, d, alpha, lineages.arrived, values, rng)  # 7
             for s in range(len(values.theta)):
                 for k in range(len(values.x)):
                     draws.theta[draw, s, k] = values.theta[s, k]
@@ -166,8 +165,8 @@ type _Given = tuple[Path, Prior, State, np.ndarray, Lineages]
 
 
 @quick
-def _metropolis(turns: np.ndarray, reach: float, given: _Given, rng: np.random.Generator) -> bool:
-    """Propose z + reach·Uniform(0, 1)·Normal(0, 1) at each turn. Whether the last was accepted."""
+def _metropolis(turns: np.ndarray, reach: float, given: _Given, rng: np.random.Generator) -> None:
+    """Propose z + reach·Uniform(0, 1)·Normal(0, 1) at each turn."""
     _, prior, state, _, _ = given
     z, score, is_accepted = state.z, _log_likelihood(turns[0], given), False
     for h in turns:
@@ -178,7 +177,6 @@ def _metropolis(turns: np.ndarray, reach: float, given: _Given, rng: np.random.G
         score, z[h], is_accepted = (new, z[h], True) if new > least else (score, old, False)
     if turns[0] < _ALPHA[0] and not is_accepted:
         _fill_factors(prior, state)
-    return is_accepted
 
 
 @quick
@@ -190,8 +188,8 @@ def _log_likelihood(h: int, given: _Given) -> float:
     if h == _AT_END[0]:
         return end_score(prior, lineages, state.level, _positive(prior, state.z, h))
     _fill_factors(prior, state)
-    # The classes are summed out for the tilts, since most only echo them, and would hold them.
-    return filter_regimes(prior, state) if h == _CLUSTERING[0] else score_tilts(prior, state)
+    # The classes are summed out, since most only echo these hyperparameters, and would hold them.
+    return score_tilts(prior, state)
 
 
 @quick

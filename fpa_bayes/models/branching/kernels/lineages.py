@@ -13,7 +13,8 @@ The pair is exact, but for a shortcut at the moves where few lineages would shar
 the lineages that come to the node, by outcome, those have n_s + p_s·|T| + ν_s < SHORTCUT·w_s.
 There, no lineage is drawn. The move gets the fractional counts n_s·r_s + p_s·T, and passes on the
 share w_s/(w_s + n_s) of its own rollouts. What goes on of T is divided by 1 + |T|·Σ p_s²/w_s. No
-table is counted, so the move says nothing of α or the level.
+table is counted, so the move says nothing of α. A move that pulls to the level takes no shortcut,
+because the level is drawn from its tables.
 """
 
 from typing import NamedTuple
@@ -97,7 +98,7 @@ def trace(
             p, n, weight = path.prob[s], path.rollouts[s], 1 / d[s] - 1
             seated[s] = fresh[s] = 0
             new = novelty(p, d[s], total_of(alpha, s))
-            if n + p * total + new < shortcut * weight:
+            if alpha.pull[s] == EVEN and n + p * total + new < shortcut * weight:
                 thinning += p * p / weight
                 for k in range(outcomes):
                     arrived[s, k] = n * path.share[s, k] + p * travelling[k]

@@ -10,16 +10,15 @@ import numpy as np
 from fpa_bayes.models.branching.kernels.likelihoods import choose, quick
 from fpa_bayes.models.branching.kernels.symbols import Prior, State
 
-# Long products are moved into their logarithm before they leave this range.
-_TINY, _HUGE = 1e-40, 1e40
+# A long product is moved into its logarithm before it falls below this.
+_TINY = 1e-40
 
 
 @quick
-def filter_regimes(prior: Prior, state: State) -> float:
-    """The classes' log-probability, up to a constant, by the forward filter. Fills `filtered`."""
+def filter_regimes(prior: Prior, state: State) -> None:
+    """Fill `filtered`, by the forward filter."""
     odds, switch, filtered = prior.odds, prior.switch, state.filtered
     _, regimes, size = state.factors.shape
-    result, product = 0.0, 1.0
     for s, kind in enumerate(prior.kind):
         total = 0.0
         for r in range(regimes):
@@ -32,10 +31,6 @@ def filter_regimes(prior: Prior, state: State) -> float:
             total += filtered[s, r]
         for r in range(regimes):
             filtered[s, r] /= total
-        product *= total
-        if not _TINY < product < _HUGE:
-            result, product = result + np.log(product), 1.0
-    return result + np.log(product)
 
 
 @quick

@@ -85,6 +85,19 @@ def test_the_shortcut_passes_on_the_numbers_that_its_formula_gives():
     assert not lineages.seated.any()
 
 
+def test_the_level_hears_of_every_table_however_small_the_move():
+    """Rollout i, from 0, opens a fresh table with the chance ν·π/(w·y + ν·π + i)."""
+    path = path_of([0, 1], np.array([[0, 0]]), np.array([0.5]), np.array([[3, 0]]))
+    (values, lineages), rng, new = room_for(path), np.random.default_rng(0), []
+    values.theta[:] = values.after[:] = 0.001, 0.999
+    for _ in range(4000):
+        trace(path, np.array([0.025]), alpha_of(1.0, pull=(1, 1)), values, lineages, SHORTCUT, rng)
+        new.append(lineages.new[0])
+    afresh = 0.5 * 0.5 * 2 * 1.025 * 0.5
+    expected = (afresh / (39 * 0.001 + afresh + np.arange(3))).sum()
+    assert np.mean(new) == pytest.approx(expected, abs=0.04)
+
+
 @pytest.mark.parametrize("pull", [(0, 0, 0, 0), (1, 0, 1, 1), (2, 2, 0, 0)])
 def test_the_sweep_has_the_posterior_that_brute_force_gives(pull):
     """Two moves at the first node and one at the second, with α either 0.2 or 2."""

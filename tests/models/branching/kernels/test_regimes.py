@@ -21,8 +21,8 @@ def test_the_filter_and_its_draws_match_enumeration():
 
     prior, drawn = Prior(odds, kind, switch, *[None] * 10), np.empty((6000, 5), np.int8)
     state = State(None, None, classes, drawn[0], factors, np.empty((5, 3)), None, None)
-    score = filter_regimes(prior, state)
-    assert score + np.log(odds[moves, classes]).sum() == pytest.approx(np.log(joint.sum()))
+    filter_regimes(prior, state)
+    np.testing.assert_allclose(state.filtered[-1], np.bincount(every[:, -1], joint) / joint.sum())
     for regimes in drawn:
         draw_regimes(prior, state._replace(regimes=regimes), rng)
     seen = np.bincount(drawn @ 3 ** moves[::-1], minlength=len(every)) / len(drawn)
