@@ -37,8 +37,31 @@ def coverage(kind, as_text, samples, seed):
     return ((low <= moving) & (moving <= high))[moving > 0].mean()
 
 
+def up_and_down(period, start, end, samples, seed):
+    """Coverage and width from `start` to `end` of 100 sentences, where the curve is not flat."""
+    rng, row = np.random.default_rng([seed, 2]), np.arange(100)
+    is_rough = (start <= row) & (row < end)
+    share = rng.uniform(0.3, 0.7) + (0.3 * (row // period % 2) - 0.15) * is_rough
+    data = fpa.simulate(
+        np.c_[share, 1 - share],
+        positions=row * SENTENCE_TOKENS,
+        samples=samples,
+        design="mixture",
+        seed=seed,
+    )[0]
+    fit = fpa.fit(data.assign_attrs(has_branch_probs=0), draws=125, seed=seed)
+    low, high = interval(curve_draws(fit)[..., 0], 0.9)
+    return ((low <= share) & (share <= high))[is_rough].mean(), (high - low)[is_rough].mean()
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", fpa.FpaWarning)
+    for shape in ((2, 0, 100), (3, 0, 100), (5, 0, 100), (3, 0, 50), (3, 33, 66)):
+        means = [
+            np.mean([up_and_down(*shape, samples, seed) for seed in range(TRUTHS)], 0)
+            for samples in (5, 20)
+        ]
+        print("period, start and end", shape, "at S=5, 20:", *np.round(means, 2), flush=True)
     for kind in (frequent_jumps, rare_outcome):
         for as_text in (False, True):
             means = [
