@@ -5,8 +5,9 @@ import sys
 import textwrap
 from pathlib import Path
 
+from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Column, Table
+from rich.table import Table
 from rich.text import Text
 
 from fpa_bayes.analysis.comparison import Analysis
@@ -29,6 +30,7 @@ _WIDEST = 100
 _MOST_ROWS = 12
 _MOST_RANKED = 5
 _LONGEST_UNWRAPPED = 24
+_NARROWEST_WRAPPED, _LONGEST_WORD, _GUTTER = 10, 16, 2
 
 
 def print_results(results: Results) -> None:
@@ -131,16 +133,25 @@ class _Screen:
             if listing and listing.rows:
                 self.heading(listing.title)
                 self.say(listing.caption)
-                columns = [
-                    Column(
-                        Text(printable(name)),
-                        overflow="fold",
-                        no_wrap=max(map(len, cells)) < _LONGEST_UNWRAPPED,
-                    )
-                    for name, *cells in zip(listing.header, *listing.rows, strict=True)
-                ]
-                table = Table(*columns, box=None, header_style="dim", pad_edge=False)
-                for row in listing.rows:
-                    table.add_row(*(Text(printable(cell)) for cell in row))
-                self.console.print(table)
+                self.console.print(_table(listing, self.console.width), crop=False)
                 self.say(listing.rest)
+
+
+def _table(listing: Listing, room: int) -> Table:
+    """Long texts wrap first, and then figures, at their spaces. Nothing is ever cut off."""
+    header, *rows = ([printable(cell) for cell in row] for row in (listing.header, *listing.rows))
+    columns = list(zip(header, *rows, strict=True))
+    widths = [max(map(cell_len, cells)) for cells in columns]
+    words = [max(map(cell_len, " ".join(cells).split()), default=0) for cells in columns]
+    narrowest = [min(max(word, _NARROWEST_WRAPPED), _LONGEST_WORD) for word in words]
+    for _ in range(sum(widths) + _GUTTER * (len(widths) - 1) - room):
+        if loose := [k for k, width in enumerate(widths) if width > narrowest[k]]:
+            texts = [k for k in loose if max(map(len, columns[k][1:])) >= _LONGEST_UNWRAPPED]
+            widths[max(texts or loose, key=widths.__getitem__)] -= 1
+    table = Table(box=None, header_style="dim", pad_edge=False)
+    table.width = sum(widths) + _GUTTER * (len(widths) - 1)
+    for name, width in zip(header, widths, strict=True):
+        table.add_column(Text(name), overflow="fold", width=width)
+    for row in rows:
+        table.add_row(*map(Text, row))
+    return table

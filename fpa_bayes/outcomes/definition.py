@@ -6,14 +6,17 @@ import inspect
 import re
 import sys
 import sysconfig
+from argparse import Namespace
 from collections.abc import Iterator, Set
 from contextlib import suppress
 from functools import partial
 from itertools import islice
 from numbers import Number
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
+
+import numpy as np
 
 from fpa_bayes.io.runs.scores import digest_of
 
@@ -40,6 +43,8 @@ def _parts(name: str, value: Any, seen: dict[int, Any], depth: int) -> Iterator[
         yield name, f"{value.pattern!r} {value.flags}"
     elif value is None or isinstance(value, Number | bytes):
         yield name, repr(value)
+    elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        yield name, f"{value.shape} {value.flat[:_MOST_ITEMS].tolist()}"
     elif depth > _DEEPEST or id(value) in seen:
         return
     elif isinstance(value, list | tuple | set | frozenset | dict):
@@ -58,6 +63,8 @@ def _parts(name: str, value: Any, seen: dict[int, Any], depth: int) -> Iterator[
 def _inside(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, partial):
         yield from [(name, value.func), ("arguments", (value.args, value.keywords))]
+    elif isinstance(value, SimpleNamespace | Namespace):
+        yield name, vars(value)
     elif isinstance(value, MethodType):
         yield from [(name, value.__func__), (name, value.__self__)]
     elif isinstance(value, FunctionType) and _is_users(value.__code__.co_filename):

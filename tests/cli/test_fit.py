@@ -162,6 +162,18 @@ def test_a_number_is_scored_on_what_thinning_left_out(run_fpa, no_pictures):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("width", [40, 80])
+def test_a_narrow_terminal_loses_no_digit_of_an_edit(run_fpa, no_pictures, monkeypatch, width):
+    def words(columns):
+        monkeypatch.setenv("COLUMNS", str(columns))
+        printed = run_fpa("fit", "trace.nc", "--draws", 50).out
+        return sorted(printed.partition("Interventions")[2].split())
+
+    fpa.save(trace_data(sentences=34), "trace.nc")
+    assert words(width) == (wide := words(100)) and "Untouched" in wide
+
+
+@pytest.mark.slow
 def test_sentences_edits_and_forced_answers_reach_the_files(run_fpa, no_pictures, monkeypatch):
     def embed(texts):
         return [[text.startswith("Step"), text.startswith("Perhaps")] for text in texts]

@@ -7,7 +7,9 @@ import re
 import shutil
 import time
 import warnings
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import fpa_bayes as fpa
@@ -198,6 +200,15 @@ class Reader:
         # Looks.
         return PATTERN.search(response) or helper(response) or open(FILE).read() or self.share
 """
+
+
+@pytest.mark.parametrize("holding", [np.array, lambda values: SimpleNamespace(p=values)])
+def test_a_definition_shows_what_an_array_or_a_namespace_holds(holding):
+    def defined(values):
+        held = holding(values)
+        return definition(lambda response: held)
+
+    assert defined([0.1, 0.2]) == defined([0.1, 0.2]) != defined([0.1, 0.3])
 
 
 def test_a_definition_shows_each_kind_of_edit_but_not_a_comment(tmp_path):

@@ -15,8 +15,9 @@ from fpa_bayes.data.limits import check_limit, check_shapes
 from fpa_bayes.data.named_outcomes import ANSWER, NAMED, VALUE, OutcomeInfo, with_outcome
 from fpa_bayes.data.rollouts import shuffler
 from fpa_bayes.data.schema import BRANCH_FLAGS, DESIGNS, OTHER, UNITS
+from fpa_bayes.data.units import Unit
 from fpa_bayes.errors import FpaError
-from fpa_bayes.io.tables.branches import find_branches, find_design
+from fpa_bayes.io.tables.branches import find_branches, find_design, grid_of, on_grid
 from fpa_bayes.io.tables.cells import first_fault, shown, trimmed
 from fpa_bayes.io.tables.columns import FURTHER_OUTCOME, NAMES, REQUIRED
 from fpa_bayes.io.tables.copies import LENT_BY, with_lenders, with_prefixes
@@ -109,6 +110,7 @@ class _Extras:
             for fact in column.dropna().head(1).tolist():
                 facts[name] = int(fact) if isinstance(fact, float) and fact.is_integer() else fact
         by_position = self.of_positions.loc[position.index].groupby(position).first()
+        by_position = by_position.reindex(data["position"].to_numpy())
         for name, column in self._read.loc[order].items():
             if (column.between(0, 2**31) & (column % 1 == 0)).all():
                 data = data.assign({f"rollout_{name}": ("rollout", column.to_numpy(int))})
@@ -146,13 +148,15 @@ class _Question:
         stated = design or _stated(rows, "design", DESIGNS)
         self.design = find_design(rows, self.branches, stated, notes)
         self.rows = rows.assign(outcome=outcome, branch=branch)
+        self.unit = Unit(_stated(rows, "position_unit", UNITS) or Unit.TOKEN)
         widths = self.branches["position"].value_counts()
-        self.shape = len(widths), int(widths.max()), len(self.labels)
+        self.grid = grid_of(widths.index, self.unit)
+        self.shape = len(self.grid), int(widths.max()), len(self.labels)
 
     def dataset(self, key: Key, extras: _Extras) -> xr.Dataset:
-        rollouts, unit = self._rollouts(key), _stated(self.rows, "position_unit", UNITS)
+        rollouts, unit = self._rollouts(key), self.unit.value
         data = build_dataset(
-            self.branches,
+            on_grid(self.branches, self.grid),
             rollouts,
             design=self.design,
             outcomes=list(self.labels),

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from fpa_bayes.data.schema import BRANCH_FLAGS, NO_ID
+from fpa_bayes.data.units import Unit
 from fpa_bayes.errors import FpaError
 from fpa_bayes.io.tables.cells import first_fault, shown
 
@@ -49,6 +50,19 @@ def find_branches(rows: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
         kept = branches[~branches["is_forced"] & ~branches["is_rest"]]
         branches["is_base"] = branches.index.isin(kept.groupby("position")["prob"].idxmax())
     return branches, branch
+
+
+def grid_of(positions: pd.Index, unit: Unit) -> pd.Index:
+    """Numbered sentences and turns each have an effect of their own, whether sampled or not."""
+    return pd.RangeIndex(positions.min(), positions.max() + 1) if unit.is_numbered else positions
+
+
+def on_grid(branches: pd.DataFrame, grid: pd.Index) -> pd.DataFrame:
+    """With an empty base branch for each position that has none, after the others."""
+    empty = {"token": "", "token_id": NO_ID, "prob": 1.0, "rollouts": 0, "is_base": True}
+    added = pd.DataFrame({"position": grid.difference(pd.Index(branches["position"]))})
+    added = added.assign(**empty, **dict.fromkeys(_KINDS, False))[branches.columns]
+    return pd.concat([branches, added], ignore_index=True) if len(added) else branches
 
 
 def find_design(

@@ -72,9 +72,11 @@ class ColumnFinder:
         """The place in the header of each of our columns that is there."""
         check_limit("columns", len(header))
         if missing := self.missing(header):
+            ours = next((k for k, v in self._renamed.items() if v == missing[0]), missing[0])
             raise FpaError(
                 f"there is no column {' or '.join(map(repr, missing))} among {_listed(header)}; "
-                + how_to_name(missing[0] if missing[0] in NAMES else "position", "NAME")
+                + how_to_name(ours if ours in NAMES else "position", "NAME")
+                + (f", or give one of {', '.join(_CHOICES[ours])}" if ours in _CHOICES else "")
             )
         keys = list(map(key, header))
         if {"idx", "ans", "weighted"} <= set(keys) and "tok" not in keys and not self._renamed:

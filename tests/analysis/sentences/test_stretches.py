@@ -180,6 +180,16 @@ def test_a_row_of_a_sparse_grid_is_named_as_all_its_turns(quick):
     assert ranges(fit) == [[4, 6]] and "at turns 4 to 6 together. " in told(fit)
 
 
+def test_a_gap_in_a_table_of_sentences_is_not_credited_to_its_first(quick):
+    position = np.repeat([0, 1, 2, 3, 26, 27, 28, 29], 2)
+    count = np.where((position < 15) == (np.arange(16) % 2 == 0), 180, 20)
+    table = pd.DataFrame({"position": position, "outcome": ["A", "B"] * 8, "count": count})
+    fit = quick(fpa.load(table, columns={"position_unit": "sentence"}))
+    rows = fpa.importance(fit).set_index("sentence")
+    assert len(rows) == 30 and not rows.loc[4:26, "measured"].any()
+    assert ranges(fit) == [[4, 26]]
+
+
 def test_unknown_outcomes_may_hide_a_sentence(quick):
     """The bad rollouts that sentence 6 brings about are all withheld."""
     data = hidden(np.repeat([0.3, 0.8], 6), np.repeat([0, 0.625], 6), samples=200)

@@ -25,6 +25,24 @@ def test_without_tokens_there_is_one_slot(load_text):
     assert (data.attrs["design"], data.attrs["has_branch_probs"]) == ("mixture", 0)
 
 
+@pytest.mark.parametrize("unit", ["sentence", "turn"])
+@pytest.mark.parametrize("columns", [{}, {"token": "a", "token_prob": 1.0}])
+def test_numbered_positions_between_the_sampled_ones_are_on_the_grid(unit, columns):
+    table = pd.DataFrame({"position": [5, 2], "outcome": ["A", "B"], "tag": ["x", "y"], **columns})
+    data = fpa.load(table.assign(rank=[1, 2], plan=[True, False]), columns={"position_unit": unit})
+    assert data["position"].values.tolist() == [2, 3, 4, 5]
+    assert data["counts"].values[:, 0].tolist() == [[0, 1], [0, 0], [0, 0], [1, 0]]
+    assert fpa.to_table(data)[["position", "tag"]].values.tolist() == [[2, "y"], [5, "x"]]
+    with pytest.raises(fpa.FpaError, match="positions"):
+        fpa.load(table.assign(position=[0, 10**6]), columns={"position_unit": unit})
+
+
+def test_a_misspelt_unit_is_told_the_right_ones():
+    table = pd.DataFrame({"position": [0], "outcome": ["A"]})
+    with pytest.raises(fpa.FpaError, match=r"position_unit=NAME, or give one of .*sentence,"):
+        fpa.load(table, columns={"position_unit": "sentences"})
+
+
 def test_tokens_without_probabilities_go_by_their_shares(load_text, complaint):
     content = "position,token,outcome,count\n0,a,A,1\n0,b,B,3\n1,c,A,0\n1,d,A,0\n"
     with pytest.warns(fpa.FpaWarning, match="no token_prob column"):
