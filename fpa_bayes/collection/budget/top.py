@@ -21,9 +21,8 @@ from fpa_bayes.models.sampling import Sampling
 _CHAINS, _DRAWS, _WARMUP = 2, 80, 15
 # A plan weighs at most so many sentences, and those with the most at stake.
 _MOST_WEIGHED = 128
-# This share of a budget is spread along the whole curve. It is about what goes out before the first
-# long rollouts are back, and a ranking without those would spend on the late sentences' noise.
-_SURVEY = 0.35
+# This share of a budget is spread along the whole curve, since nothing can be ranked before.
+_SURVEY = 0.15
 # Toward a precision, a batch costs one of these shares of what has arrived.
 _GROWTHS = (0.08, 0.15, 0.3, 0.5)
 _RISK = round(1 - LEVEL, 9)
