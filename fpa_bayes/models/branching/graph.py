@@ -17,7 +17,7 @@ from fpa_bayes.models.branching.kernels.symbols import EVEN, LEVEL, Path, Target
 from fpa_bayes.models.branching.layout import Layout, modelled_counts
 from fpa_bayes.models.branching.prior import DEFAULT_PRIORS, LOADINGS, VARIANCES
 from fpa_bayes.models.branching.quick import WARMUP, Chain
-from fpa_bayes.models.branching.returning import AFRESH, STAYS, Stretches
+from fpa_bayes.models.branching.returning import AFRESH, STAYS, ReturningStretches
 from fpa_bayes.models.graphs import coords, reader
 from fpa_bayes.models.priors import SCORES, WithPriors
 from fpa_bayes.models.trace_data import carry
@@ -96,7 +96,7 @@ def _path_names(chain: Chain) -> list[str]:
     return ["regime", "step_class", "step_prob", "end_prob", *filter(further.get, further)]
 
 
-def _holds(stretches: Stretches, stretch: Any) -> Any:
+def _holds(stretches: ReturningStretches, stretch: Any) -> Any:
     """(move)"""
     start, end = (pt.as_tensor(each)[stretch] for each in (stretches.start, stretches.end))
     return (start <= stretches.node) & (end > stretches.node)

@@ -16,7 +16,7 @@ from fpa_bayes.models.branching.kernels.lineages import redraw, room_for
 from fpa_bayes.models.branching.kernels.symbols import EVEN, Concentration, Prior, State
 from fpa_bayes.models.branching.layout import END, FREE, REST, Layout
 from fpa_bayes.models.branching.prior import HYPERPARAMETERS, LOADINGS, VARIANCES, MovePrior
-from fpa_bayes.models.branching.returning import Stretches, drawn_stretches
+from fpa_bayes.models.branching.returning import ReturningStretches, drawn_stretches
 from fpa_bayes.models.priors import Tables
 from fpa_bayes.models.sampling import CURVE_DIMS, DRAW_DIMS, Sampling
 
@@ -29,12 +29,13 @@ class Chain:
     layout: Layout
     prior: Prior
     tabled: frozenset[str]  # the hyperparameters that it can draw, having their priors' quantiles
-    stretches: Stretches
+    stretches: ReturningStretches
 
     @classmethod
     def of(cls, data: xr.Dataset, prior: MovePrior, tables: Tables) -> Self:
         usual = prior.arrays(data, layout := Layout.of(data), tables)
-        stretches = Stretches.of(layout.path, move_sorts(data, layout) == TEXT, prior.returning)
+        is_text = move_sorts(data, layout) == TEXT
+        stretches = ReturningStretches.of(layout.path, is_text, prior.returning)
         return cls(layout, usual, frozenset(tables), stretches)
 
     def with_prior(self, **changes: Any) -> Self:

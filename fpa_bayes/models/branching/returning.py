@@ -36,7 +36,7 @@ STAYS, AFRESH = np.eye(len(VARIANCES))[[0, -1]] + 1e-12
 
 
 @dataclass(frozen=True)
-class Stretches:
+class ReturningStretches:
     """Those over which the curve may keep returning, once for each A. The first is empty."""
 
     constants: Returning
