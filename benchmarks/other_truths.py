@@ -20,20 +20,26 @@ def rare_outcome(rng, position):
     return rng.uniform(0.015, 0.03) * is_there, rng.uniform(0.2, 0.5)
 
 
-def coverage(kind, as_text, samples, seed):
-    """Of the outcome that moves, wherever it is possible."""
-    rng = np.random.default_rng([seed, 1])
-    position = np.arange(rng.integers(80, 150))
-    moving, flat = kind(rng, position)
+def first_interval(curve, as_text, samples, seed):
+    """Of the first outcome, in a fit of rollouts from this true curve."""
     data = fpa.simulate(
-        np.c_[moving, 1 - flat - moving, np.full(len(moving), flat)],
-        positions=position * (SENTENCE_TOKENS if as_text else 1),
+        curve,
+        positions=np.arange(len(curve)) * (SENTENCE_TOKENS if as_text else 1),
         samples=samples,
         design="mixture" if as_text else "per-branch",
         seed=seed,
     )[0]
     fit = fpa.fit(data.assign_attrs(has_branch_probs=int(not as_text)), draws=125, seed=seed)
-    low, high = interval(curve_draws(fit)[..., 0], 0.9)
+    return interval(curve_draws(fit)[..., 0], 0.9)
+
+
+def coverage(kind, as_text, samples, seed):
+    """Of the outcome that moves, wherever it is possible."""
+    rng = np.random.default_rng([seed, 1])
+    position = np.arange(rng.integers(80, 150))
+    moving, flat = kind(rng, position)
+    curve = np.c_[moving, 1 - flat - moving, np.full(len(moving), flat)]
+    low, high = first_interval(curve, as_text, samples, seed)
     return ((low <= moving) & (moving <= high))[moving > 0].mean()
 
 
@@ -42,15 +48,7 @@ def up_and_down(period, start, end, samples, seed):
     rng, row = np.random.default_rng([seed, 2]), np.arange(100)
     is_rough = (start <= row) & (row < end)
     share = rng.uniform(0.3, 0.7) + (0.3 * (row // period % 2) - 0.15) * is_rough
-    data = fpa.simulate(
-        np.c_[share, 1 - share],
-        positions=row * SENTENCE_TOKENS,
-        samples=samples,
-        design="mixture",
-        seed=seed,
-    )[0]
-    fit = fpa.fit(data.assign_attrs(has_branch_probs=0), draws=125, seed=seed)
-    low, high = interval(curve_draws(fit)[..., 0], 0.9)
+    low, high = first_interval(np.c_[share, 1 - share], True, samples, seed)
     return ((low <= share) & (share <= high))[is_rough].mean(), (high - low)[is_rough].mean()
 
 
